@@ -8,7 +8,9 @@ from newir.device import get_device, is_compiled_with_cuda, set_device
 from newir.executor.device import Device, DeviceType
 from newir.executor.options import CompileOptions
 from newir.ir.core import TensorSpec
-from newir.ir.errors import (
+from newir.places import CPUPlace, CUDAPlace
+from newir.support.collector import collector_paused
+from newir.support.errors import (
     DeviceError,
     Error,
     FeedError,
@@ -23,10 +25,8 @@ from newir.ir.errors import (
     UnsupportedError,
     VerifyError,
 )
-from newir.ir.process.collector import collector_paused
-from newir.ir.process.flags import flags_guard, get_flags, set_flags
-from newir.ir.process.limits import get_limits, set_limits
-from newir.places import CPUPlace, CUDAPlace
+from newir.support.flags import flags_guard, get_flags, set_flags
+from newir.support.limits import get_limits, set_limits
 
 if TYPE_CHECKING:
     from newir import extend, inference

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from newir.ir.core import TensorSpec
-from newir.ir.errors import FeedError
 from newir.ir.types import Array
+from newir.support.errors import FeedError
 
 
 def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:

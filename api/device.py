@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
 from newir.executor.gpu.card import namespace, wait_for
-from newir.ir.errors import DeviceError
 from newir.places import Place, as_place
+from newir.support.errors import DeviceError
 
 __all__ = ["get_device", "is_compiled_with_cuda", "set_device", "synchronize"]
 

@@ -6,7 +6,6 @@ annotations and helpers that those are written with. docs/extending.md has an ex
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import require
 from newir.ir.rules.shapes import axis_in, broadcast, same_dim
 from newir.ir.runtime.checks import refuse_any
 from newir.ir.schema import Effect, op
@@ -23,6 +22,7 @@ from newir.ir.signature import (
     Xp,
 )
 from newir.ir.types import Array, DType, TensorType
+from newir.support.errors import require
 from newir.translator.reader import OpReader
 from newir.translator.table import Attr, Mutable, Outputs, handler, row
 

@@ -20,12 +20,12 @@ from newir.executor.recent import Recent
 from newir.executor.results import kept_on
 from newir.executor.store import ParameterStore
 from newir.ir.core import Program
-from newir.ir.errors import OptionError
-from newir.ir.process.flags import CHECK_NAN, NEW_IR, flag
-from newir.ir.process.limits import enough_memory, out_of_memory, time_limit
-from newir.ir.process.locks import cached_property
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array, Shape
+from newir.support.errors import OptionError
+from newir.support.flags import CHECK_NAN, NEW_IR, flag
+from newir.support.limits import enough_memory, out_of_memory, time_limit
+from newir.support.locks import cached_property
 from newir.translator.opening import File, open_model
 from newir.translator.saved import SavedModel
 

@@ -6,8 +6,8 @@ from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
 from newir.executor.pipeline import compile_program, optimize
 from newir.ir.core import Program
-from newir.ir.errors import OptionError
 from newir.ir.printer import print_program
+from newir.support.errors import OptionError
 from newir.translator.saved import SavedModel
 
 STAGES = {

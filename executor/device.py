@@ -12,8 +12,8 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 from newir.executor.gpu.card import card_name, namespace
-from newir.ir.errors import DeviceError, OptionError
 from newir.ir.runtime.transfer import HOST
+from newir.support.errors import DeviceError, OptionError
 
 DEFAULT_DEVICE = HOST
 AUTO = "auto"

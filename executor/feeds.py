@@ -9,10 +9,10 @@ import numpy as np
 
 from newir.executor.gpu.card import current, gpu_array, holder_of, namespace
 from newir.ir.core import TensorSpec
-from newir.ir.errors import FeedError
 from newir.ir.rules.shapes import show
 from newir.ir.runtime.transfer import HOST, place_of
 from newir.ir.types import Array
+from newir.support.errors import FeedError
 
 
 def check_feed(specs: Sequence[TensorSpec], feed: Mapping[str, Any], device: str = HOST) -> dict[str, Array]:

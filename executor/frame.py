@@ -10,11 +10,11 @@ import numpy as np
 from newir.executor.gpu.card import namespace, ready
 from newir.executor.store import ParameterStore, read_only
 from newir.ir.core import Operation, Value
-from newir.ir.errors import FAILURES, LimitError, OpError
-from newir.ir.process.limits import out_of_memory
 from newir.ir.runtime.checks import at_once
 from newir.ir.runtime.reference import Reference, type_of
 from newir.ir.types import Array, Type
+from newir.support.errors import FAILURES, LimitError, OpError
+from newir.support.limits import out_of_memory
 
 
 def failure(op: Operation, operands: Sequence[Any], cause: Exception) -> OpError | LimitError:

@@ -16,12 +16,12 @@ from newir.executor.gpu.steps import gpu_step, running_on, settle
 from newir.executor.results import Deliver, hand_over
 from newir.executor.store import ParameterStore, read_only
 from newir.ir.core import Block, Operation, Program, Value
-from newir.ir.errors import FAILURES, OpError
 from newir.ir.ops.copies import COPIES
-from newir.ir.process.limits import DEADLINE, check_deadline
 from newir.ir.runtime.reference import Reference
 from newir.ir.runtime.transfer import HOST, to_host
 from newir.ir.types import Array
+from newir.support.errors import FAILURES, OpError
+from newir.support.limits import DEADLINE, check_deadline
 
 if TYPE_CHECKING:
     from newir.executor.probe import Probe

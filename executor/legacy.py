@@ -19,12 +19,12 @@ from newir.executor.results import Deliver, hand_over
 from newir.executor.store import ParameterStore
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Program, TensorSpec
-from newir.ir.errors import OpError
 from newir.ir.passes.decompose import decompose
-from newir.ir.process.limits import check_deadline
 from newir.ir.runtime.reference import type_of
 from newir.ir.runtime.transfer import HOST, place_of, to_host
 from newir.ir.types import Array, TensorType, Type, placed
+from newir.support.errors import OpError
+from newir.support.limits import check_deadline
 from newir.translator.legacy.blocks import REGION_OPS, Blocks
 from newir.translator.legacy.program import DTYPES, LegacyOp, LegacyProgram
 from newir.translator.translate import Translation, input_ops, output_ops, require_supported, simplified

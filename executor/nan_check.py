@@ -12,9 +12,9 @@ from newir.executor.feeds import describe
 from newir.executor.frame import Frame
 from newir.executor.probe import Probe
 from newir.ir.core import Operation
-from newir.ir.errors import NonFiniteError
 from newir.ir.runtime.transfer import is_tensor, to_host
 from newir.ir.types import Array
+from newir.support.errors import NonFiniteError
 
 _SOURCES = {"pd.data": "input", "builtin.get_parameter": "parameter"}
 

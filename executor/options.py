@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from newir.ir.errors import OptionError
+from newir.support.errors import OptionError
 
 BACKENDS = ("native", "reference")
 MODES = ("default", "reduce-overhead", "max-autotune")

@@ -19,12 +19,12 @@ from newir.executor.results import hand_over, kept_on
 from newir.executor.store import ParameterStore, read_only, snapshot
 from newir.ir.autodiff.pairs import GRAD, without_seeds
 from newir.ir.core import Program, TensorSpec
-from newir.ir.errors import FeedError
 from newir.ir.ops.builtin import INPUT_OPS
-from newir.ir.process.locks import Lock
 from newir.ir.runtime.reference import Tensors, Undefined
 from newir.ir.runtime.transfer import HOST, place_of
 from newir.ir.types import Array
+from newir.support.errors import FeedError
+from newir.support.locks import Lock
 
 _MAX_VARIANTS = 8  # of a backward program, each for another set of results that have no gradient
 

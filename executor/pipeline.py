@@ -24,9 +24,9 @@ from newir.ir.passes.decompose import decompose
 from newir.ir.passes.fold import fold_constants, require_foldable
 from newir.ir.passes.freeze import freeze_parameters
 from newir.ir.passes.manager import Pass, PassManager
-from newir.ir.process.flags import PRINT_IR, flag
 from newir.ir.runtime.transfer import HOST
 from newir.kernels.cpu.target import current_target
+from newir.support.flags import PRINT_IR, flag
 
 if TYPE_CHECKING:
     from newir.executor.cpu.autotune import TuningInterpreter

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from newir.executor.gpu.card import current, namespace
-from newir.ir.errors import OpError
 from newir.ir.runtime.reference import Tensors, Undefined
+from newir.support.errors import OpError
 
 #: Takes the place of `hand_over`, for a caller that keeps some of the outputs as they are.
 Deliver: TypeAlias = Callable[[list[Any]], list[Any]]

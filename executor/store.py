@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from newir.executor.gpu.card import move_to, ready
-from newir.ir.errors import OpError
-from newir.ir.process.locks import Lock, fork_barrier
 from newir.ir.runtime.transfer import HOST, is_on_gpu, place_of, to_host
 from newir.ir.types import Array
+from newir.support.errors import OpError
+from newir.support.locks import Lock, fork_barrier
 
 _adopting = fork_barrier()
 

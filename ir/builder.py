@@ -10,10 +10,10 @@ import numpy as np
 
 import newir.ir.ops  # noqa: F401  (declares them)
 from newir.ir.core import Block, Location, Operation, Region, Value
-from newir.ir.errors import OpError
 from newir.ir.inference import infer
 from newir.ir.schema import OPS, OpDef, Operand
 from newir.ir.types import F32, I64, DType, ListType, TensorType
+from newir.support.errors import OpError
 
 
 class Builder:

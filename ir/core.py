@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import OpError
 from newir.ir.location import Location as Location
 from newir.ir.types import TensorType, Type
+from newir.support.errors import OpError
 
 if TYPE_CHECKING:
     from newir.ir.schema import OpDef

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from newir.ir.core import Region
-from newir.ir.errors import FAILURES
 from newir.ir.runtime.reference import Reference
 from newir.ir.schema import OpDef
 from newir.ir.types import I32, I64, MAX_KNOWN, ListType, TensorType, Type
+from newir.support.errors import FAILURES
 
 # Stands for an unknown element while an op moves it about. A real element of this value merely becomes unknown.
 _HOLE = -(2**31) + 7

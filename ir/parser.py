@@ -11,13 +11,13 @@ import numpy as np
 
 import newir.ir.ops  # noqa: F401  (declares them)
 from newir.ir.core import Block, Kernel, Operation, Program, Region, Value
-from newir.ir.errors import LimitError, OpError, ParseError
 from newir.ir.inference import infer
 from newir.ir.printer import BARE_NAME, FORMAT_VERSION
-from newir.ir.process.limits import require_within
 from newir.ir.schema import OPS
 from newir.ir.types import DTYPE_NAMES, UNDEFINED, ArrayType, ListType, TensorType, Type, compatible
 from newir.ir.verifier import verify
+from newir.support.errors import LimitError, OpError, ParseError
+from newir.support.limits import require_within
 
 T = TypeVar("T")
 

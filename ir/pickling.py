@@ -9,8 +9,8 @@ from typing import Any, TypeAlias
 
 import newir.ir.ops  # noqa: F401  (declares the ops)
 from newir.ir.core import Block, Operation, Program, Region, Value
-from newir.ir.errors import UnsupportedError
 from newir.ir.schema import OPS
+from newir.support.errors import UnsupportedError
 
 FlatBlock: TypeAlias = tuple[list[Any], list[Any]]
 

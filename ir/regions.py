@@ -11,9 +11,9 @@ from typing import Any, TypeAlias
 
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Region, Value
-from newir.ir.errors import OpError, TranslationError, UnsupportedError, require
 from newir.ir.ops.control import joined
 from newir.ir.types import Type
+from newir.support.errors import OpError, TranslationError, UnsupportedError, require
 
 #: Given a builder and a loop's values, builds the body and returns what it yields.
 Fill: TypeAlias = Callable[..., Sequence[Value]]

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
-from newir.ir.errors import OpError
-from newir.ir.process.limits import require_countable, require_holdable
 from newir.ir.samples import Sample
 from newir.ir.signature import Coercion, Kind, Results, coercion, operand_kind
 from newir.ir.types import UNKNOWN, ArrayType, ListType, TensorType, Type
+from newir.support.errors import OpError
+from newir.support.limits import require_countable, require_holdable
 
 if TYPE_CHECKING:
     from newir.ir.core import Operation, Region

@@ -11,8 +11,8 @@ from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_orig
 
 import numpy as np
 
-from newir.ir.errors import OpError
 from newir.ir.types import DTYPE_NAMES, ArrayType, DType, ListType, TensorType, Type
+from newir.support.errors import OpError
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from newir.ir.errors import UnsupportedError
+from newir.support.errors import UnsupportedError
 
 DType: TypeAlias = np.dtype[Any]
 Dim: TypeAlias = int | None

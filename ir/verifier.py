@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from newir.ir.core import Block, Operation, Program, Value
-from newir.ir.errors import OpError, VerifyError
 from newir.ir.inference import infer
 from newir.ir.types import compatible
+from newir.support.errors import OpError, VerifyError
 
 _TOP_LEVEL_ONLY = ("pd.data", "pd.fetch", "builtin.shadow_output")
 

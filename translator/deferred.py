@@ -11,10 +11,10 @@ from typing import Any
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import require
 from newir.ir.schema import Effect, op
 from newir.ir.signature import Anything, Results
 from newir.ir.types import UNKNOWN
+from newir.support.errors import require
 from newir.translator.legacy.program import EMPTY, LegacyBlock, LegacyOp, LegacyProgram, LegacyVar, VarRef
 from newir.translator.writer import Form, OpWriter, Written, refuse, writer
 

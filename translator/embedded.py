@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import UnsupportedError
 from newir.ir.types import ListType
+from newir.support.errors import UnsupportedError
 from newir.translator.reader import OpReader
 from newir.translator.table import Entry, Outputs
 from newir.translator.writer import Form, OpWriter

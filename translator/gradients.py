@@ -13,10 +13,10 @@ from newir.ir.autodiff.reverse import backpropagate, erase_dead, recording
 from newir.ir.autodiff.rules import zeros_like
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
-from newir.ir.errors import OpError, UnsupportedError, require
 from newir.ir.rules.adjoints import blank_like
 from newir.ir.schema import Effect
 from newir.ir.types import compatible
+from newir.support.errors import OpError, UnsupportedError, require
 from newir.translator.legacy.program import EMPTY, GRAD
 from newir.translator.reader import OpReader
 from newir.translator.table import TABLE, Outputs

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from newir.ir.builder import Builder
 from newir.ir.core import Program, TensorSpec
-from newir.ir.errors import ModelFileError, OptionError, ParseError
 from newir.ir.ops.builtin import PARAMETER_READS
 from newir.ir.ops.copies import COPIES
 from newir.ir.parser import parse_program
 from newir.ir.passes.dce import dce
 from newir.ir.printer import FORMAT_VERSION
 from newir.ir.types import Shape, TensorType, Type, is_vague, placed
+from newir.support.errors import ModelFileError, OptionError, ParseError
 from newir.translator.files.formats import read_graph
 from newir.translator.files.layouts import Layout
 from newir.translator.files.params import require_match

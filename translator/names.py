@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 
-from newir.ir.errors import OptionError
+from newir.support.errors import OptionError
 
 
 def require_known(names: Iterable[str], known: Collection[str], nested: Iterable[str] = ()) -> None:

@@ -11,8 +11,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from newir.ir.errors import ModelFileError
-from newir.ir.process.limits import enough_memory
+from newir.support.errors import ModelFileError
+from newir.support.limits import enough_memory
 from newir.translator.files.formats import Format, identify
 from newir.translator.files.layouts import layout_at, layout_of
 from newir.translator.files.sources import BytesSource, FileSource, Source

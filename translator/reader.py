@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import OpError, UnsupportedError
 from newir.ir.schema import REQUIRED
 from newir.ir.signature import coercion
 from newir.ir.types import DType
+from newir.support.errors import OpError, UnsupportedError
 from newir.translator.legacy.program import EMPTY, LegacyOp, LegacyVar, VarRef, dtype_from_code
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias
 
 from newir.ir.core import Program, TensorSpec
-from newir.ir.errors import OptionError, TranslationError
 from newir.ir.types import Shape, TensorType
+from newir.support.errors import OptionError, TranslationError
 from newir.translator.files.params import StoredTensor
 
 if TYPE_CHECKING:

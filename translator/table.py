@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import OpError, TranslationError
 from newir.ir.schema import OPS, REQUIRED, Operand
 from newir.ir.signature import split_optional
 from newir.ir.types import DType, ListType
+from newir.support.errors import OpError, TranslationError
 from newir.translator.reader import OpReader
 
 #: The value, or values, of each output slot. A slot that is left out has no value afterwards.

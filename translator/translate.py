@@ -9,11 +9,11 @@ from contextlib import contextmanager
 import newir.translator.ops  # noqa: F401  (fills the table)
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
-from newir.ir.errors import LimitError, OpError, TranslationError, UnsupportedError
 from newir.ir.passes.regions import merge_branches, prune_branch_results
-from newir.ir.process.collector import collector_paused
 from newir.ir.rewriter import apply_patterns
 from newir.ir.types import ArrayType, TensorType, Type, is_vague
+from newir.support.collector import collector_paused
+from newir.support.errors import LimitError, OpError, TranslationError, UnsupportedError
 from newir.translator import embedded
 from newir.translator.deferred import defer
 from newir.translator.legacy.blocks import BRANCH_GRADIENT, REGION_OPS, Blocks

@@ -9,8 +9,8 @@ import numpy as np
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
-from newir.ir.errors import UnsupportedError
 from newir.ir.types import ListType
+from newir.support.errors import UnsupportedError
 from newir.translator.legacy.program import DTYPE_CODES
 from newir.translator.table import TABLE, Attr, Mutable, Row
 

@@ -20,8 +20,8 @@ from distributed.comm import get_address_host
 
 from newir.batch.inputs import Item
 from newir.batch.job import Job, Outcome
-from newir.ir.errors import Error, OptionError
 from newir.kernels.cpu.system import share_cores
+from newir.support.errors import Error, OptionError
 
 _LOOPBACK = "127.0.0.1"
 _SETTINGS = {

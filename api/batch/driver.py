@@ -16,7 +16,7 @@ from typing import Any
 from newir.batch.inputs import Inputs, Item, find_items
 from newir.batch.job import Job, Outcome, state
 from newir.batch.task import Task
-from newir.ir.errors import Error, OptionError
+from newir.support.errors import Error, OptionError
 
 _SCRATCH = ".newir-partial-"
 _ABANDONED_SECONDS = 86400

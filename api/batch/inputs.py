@@ -10,7 +10,7 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, NoReturn, TypeAlias
 
-from newir.ir.errors import FeedError, OptionError
+from newir.support.errors import FeedError, OptionError
 
 #: Folders, globs and files.
 Inputs: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]

@@ -18,8 +18,8 @@ from typing import Literal, NamedTuple
 from newir.arrays import read_arrays, write_outputs
 from newir.batch.inputs import Item
 from newir.batch.task import Task
-from newir.ir.errors import Error, FeedError, OptionError
 from newir.ir.types import Array
+from newir.support.errors import Error, FeedError, OptionError
 
 _INPUT_DIGITS = 16
 

@@ -17,12 +17,12 @@ from newir.arrays import named
 from newir.executor.device import DeviceLike
 from newir.executor.options import CompileOptions
 from newir.ir.core import Program
-from newir.ir.errors import ModelFileError, OptionError
-from newir.ir.process.flags import CHECK_NAN, NEW_IR, flag, flags_guard
-from newir.ir.process.limits import get_limits, set_limits
-from newir.ir.process.locks import Lock
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
+from newir.support.errors import ModelFileError, OptionError
+from newir.support.flags import CHECK_NAN, NEW_IR, flag, flags_guard
+from newir.support.limits import get_limits, set_limits
+from newir.support.locks import Lock
 from newir.translator.saved import SavedModel
 
 _KEPT = 8  # models in a process: a worker may outlive many batches

@@ -31,9 +31,9 @@ from newir.cli.selftest import selftest
 from newir.executor.feeds import describe
 from newir.executor.options import CompileOptions
 from newir.ir.core import TensorSpec
-from newir.ir.errors import Error, FeedError
-from newir.ir.process.flags import CHECK_NAN, flag, flags_guard
 from newir.ir.types import Array
+from newir.support.errors import Error, FeedError
+from newir.support.flags import CHECK_NAN, flag, flags_guard
 from newir.terminal import duration, echo_json, heading, lines, say, size, table
 
 _STATISTICS = "min", "mean", "max"

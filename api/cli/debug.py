@@ -22,8 +22,8 @@ from newir.cli.options import (
 )
 from newir.executor.device import DEFAULT_DEVICE, place_for
 from newir.executor.options import CompileOptions
-from newir.ir.errors import OptionError
 from newir.stages import ELIDE_ABOVE, STAGES, stage_text
+from newir.support.errors import OptionError
 from newir.terminal import echo_diff, echo_ir, echo_json, lines, say
 
 _FILE = click.Path(dir_okay=False, path_type=Path)

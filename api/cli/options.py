@@ -14,9 +14,9 @@ from newir.arrays import made_up, read_inputs
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.feeds import describe
 from newir.executor.options import BACKENDS, CompileOptions
-from newir.ir.errors import FeedError
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
+from newir.support.errors import FeedError
 from newir.translator.saved import SavedModel
 
 Command: TypeAlias = Callable[..., None]

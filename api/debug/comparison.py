@@ -19,12 +19,12 @@ from newir.executor.frame import Frame
 from newir.executor.fusion.layout import CHANNELS_LAST, TO_FIRST
 from newir.executor.probe import Probe
 from newir.ir.core import Location, Operation
-from newir.ir.errors import OptionError
 from newir.ir.ops.copies import COPIES
-from newir.ir.process.randomness import seeded
 from newir.ir.runtime.transfer import to_host
 from newir.ir.types import Array
 from newir.model import Model
+from newir.support.errors import OptionError
+from newir.support.randomness import seeded
 
 RTOL, ATOL = 1e-3, 1e-5
 

@@ -13,13 +13,13 @@ from newir.executor.lowering import lower
 from newir.executor.options import CompileOptions
 from newir.executor.pipeline import is_native, passes_for
 from newir.ir.core import Program
-from newir.ir.errors import OptionError
 from newir.ir.parser import parse_program
 from newir.ir.passes.manager import Pass, PassManager
 from newir.ir.printer import Printer
 from newir.ir.runtime.transfer import HOST
 from newir.model import Model
 from newir.stages import ELIDE_ABOVE, stage_text
+from newir.support.errors import OptionError
 
 
 def dump(model: Model, stage: str = "ir", *, full: bool = False, locations: bool = False) -> str:

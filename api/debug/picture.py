@@ -15,11 +15,11 @@ from typing import Any
 from newir.debug.running import require_model
 from newir.debug.text import origins
 from newir.ir.core import Block, Operation, Program, Value
-from newir.ir.errors import Error, OptionError
 from newir.ir.printer import Printer
 from newir.ir.types import TensorType
 from newir.model import Model
 from newir.stages import ELIDE_ABOVE
+from newir.support.errors import Error, OptionError
 
 FORMATS = ("html", "dot")
 

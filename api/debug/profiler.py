@@ -23,12 +23,12 @@ from newir.executor.frame import Frame
 from newir.executor.gpu.card import wait_for
 from newir.executor.probe import Probe
 from newir.ir.core import Operation
-from newir.ir.errors import OptionError
-from newir.ir.process.randomness import seeded
 from newir.ir.rules.shapes import show
 from newir.ir.runtime.transfer import is_on_gpu, is_tensor
 from newir.kernels.cpu.plan import Plan, Planner
 from newir.model import Model
+from newir.support.errors import OptionError
+from newir.support.randomness import seeded
 
 _OVERHEAD = "(interpreter)"
 

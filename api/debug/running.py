@@ -6,8 +6,8 @@ from functools import partial
 
 from newir.executor.probe import Probe
 from newir.executor.store import ParameterStore
-from newir.ir.errors import OptionError
 from newir.model import Model, Runner
+from newir.support.errors import OptionError
 
 
 def require_model(model: object) -> None:

@@ -13,10 +13,10 @@ import numpy as np
 from newir.distributed.communication import broadcast, init_parallel_env, require_world
 from newir.eager import Tensor, after_backward, ops
 from newir.eager.devices import moved_like
-from newir.ir.errors import OpError, OptionError, UnsupportedError
 from newir.ir.process.world import world
 from newir.ir.runtime.transfer import to_host
 from newir.nn.layer import Layer
+from newir.support.errors import OpError, OptionError, UnsupportedError
 
 
 class DataParallel(Layer):

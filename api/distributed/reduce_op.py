@@ -9,8 +9,8 @@ from typing import Any, ClassVar, cast, get_args
 
 from newir.eager import Tensor, is_tracing, no_grad, ops
 from newir.ir.core import Operation
-from newir.ir.errors import OptionError
 from newir.ir.ops.collectives import ReduceType
+from newir.support.errors import OptionError
 
 
 @dataclass(frozen=True, eq=False, repr=False)

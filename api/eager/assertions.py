@@ -9,8 +9,8 @@ import numpy as np
 from newir.eager.dispatch import apply, ops
 from newir.eager.modes import modes
 from newir.eager.tensor import Tensor
-from newir.ir.errors import OpError
 from newir.ir.types import I64
+from newir.support.errors import OpError
 
 
 def expect_shape(x: Tensor, message: str, ranks: Sequence[int] = (), sizes: Mapping[int, int] | None = None) -> None:

@@ -17,11 +17,11 @@ from newir.ir.autodiff.reverse import backpropagate, erase_dead
 from newir.ir.autodiff.rules import is_constant
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Operation, Value
-from newir.ir.errors import FAILURES, OpError
 from newir.ir.runtime.expansion import Steps
 from newir.ir.runtime.transfer import HOST, SIZE_OPS, moved
 from newir.ir.schema import OPS
 from newir.ir.types import ListType, TensorType
+from newir.support.errors import FAILURES, OpError
 
 
 def apply(name: str, /, *operands: Any, **keywords: Any) -> Any:

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from newir.eager.devices import filled_like
 from newir.eager.modes import modes, set_grad_enabled
 from newir.eager.tensor import CLEARED, Tensor
-from newir.ir.errors import OpError, require
+from newir.support.errors import OpError, require
 
 Gradients: TypeAlias = Sequence[Tensor | None]
 Edge: TypeAlias = "tuple[Node, int]"

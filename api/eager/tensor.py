@@ -16,8 +16,8 @@ from newir.eager.devices import filled_like, on_device, place_of, to_host
 from newir.eager.modes import modes, no_grad
 from newir.executor.device import Device
 from newir.ir.core import Value
-from newir.ir.errors import ConversionError, OpError, require
 from newir.ir.types import Array, DType, TensorType
+from newir.support.errors import ConversionError, OpError, require
 
 if TYPE_CHECKING:
     import weakref

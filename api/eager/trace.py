@@ -16,10 +16,10 @@ from newir.eager.writes import LEAF_WRITTEN
 from newir.ir.autodiff.rules import is_constant, is_differentiable
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Location, Program, Value
-from newir.ir.errors import ConversionError, OpError
 from newir.ir.rules.adjoints import dim_of
 from newir.ir.schema import OPS
 from newir.ir.types import BOOL, F64, I64, Array, DType, ListType, Shape, TensorType
+from newir.support.errors import ConversionError, OpError
 
 #: How a Python number is held, by NumPy's letter for its kind.
 NUMBER_TYPES = {"b": BOOL, "i": I64, "u": I64, "f": F64}

@@ -10,7 +10,7 @@ from newir.eager import tape
 from newir.eager.modes import modes, set_grad_enabled
 from newir.eager.tensor import Tensor
 from newir.ir.core import Value
-from newir.ir.errors import OpError
+from newir.support.errors import OpError
 
 LEAF_WRITTEN = "a leaf tensor whose stop_gradient is False cannot be changed in place, except under no_grad()"
 

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from newir.ir.errors import OptionError
+from newir.support.errors import OptionError
 from newir.translator.opening import File
 
 PathLike: TypeAlias = str | os.PathLike[str]

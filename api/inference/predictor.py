@@ -14,12 +14,12 @@ from newir.executor.options import CompileOptions
 from newir.inference.config import Config
 from newir.inference.lod import counted_outputs, fetch_counts, lod_of
 from newir.inference.tensor import Tensor
-from newir.ir.errors import FeedError, OptionError
-from newir.ir.process.locks import Lock
 from newir.ir.rules.shapes import show
 from newir.ir.types import Array, Shape
 from newir.kernels.cpu.plan import release_arena
 from newir.model import Model
+from newir.support.errors import FeedError, OptionError
+from newir.support.locks import Lock
 from newir.translator.opening import open_model
 
 

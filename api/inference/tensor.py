@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from newir.ir.core import TensorSpec
-from newir.ir.errors import FeedError, UnsupportedError
 from newir.ir.runtime.transfer import is_on_gpu, to_host
 from newir.ir.types import Array
+from newir.support.errors import FeedError, UnsupportedError
 
 
 class DataType(enum.IntEnum):

@@ -1,10 +1,10 @@
 """Stands in for `paddle.jit`: convert eager code to programs, and save and load those."""
 
-from newir.ir.errors import ConversionError
 from newir.jit.function import StaticFunction, enable_to_static, not_to_static, to_static
 from newir.jit.loading import TranslatedLayer, load
 from newir.jit.paddle_bridge import from_paddle
 from newir.jit.saving import save
+from newir.support.errors import ConversionError
 
 __all__ = [
     "ConversionError",

@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 from newir.eager import Number, Tensor, is_tracing, ops
 from newir.eager.trace import user_line
 from newir.ir.core import Block, Region, Value
-from newir.ir.errors import ConversionError, OpError
 from newir.ir.types import BOOL
 from newir.jit.converter import Converter, current, refuse
 from newir.jit.heap import Snapshot
@@ -20,6 +19,7 @@ from newir.jit.merging import ANY, Merge, Path
 from newir.jit.numbers import as_number
 from newir.jit.source import is_library
 from newir.jit.values import Choice, Steps, choice_of, is_spilled, may_be_missing
+from newir.support.errors import ConversionError, OpError
 
 Body: TypeAlias = Callable[[], Any]
 

@@ -15,15 +15,15 @@ from newir.device import get_device
 from newir.eager import Tensor
 from newir.eager.modes import modes
 from newir.ir.core import Program
-from newir.ir.errors import ConversionError, Error, OptionError
-from newir.ir.process.flags import NEW_IR, flag
-from newir.ir.process.locks import Lock
 from newir.jit.conversion import Conversion
 from newir.jit.heap import Snapshot
 from newir.jit.replay import Replay
 from newir.jit.roles import Options, Roles
 from newir.jit.specs import checked_spec, declared_shapes, parameter_names
 from newir.nn.layer import Layer
+from newir.support.errors import ConversionError, Error, OptionError
+from newir.support.flags import NEW_IR, flag
+from newir.support.locks import Lock
 from newir.tensor import get_default_dtype, to_tensor
 
 #: How many programs a function keeps, and after how many conversions it warns.

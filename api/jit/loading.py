@@ -12,7 +12,6 @@ from newir.executor.feeds import describe
 from newir.ir.autodiff.reverse import depending
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Region, Value
-from newir.ir.errors import FeedError, ModelFileError
 from newir.ir.ops.builtin import PARAMETER_READS
 from newir.ir.ops.normalization import uses_stored_statistics
 from newir.ir.types import ArrayType, TensorType, compatible
@@ -22,6 +21,7 @@ from newir.jit.saving import INFO
 from newir.jit.values import Spill
 from newir.nn.layer import Layer
 from newir.static.spec import InputSpec
+from newir.support.errors import FeedError, ModelFileError
 from newir.tensor import to_tensor
 from newir.translator.export.emit import parameter_names
 from newir.translator.export.save import prefix_of

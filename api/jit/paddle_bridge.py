@@ -10,11 +10,11 @@ from typing import Any
 from newir.executor.pairs import Pair
 from newir.ir.autodiff.pairs import GRAD, split_pair
 from newir.ir.core import Program
-from newir.ir.errors import OptionError, UnsupportedError
-from newir.ir.process.flags import NEW_IR, flag
 from newir.jit.roles import Options, Roles
 from newir.jit.specs import mapped
 from newir.static.spec import InputSpec
+from newir.support.errors import OptionError, UnsupportedError
+from newir.support.flags import NEW_IR, flag
 from newir.translator.legacy.program import DTYPE_CODES, EMPTY, LegacyOp, LegacyProgram, LegacyVar, VarKind
 from newir.translator.legacy.program_desc import parse_program_desc
 from newir.translator.translate import translate

@@ -20,14 +20,14 @@ from newir.ir.autodiff.pairs import split_pair
 from newir.ir.autodiff.reach import reach
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
-from newir.ir.errors import GradientError, OpError
-from newir.ir.process.locks import Lock, cached_property
 from newir.ir.runtime.reference import Tensors, Undefined
 from newir.ir.runtime.transfer import HOST
 from newir.ir.schema import Effect, effects_of
 from newir.jit.conversion import Conversion
 from newir.jit.results import Run
 from newir.jit.roles import Roles
+from newir.support.errors import GradientError, OpError
+from newir.support.locks import Lock, cached_property
 
 
 class Replay:

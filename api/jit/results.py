@@ -13,13 +13,13 @@ import numpy as np
 from newir.eager import Number, Tensor
 from newir.eager.trace import operand
 from newir.ir.core import Value
-from newir.ir.errors import OpError
 from newir.ir.runtime.reference import Undefined
 from newir.jit.converter import Converter
 from newir.jit.heap import Snapshot, is_plain
 from newir.jit.holders import CONTENTS, MISSING, Holder, Items, slots_of
 from newir.jit.source import is_library
 from newir.jit.values import Rows, Spill, Steps, Unusable, choice_of
+from newir.support.errors import OpError
 
 
 class Run:

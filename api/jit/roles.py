@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from newir.executor.options import CompileOptions
-from newir.ir.errors import OptionError
+from newir.support.errors import OptionError
 
 Options: TypeAlias = CompileOptions | Mapping[str, Any] | None
 

@@ -12,7 +12,6 @@ import numpy as np
 from newir.eager import Parameter, Tensor, no_grad
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
-from newir.ir.errors import ConversionError, OptionError
 from newir.ir.passes.dce import dce
 from newir.ir.types import compatible
 from newir.jit.conversion import Conversion
@@ -22,6 +21,7 @@ from newir.jit.specs import checked_spec, declared_shapes, mapped, parameter_nam
 from newir.jit.values import choice_of
 from newir.nn.layer import Layer
 from newir.static.spec import InputSpec
+from newir.support.errors import ConversionError, OptionError
 from newir.translator.export.emit import to_legacy
 from newir.translator.export.save import prefix_of, write_files
 from newir.translator.files.params import serialize_params

@@ -10,9 +10,9 @@ import numpy as np
 
 from newir.eager import Tensor
 from newir.executor.feeds import describe
-from newir.ir.errors import FeedError, OptionError
 from newir.ir.types import Shape
 from newir.static.spec import InputSpec
+from newir.support.errors import FeedError, OptionError
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from newir.eager import Tensor, no_grad, ops
-from newir.ir.errors import require
+from newir.support.errors import require
 from newir.tensor.promotion import as_type
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]

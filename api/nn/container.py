@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from newir.eager import Parameter
-from newir.ir.errors import require
 from newir.nn.layer import Layer
+from newir.support.errors import require
 
 __all__ = ["LayerDict", "LayerList", "ParameterList", "Sequential"]
 

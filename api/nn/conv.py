@@ -6,11 +6,11 @@ import math
 from typing import Any, ClassVar
 
 from newir.eager import Tensor
-from newir.ir.errors import require
 from newir.nn import functional as F
 from newir.nn.functional.windows import Geometry
 from newir.nn.initializer import Normal
 from newir.nn.layer import Layer
+from newir.support.errors import require
 from newir.tensor.arguments import choice, per_axis
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]

@@ -14,7 +14,7 @@ import numpy as np
 from newir.eager import Parameter, Tensor, no_grad, ops, rebind
 from newir.eager.modes import modes
 from newir.eager.tape import Removable
-from newir.ir.errors import OpError, require
+from newir.support.errors import OpError, require
 from newir.tensor.parameters import scoped_parameter
 
 Self = TypeVar("Self", bound="Layer")

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from newir.eager import Tensor, no_grad
-from newir.ir.errors import require
 from newir.nn import functional as F
 from newir.nn.initializer import Constant
 from newir.nn.layer import Layer
+from newir.support.errors import require
 from newir.tensor.arguments import Name
 
 __all__ = ["Bilinear", "Embedding", "Linear", "PReLU"]

@@ -6,12 +6,12 @@ import math
 from typing import Any, ClassVar
 
 from newir.eager import Tensor, expect_shape, ops
-from newir.ir.errors import require
 from newir.nn import functional as F
 from newir.nn.functional.activation import activated
 from newir.nn.functional.norm import layout_of
 from newir.nn.initializer import Constant
 from newir.nn.layer import Layer
+from newir.support.errors import require
 from newir.tensor import ParamAttr
 from newir.tensor.arguments import Name, axis_list
 

@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from newir.eager import Tensor, apply, expect_shape, ops
-from newir.ir.errors import require
 from newir.nn import functional as F
 from newir.nn.container import LayerList
 from newir.nn.initializer import Constant, Uniform
 from newir.nn.layer import Layer
+from newir.support.errors import require
 from newir.tensor import ParamAttr, full, stack, zeros
 from newir.tensor.arguments import Name, choice, is_list
 

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from newir.eager import Tensor, ops
-from newir.ir.errors import require
 from newir.nn import functional as F
 from newir.nn.container import LayerList
 from newir.nn.functional.common import attention_weights
@@ -15,6 +14,7 @@ from newir.nn.layer import Layer
 from newir.nn.linear import Linear
 from newir.nn.norm import LayerNorm
 from newir.nn.stateless import Dropout
+from newir.support.errors import require
 from newir.tensor import ParamAttr, full, zeros
 from newir.tensor.arguments import Int, is_list, refuse
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from newir.eager import Tensor, no_grad, ops, rebind
-from newir.ir.errors import require
+from newir.support.errors import require
 from newir.tensor import norm, to_tensor
 from newir.tensor.arguments import Name, missing_from
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from newir.eager import Tensor, rebind, run_fused
 from newir.eager.devices import moved_like
-from newir.ir.errors import OpError, require
 from newir.ir.types import F32, F64
 from newir.nn.clip import ClipGradBase
 from newir.optimizer.lr import LRScheduler
 from newir.regularizer import L2Decay, WeightDecayRegularizer
+from newir.support.errors import OpError, require
 from newir.tensor.arguments import Name, choice, refuse
 
 

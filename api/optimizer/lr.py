@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from newir.ir.errors import require
+from newir.support.errors import require
 from newir.tensor.arguments import choice, missing_from
 
 __all__ = [

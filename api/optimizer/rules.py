@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from newir.eager import Tensor, apply, ops
-from newir.ir.errors import require
 from newir.optimizer.base import Optimizer, Treatment
 from newir.regularizer import L2Decay
+from newir.support.errors import require
 from newir.tensor.arguments import Name, refuse
 
 

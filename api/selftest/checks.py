@@ -16,11 +16,11 @@ from newir.executor.options import CompileOptions
 from newir.executor.pipeline import compile_program
 from newir.executor.store import ParameterStore
 from newir.ir.core import Program
-from newir.ir.process.randomness import seeded
 from newir.ir.runtime.transfer import HOST
 from newir.ir.sample_programs import sample_program
 from newir.ir.schema import OPS, Effect
 from newir.ir.types import Array
+from newir.support.randomness import seeded
 
 AS_TRANSLATED = CompileOptions(enabled=False)
 

@@ -13,12 +13,12 @@ from newir.executor.interpreter import Interpreter
 from newir.executor.legacy import LegacyExecutor
 from newir.executor.options import CompileOptions
 from newir.executor.pipeline import compile_program
-from newir.ir.errors import FeedError, OptionError
-from newir.ir.process.flags import NEW_IR, flag
 from newir.ir.types import Array, TensorType
 from newir.places import as_place
 from newir.static.program import Program, Variables, names_in, require_program
 from newir.static.scope import Scope, global_scope, require_scope
+from newir.support.errors import FeedError, OptionError
+from newir.support.flags import NEW_IR, flag
 from newir.translator.legacy.program import LegacyProgram
 from newir.translator.legacy.static import required_inputs, unset_reads, used_state, with_boundary
 from newir.translator.translate import require_supported, simplified, translate

@@ -7,11 +7,11 @@ import pickle
 from pathlib import Path
 from typing import TypeAlias
 
-from newir.ir.errors import ModelFileError, OptionError
 from newir.ir.types import TensorType
 from newir.static.executor import Executor
 from newir.static.program import Program, Variable, Variables, names_in, require_program
 from newir.static.scope import global_scope
+from newir.support.errors import ModelFileError, OptionError
 from newir.translator.export.emit import to_legacy
 from newir.translator.export.save import prefix_of, save_program, write_files
 from newir.translator.files.layouts import layout_at

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
-from newir.ir.errors import ModelFileError, OptionError
 from newir.ir.types import DType
+from newir.support.errors import ModelFileError, OptionError
 from newir.translator.export.demands import VERSION
 from newir.translator.legacy.program import DTYPES, LegacyBlock, LegacyProgram
 from newir.translator.legacy.program_desc import parse_program_desc, serialize_program_desc

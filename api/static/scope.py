@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from newir.executor.store import ParameterStore
-from newir.ir.errors import FeedError, OptionError
 from newir.ir.runtime.transfer import to_host
 from newir.ir.types import DTYPE_NAMES, Array
+from newir.support.errors import FeedError, OptionError
 
 
 class Scope:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from newir.ir.errors import OptionError
 from newir.ir.types import DTYPE_NAMES, Shape
+from newir.support.errors import OptionError
 
 
 @dataclass(init=False, unsafe_hash=True)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from newir.eager import Tensor
-from newir.ir.errors import ModelFileError
 from newir.ir.types import DTYPE_NAMES
+from newir.support.errors import ModelFileError
 from newir.tensor.arguments import choice
 from newir.tensor.creation import to_tensor
 from newir.translator.export.replacing import replacing, write_durably

@@ -12,8 +12,8 @@ from newir.eager import Number, Tensor, no_grad, ops
 from newir.eager.devices import on_device
 from newir.executor.gpu.card import gpu_array
 from newir.executor.store import snapshot
-from newir.ir.errors import OpError
 from newir.ir.types import F64, I64
+from newir.support.errors import OpError
 from newir.tensor.arguments import Int, Ints, Name, axis_list, int_operand, is_list, stored
 from newir.tensor.dtypes import as_dtype
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from newir.ir.errors import OpError, require
 from newir.ir.types import DTYPE_NAMES, F32, DType
+from newir.support.errors import OpError, require
 
 __all__ = [
     "bool", "complex64", "complex128", "dtype", "finfo", "float16", "float32", "float64", "get_default_dtype", "iinfo",

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from newir.eager import Tensor, apply, is_tracing, ops, rebind, view
-from newir.ir.errors import OpError
 from newir.ir.types import I64
+from newir.support.errors import OpError
 from newir.tensor.arguments import is_list
 from newir.tensor.creation import to_tensor
 from newir.tensor.promotion import as_type

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from newir.eager import Tensor, ops
-from newir.ir.errors import require
 from newir.ir.rules.shapes import axis_in
+from newir.support.errors import require
 from newir.tensor.arguments import Axes, Name, axis_list, is_list, refuse
 from newir.tensor.promotion import promoted
 

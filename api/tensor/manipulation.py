@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from newir.eager import Tensor, ops
-from newir.ir.errors import require
 from newir.ir.rules.shapes import axes_in, axis_in
+from newir.support.errors import require
 from newir.tensor.arguments import Axes, Int, Ints, Name, axis_list, int_list, int_operand, is_list, refuse, tensor_list
 from newir.tensor.dtypes import as_dtype
 from newir.tensor.sharing import is_dense, reshaped_view, scattered_view

@@ -12,7 +12,7 @@ import numpy as np
 
 from newir.eager import Parameter
 from newir.eager.devices import on_device
-from newir.ir.errors import require
+from newir.support.errors import require
 from newir.tensor.arguments import axis_list
 from newir.tensor.dtypes import as_dtype
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from newir.eager import Number, Tensor, ops
-from newir.ir.errors import OpError
 from newir.ir.types import F32, I64, DType
+from newir.support.errors import OpError
 from newir.tensor.creation import to_tensor
 from newir.tensor.dtypes import as_dtype
 

@@ -6,8 +6,8 @@ import operator
 from typing import Any
 
 from newir.eager import Tensor, no_grad, ops
-from newir.ir.process import randomness
 from newir.ir.types import I64
+from newir.support import randomness
 from newir.tensor.arguments import Int, Ints, Name, int_operand
 from newir.tensor.dtypes import as_dtype
 

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from newir.eager import Tensor, apply, ops
-from newir.ir.errors import require
 from newir.ir.rules.shapes import axis_in
+from newir.support.errors import require
 from newir.tensor.arguments import Int, Ints, Name, axis_list
 from newir.tensor.creation import full_like, zeros
 from newir.tensor.dtypes import as_dtype

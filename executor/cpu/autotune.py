@@ -18,7 +18,6 @@ from newir.executor.results import Deliver
 from newir.executor.store import ParameterStore
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
-from newir.ir.process.locks import Lock
 from newir.ir.rewriter import replace_op
 from newir.ir.schema import OPS
 from newir.ir.types import F32, Array, TensorType
@@ -27,6 +26,7 @@ from newir.kernels.cpu import cache, jit
 from newir.kernels.cpu.convolution import algorithms, packed_size
 from newir.kernels.cpu.plan import Planner
 from newir.kernels.cpu.target import Target, current_target
+from newir.support.locks import Lock
 
 Choice = dict[str, Any]  # attributes of the layer
 

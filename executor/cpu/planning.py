@@ -15,13 +15,13 @@ from newir.executor.eligibility import is_float32
 from newir.executor.frame import failure
 from newir.executor.store import read_only
 from newir.ir.core import Operation, Value
-from newir.ir.errors import FAILURES
 from newir.ir.runtime.reference import Reference, host_value, operand_type, type_of
 from newir.ir.schema import Operand
 from newir.ir.types import ListType
 from newir.kernels.buffer import ARENA, Buffer, constant
 from newir.kernels.cpu.elementwise import copied
 from newir.kernels.cpu.plan import Planner
+from newir.support.errors import FAILURES
 
 
 def is_on_host(op: Operation) -> bool:

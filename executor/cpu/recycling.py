@@ -13,8 +13,8 @@ from functools import partial
 
 import numpy as np
 
-from newir.ir.process.locks import Lock
 from newir.ir.types import F32, Array
+from newir.support.locks import Lock
 
 _SMALLEST = 2**15  # elements; the C library keeps less than this itself
 _BUDGET = 2**26  # elements, in all

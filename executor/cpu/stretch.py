@@ -15,12 +15,12 @@ from newir.executor.eligibility import host_operands, is_float32
 from newir.executor.frame import Frame
 from newir.executor.recent import Recent
 from newir.ir.core import Operation, Value
-from newir.ir.errors import Error, OpError
 from newir.ir.runtime.reference import type_of
 from newir.ir.types import F32, Array
 from newir.kernels.buffer import Buffer, constant
 from newir.kernels.cpu.plan import Plan, Planner
 from newir.kernels.cpu.target import current_target
+from newir.support.errors import Error, OpError
 
 
 def is_planned(op: Operation) -> bool:

@@ -12,7 +12,6 @@ import numpy as np
 from newir.executor.eligibility import gives_an_image, only_first_is_used, pools_channels_last
 from newir.executor.fusion.ops import filter_of, phase_shape, resize_attrs
 from newir.ir.core import Operation
-from newir.ir.errors import require
 from newir.ir.ops.convolution import conv_windows, transposed_extents
 from newir.ir.ops.pooling import adaptive_bins, average_divisors, pool_windows
 from newir.ir.ops.reduction import reduced_axes
@@ -36,6 +35,7 @@ from newir.kernels.cpu.reduction import plan_sum
 from newir.kernels.cpu.repacking import plan_pack, plan_phases
 from newir.kernels.cpu.resize import plan_resize
 from newir.kernels.cpu.rows import plan_layer_norm, plan_softmax
+from newir.support.errors import require
 
 Plans = TypeVar("Plans", bound=Callable[..., Any])
 

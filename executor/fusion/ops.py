@@ -7,7 +7,6 @@ from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, Literal
 
-from newir.ir.errors import OpError, require
 from newir.ir.ops.convolution import conv_transpose_type, conv_type
 from newir.ir.rules.shapes import broadcast, same_dim
 from newir.ir.rules.windows import Padding
@@ -19,6 +18,7 @@ from newir.kernels.cpu.image import Filter, Taps
 from newir.kernels.cpu.packing import phase_filter
 from newir.kernels.cpu.target import TARGETS
 from newir.kernels.formulas import ArrayMath, evaluate, is_valid
+from newir.support.errors import OpError, require
 
 IMAGE_OPS = ("fused.conv", "fused.conv_transpose", "fused.resize")
 Vectors = Literal[0, 1, 2, 3, 4, 6]  # across a register tile; 0 is the usual number

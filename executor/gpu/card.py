@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from newir.ir.errors import DeviceError
-from newir.ir.process.locks import in_forked_child
 from newir.ir.runtime.transfer import HOST, is_on_gpu, moved
 from newir.ir.signature import Xp
 from newir.ir.types import Array
+from newir.support.errors import DeviceError
+from newir.support.locks import in_forked_child
 
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for a driver older than 580"
 _DLPACK_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged

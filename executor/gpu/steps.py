@@ -9,12 +9,12 @@ from typing import Any
 from newir.executor.frame import Frame, Step, failure
 from newir.executor.gpu.card import current, gist, namespace
 from newir.ir.core import Operation
-from newir.ir.errors import FAILURES, DeviceError, OpError
 from newir.ir.ops.builtin import INPUT_OPS
 from newir.ir.ops.copies import COPIES
 from newir.ir.runtime.checks import Pending, postponed
 from newir.ir.runtime.reference import Reference
 from newir.ir.runtime.transfer import HOST, moved, to_host
+from newir.support.errors import FAILURES, DeviceError, OpError
 
 _NOTHING = nullcontext()
 

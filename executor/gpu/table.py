@@ -10,7 +10,6 @@ from newir.executor.eligibility import gives_an_image, is_float32, only_first_is
 from newir.executor.fusion.gpu_layers import TAPS_FIRST
 from newir.executor.fusion.ops import resize_attrs
 from newir.ir.core import Operation
-from newir.ir.errors import require
 from newir.ir.ops.convolution import conv_windows, transposed_extents
 from newir.ir.ops.pooling import pool_windows
 from newir.ir.ops.reduction import reduced_axes
@@ -27,6 +26,7 @@ from newir.kernels.gpu.recurrence import MAX_HIDDEN, plan_recurrence
 from newir.kernels.gpu.reduction import plan_layer_norm, plan_reduce, plan_softmax
 from newir.kernels.gpu.resize import plan_resize
 from newir.kernels.gpu.source import Struct
+from newir.support.errors import require
 
 Plans = TypeVar("Plans", bound=Callable[..., Buffer])
 

@@ -8,11 +8,11 @@ from typing import Any
 from newir.executor.gpu.table import KERNELS, Site
 from newir.executor.recent import Recent
 from newir.ir.core import Operation
-from newir.ir.errors import require
 from newir.ir.runtime.reference import host_value, operand_type
 from newir.ir.signature import Xp
 from newir.ir.types import F32, Array, ListType, TensorType
 from newir.kernels.gpu.plan import Plan, Planner
+from newir.support.errors import require
 
 _PLANS = 32  # sets of shapes
 

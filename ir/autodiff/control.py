@@ -13,9 +13,9 @@ from newir.ir.autodiff.rules import Cotangent
 from newir.ir.autodiff.saving import borrowed, redirect
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Operation, Region, Value
-from newir.ir.errors import GradientError
 from newir.ir.ops.control import joined
 from newir.ir.types import I64, ArrayType, ListType, TensorType
+from newir.support.errors import GradientError
 
 _COUNT = TensorType(I64, ())
 

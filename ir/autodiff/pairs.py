@@ -9,9 +9,9 @@ from newir.ir.autodiff.rules import is_differentiable, zeros_like
 from newir.ir.autodiff.saving import borrowed, redirect
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
-from newir.ir.errors import require
 from newir.ir.ops.builtin import INPUT_OPS
 from newir.ir.types import UNKNOWN, ArrayType, TensorType
+from newir.support.errors import require
 
 GRAD = "@GRAD"
 

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from newir.ir.autodiff.rules import Cotangent, apply_rule, is_differentiable, zeros_like
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
-from newir.ir.errors import GradientError
 from newir.ir.rewriter import is_dead
 from newir.ir.schema import Effect
 from newir.ir.types import ListType, TensorType
+from newir.support.errors import GradientError
 
 T = TypeVar("T")
 

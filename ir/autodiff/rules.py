@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
-from newir.ir.errors import GradientError
 from newir.ir.rules.adjoints import blank_like, sum_to
 from newir.ir.schema import OpDef
 from newir.ir.types import ArrayType, ListType, TensorType, Type
+from newir.support.errors import GradientError
 
 #: The gradient of a tensor or of a tensor array, or those of a list's tensors. None stands for zeros.
 Cotangent: TypeAlias = "Value | list[Value | None] | None"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from newir.ir.autodiff.reverse import erase_dead
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Value
-from newir.ir.errors import GradientError
 from newir.ir.types import ListType
+from newir.support.errors import GradientError
 
 
 def borrowed(backward: Block, forward: Block) -> list[Value]:

@@ -3,7 +3,6 @@
 import math
 from typing import TYPE_CHECKING
 
-from newir.ir.errors import require
 from newir.ir.ops.unary import unary
 from newir.ir.rules.adjoints import Gradients, above, inside
 from newir.ir.runtime import special
@@ -11,6 +10,7 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Tensor, Xp
 from newir.ir.types import Array
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

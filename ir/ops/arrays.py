@@ -1,11 +1,11 @@
 """Tensor arrays. An array is a value: an op that Paddle runs in place gives a new one."""
 
-from newir.ir.errors import OpError, require
 from newir.ir.rules.shapes import axis_in, same_shape, with_dim
 from newir.ir.runtime.reference import Tensors
 from newir.ir.schema import Effect, op
 from newir.ir.signature import Anything, IntArray, Ints, Scalar, Tensor, TensorArray, Xp
 from newir.ir.types import F32, I32, I64, Array, ArrayType, DType, TensorType, join_tensors
+from newir.support.errors import OpError, require
 
 
 def _element(array: ArrayType) -> TensorType:

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from newir.ir.errors import require
 from newir.ir.ops.unary import power
 from newir.ir.rules.adjoints import Gradients, negated, reshape_like
 from newir.ir.rules.shapes import broadcast, same_dtype, same_shape, show
@@ -14,6 +13,7 @@ from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import OpDef, op
 from newir.ir.signature import FloatTensor, Tensor, TensorList, Xp
 from newir.ir.types import F64, Array, DType, Shape, TensorType, join_tensors
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -4,7 +4,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.boxes import centres_and_sizes, check_boxes, clip_to, decode, round_away, signed_iou
 from newir.ir.rules.shapes import same_dim, same_dtype, same_shape, with_dim
 from newir.ir.runtime.portable import table
@@ -13,6 +12,7 @@ from newir.ir.samples import f32, f64, i32, sample
 from newir.ir.schema import op
 from newir.ir.signature import Floats, FloatTensor, Ints, IntTensor, Tensor, Xp
 from newir.ir.types import Array, TensorType, product
+from newir.support.errors import require
 
 
 @op(

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.runtime.reference import Undefined
 from newir.ir.samples import f32, i32, i64, sample
 from newir.ir.schema import Effect, op
 from newir.ir.signature import Anything, Ints, Tensor, TensorList, Xp
 from newir.ir.types import I64, UNDEFINED, UNKNOWN, Array, DType, ListType, TensorType
+from newir.support.errors import require
 
 #: They give what the caller feeds.
 INPUT_OPS = ("pd.data", "cf.saved")

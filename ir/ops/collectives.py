@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from newir.ir.errors import GradientError, require
 from newir.ir.process.world import world
 from newir.ir.rules.shapes import with_dim
 from newir.ir.samples import boolean, f32, i64, sample
 from newir.ir.schema import Effect, op
 from newir.ir.signature import Scalar, Tensor, Xp
 from newir.ir.types import F32, F64, I64, Array, TensorType
+from newir.support.errors import GradientError, require
 
 ReduceType: TypeAlias = Literal["sum", "max", "min", "prod", "avg", "premul_sum"]
 

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.shapes import broadcast, same_dtype
 from newir.ir.samples import Random, f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Tensor, Xp
 from newir.ir.types import Array, DType, TensorType
+from newir.support.errors import require
 
 _C64: DType = np.dtype("complex64")
 

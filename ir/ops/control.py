@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from newir.ir.core import Region
-from newir.ir.errors import OpError, require
 from newir.ir.samples import f32, i32, sample
 from newir.ir.schema import Effect, op
 from newir.ir.signature import Anything, Results, Scalar, Tensor, TensorList, Xp
 from newir.ir.types import UNDEFINED, Array, TensorType, Type, join
+from newir.support.errors import OpError, require
 
 
 def _check_condition(condition: Type) -> None:

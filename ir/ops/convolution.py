@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.shapes import same_dim, same_dtype
 from newir.ir.rules.windows import (
@@ -24,6 +23,7 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import OPS, op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, Xp
 from newir.ir.types import Array, Dim, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

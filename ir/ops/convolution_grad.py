@@ -8,7 +8,6 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import require
 from newir.ir.ops.convolution import conv_type, conv_windows
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.shapes import new_shape, same_dim, same_dtype, same_shape
@@ -17,6 +16,7 @@ from newir.ir.samples import Sample, f32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, Xp
 from newir.ir.types import Array, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from newir.ir.errors import require
-from newir.ir.process.limits import require_holdable
 from newir.ir.rules.shapes import axis_in, new_shape, show, with_dim
 from newir.ir.runtime.portable import converted, scalar
 from newir.ir.samples import f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import AnyScalar, IntArray, Ints, Scalar, Tensor, Xp
 from newir.ir.types import F32, I64, Array, DType, TensorType
+from newir.support.errors import require
+from newir.support.limits import require_holdable
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import require
 from newir.ir.ops.indexing import check_indices
 from newir.ir.ops.losses import CHANCES, Reduction, paired
 from newir.ir.rules.adjoints import Gradients, dim_of, negated
@@ -11,6 +10,7 @@ from newir.ir.samples import f32, f64, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntTensor, Tensor, Xp
 from newir.ir.types import I64, Array, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

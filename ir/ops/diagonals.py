@@ -4,7 +4,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, moved_back
 from newir.ir.rules.shapes import axes_in, known_size, new_shape, same_dtype, same_shape, without
 from newir.ir.runtime.portable import open_grid, scalar
@@ -12,6 +11,7 @@ from newir.ir.samples import f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Scalar, Tensor, Xp
 from newir.ir.types import F32, I32, I64, Array, Dim, DType, Shape, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -5,13 +5,13 @@ import string
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from newir.ir.errors import OpError, require
 from newir.ir.rules.adjoints import Gradients, dim_of, sum_to
 from newir.ir.rules.shapes import broadcast, same_dim, same_dtype, show
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Tensor, TensorList, Xp
 from newir.ir.types import Array, Dim, Shape, TensorType
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -5,11 +5,11 @@ Each reflects a negative argument, steps up by its recurrence, and ends with Sti
 
 import math
 
-from newir.ir.errors import require
 from newir.ir.samples import f32, f64, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Tensor, Xp
 from newir.ir.types import F32, Array, TensorType
+from newir.support.errors import require
 
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _STEPS = 10  # from here up, those terms are enough for float64

@@ -4,7 +4,6 @@ import math
 import sys
 from typing import TYPE_CHECKING, Literal
 
-from newir.ir.errors import require
 from newir.ir.ops.binary import aligned_shape
 from newir.ir.rules.adjoints import Gradients, dims_of, reshape_like, sum_to
 from newir.ir.rules.shapes import axis_in, same_dim, same_dtype, same_shape, with_dim
@@ -12,6 +11,7 @@ from newir.ir.samples import f32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Tensor, Xp
 from newir.ir.types import Array, TensorType, product
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

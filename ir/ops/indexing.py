@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import OpError, require
 from newir.ir.rules.adjoints import Gradients, moved_back
 from newir.ir.rules.shapes import axis_in, broadcast, known_axis, same_dim, same_dtype, same_shape, show, with_dim
 from newir.ir.runtime.checks import refuse_any
@@ -11,6 +10,7 @@ from newir.ir.samples import boolean, f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import BoolTensor, IntTensor, Scalar, Tensor, TensorList, Xp
 from newir.ir.types import F32, I64, Array, Shape, TensorType
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

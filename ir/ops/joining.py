@@ -5,14 +5,14 @@ import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import require
-from newir.ir.process.limits import require_countable
 from newir.ir.rules.adjoints import Gradients, dim_of, moved_back
 from newir.ir.rules.shapes import axis_in, known_axis, same_dim, same_dtype, same_shape, show, total, with_dim, without
 from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import IntArray, Ints, Scalar, Tensor, TensorList, Xp
 from newir.ir.types import Array, Dim, ListType, TensorType
+from newir.support.errors import require
+from newir.support.limits import require_countable
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

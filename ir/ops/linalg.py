@@ -4,7 +4,6 @@ import functools
 import math
 from typing import TYPE_CHECKING
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, expand_like, moved_back, reshape_like, sum_to
 from newir.ir.rules.shapes import (
     axes_in,
@@ -21,6 +20,7 @@ from newir.ir.samples import f32, f64, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Tensor, TensorList, Xp
 from newir.ir.types import I64, Array, Shape, TensorType, product
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from newir.ir.errors import require
 from newir.ir.ops.binary import binary, routed
 from newir.ir.ops.unary import unary
 from newir.ir.rules.shapes import broadcast, same_dtype
@@ -11,6 +10,7 @@ from newir.ir.samples import boolean, f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import BoolTensor, IntTensor, Scalar, Tensor, Xp
 from newir.ir.types import BOOL, Array, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -2,7 +2,6 @@
 
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, negated, scalar_like
 from newir.ir.rules.shapes import same_dim, same_dtype, same_shape
 from newir.ir.runtime.checks import refuse_any
@@ -10,6 +9,7 @@ from newir.ir.samples import f32, f64, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntTensor, Tensor, Xp
 from newir.ir.types import F32, I32, Array, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from newir.ir.errors import OpError, require
 from newir.ir.rules.adjoints import Gradients, negated, sum_to
 from newir.ir.rules.shapes import broadcast, same_dim, same_dtype
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import InexactTensor, Tensor, Xp
 from newir.ir.types import Array, Shape, TensorType
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

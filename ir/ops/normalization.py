@@ -5,7 +5,6 @@ import math
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, dims_of, reshape_like, scalar_like
 from newir.ir.rules.shapes import same_dim, same_shape
 from newir.ir.rules.windows import Layout2d, from_channels_first, split_layout, to_channels_first
@@ -13,6 +12,7 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Ints, Tensor, Xp
 from newir.ir.types import F32, F64, Array, Dim, TensorType, product
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

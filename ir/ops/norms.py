@@ -4,9 +4,7 @@ import math
 import sys
 from typing import TYPE_CHECKING, Any, Literal
 
-from newir.ir.errors import require
 from newir.ir.ops.reduction import kept, reduced_shape
-from newir.ir.process.limits import require_countable, timed
 from newir.ir.rules.adjoints import Gradients, reshape_like
 from newir.ir.rules.shapes import axis_in, broadcast, same_dim, same_dtype, without
 from newir.ir.rules.windows import Layout2d, from_channels_first, to_channels_first
@@ -14,6 +12,8 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Tensor, Xp
 from newir.ir.types import Array, TensorType, product
+from newir.support.errors import require
+from newir.support.limits import require_countable, timed
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

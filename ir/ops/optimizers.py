@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from newir.ir.errors import require
 from newir.ir.rules.shapes import same_dtype, same_shape
 from newir.ir.samples import f32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Results, Scalar, Tensor
 from newir.ir.types import TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

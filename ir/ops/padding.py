@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, moved_back, negated
 from newir.ir.rules.shapes import show, total
 from newir.ir.rules.windows import join_layout, split_layout
@@ -14,6 +13,7 @@ from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import AnyScalar, IntArray, Ints, Tensor, Xp
 from newir.ir.types import Array, Dim, Shape
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

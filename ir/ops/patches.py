@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, moved_back
 from newir.ir.rules.shapes import same_dim
 from newir.ir.rules.windows import Window, padded, taps, windows
@@ -12,6 +11,7 @@ from newir.ir.samples import f32, sample
 from newir.ir.schema import op
 from newir.ir.signature import Ints, Tensor, Xp
 from newir.ir.types import Array, Dim, product
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.ops.pooling import average_divisors, lowest, pool_type, pool_windows, pyramid, spp
 from newir.ir.ops.resizing import resize_tables
 from newir.ir.ops.unpooling import window_bins, window_maxima
@@ -17,6 +16,7 @@ from newir.ir.samples import f32, sample
 from newir.ir.schema import OPS, op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, TensorList, Xp
 from newir.ir.types import Array
+from newir.support.errors import require
 
 _WINDOW: dict[str, Any] = {"strides": [2, 1], "paddings": [1, 0]}
 

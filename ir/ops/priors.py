@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from newir.ir.core import Value
-from newir.ir.errors import require
-from newir.ir.process.limits import require_countable
 from newir.ir.rules.boxes import round_away
 from newir.ir.rules.shapes import new_shape
 from newir.ir.runtime.portable import table
@@ -17,6 +15,8 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Floats, FloatTensor, IntArray, Ints, Tensor, Xp
 from newir.ir.types import F32, Array, DType, TensorType, product
+from newir.support.errors import require
+from newir.support.limits import require_countable
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

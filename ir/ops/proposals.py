@@ -4,8 +4,6 @@ import math
 from functools import partial
 from typing import Any
 
-from newir.ir.errors import require
-from newir.ir.process.limits import timed
 from newir.ir.rules.boxes import (
     area,
     best_first,
@@ -22,6 +20,8 @@ from newir.ir.samples import f32, i32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntTensor, Tensor, TensorList, Xp
 from newir.ir.types import I32, Array, TensorType, product
+from newir.support.errors import require
+from newir.support.limits import timed
 
 _MOST_GROWTH = math.log(1000 / 16)  # of an anchor's side, so that exp cannot overflow
 

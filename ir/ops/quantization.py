@@ -9,12 +9,12 @@ import math
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from newir.ir.core import Value
-from newir.ir.errors import require
 from newir.ir.rules.shapes import same_dim, same_dtype
 from newir.ir.samples import f32, f64, i32, i64, sample
 from newir.ir.schema import OPS, op
 from newir.ir.signature import FloatTensor, Ints, IntTensor, Tensor, TensorList
 from newir.ir.types import TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

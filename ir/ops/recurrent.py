@@ -3,8 +3,6 @@
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from newir.ir.core import Value
-from newir.ir.errors import require
-from newir.ir.process.limits import timed
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.shapes import same_dim, same_dtype, same_shape
 from newir.ir.runtime.checks import refuse_any
@@ -13,6 +11,8 @@ from newir.ir.samples import f32, f64, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Anything, FloatTensor, IntTensor, Tensor, TensorList, Xp
 from newir.ir.types import I64, U8, Array, TensorType
+from newir.support.errors import require
+from newir.support.limits import timed
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

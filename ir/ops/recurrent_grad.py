@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from newir.ir.errors import require
 from newir.ir.ops.recurrent import Mode, next_state, recurrence
-from newir.ir.process.limits import timed
 from newir.ir.rules.shapes import same_dtype, same_shape
 from newir.ir.runtime.special import logistic
 from newir.ir.samples import f32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntTensor, Tensor, TensorList, Xp
 from newir.ir.types import Array
+from newir.support.errors import require
+from newir.support.limits import timed
 
 _STATE = [f32[2, 3, 2]]
 

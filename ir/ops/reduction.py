@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, expand_like, reshape_like, spread_mean
 from newir.ir.rules.shapes import axis_in, without
 from newir.ir.samples import boolean, f32, i32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, Xp
 from newir.ir.types import BOOL, I32, I64, Array, DType, Shape, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, moved_back, reshape_like, sum_to
 from newir.ir.rules.shapes import (
     axis_in,
@@ -20,6 +19,7 @@ from newir.ir.samples import f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import IntArray, Ints, IntTensor, Tensor, TensorList, Xp
 from newir.ir.types import Array, Dim, Shape, TensorType, product
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

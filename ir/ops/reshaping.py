@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from newir.ir.errors import OpError, require
 from newir.ir.rules.adjoints import Gradients, negated, reshape_like
 from newir.ir.rules.shapes import axis_in, show, without
 from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
 from newir.ir.types import BOOL, I32, I64, Array, Dim, DType, Shape, TensorType, product
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

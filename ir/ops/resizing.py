@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.windows import Layout2d, from_channels_first, join_layout, split_layout, to_channels_first
 from newir.ir.runtime import portable
@@ -16,6 +15,7 @@ from newir.ir.samples import Sample, f32, f64, i64, sample, u8
 from newir.ir.schema import op
 from newir.ir.signature import Floats, FloatTensor, IntArray, Ints, Tensor, TensorList, Xp
 from newir.ir.types import U8, Array, Dim
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

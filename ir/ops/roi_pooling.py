@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
-from newir.ir.process.limits import timed
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.boxes import check_boxes, image_of_each, round_away
 from newir.ir.rules.shapes import new_shape, same_dim, same_dtype, with_dim
@@ -15,6 +13,8 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import OPS, OpDef, op
 from newir.ir.signature import FloatTensor, IntArray, Ints, IntTensor, Tensor, Xp
 from newir.ir.types import I64, Array, TensorType, compatible
+from newir.support.errors import require
+from newir.support.limits import timed
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

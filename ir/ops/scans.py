@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from newir.ir.errors import require
 from newir.ir.ops.sorting import picked_gradient
 from newir.ir.rules.adjoints import Gradients, negated, reshape_like
 from newir.ir.rules.shapes import axis_in
@@ -12,6 +11,7 @@ from newir.ir.samples import f32, f64, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Scalar, Tensor, Xp
 from newir.ir.types import I32, I64, Array, DType, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

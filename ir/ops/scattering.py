@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
-from newir.ir.errors import OpError, require
 from newir.ir.ops.indexing import along_axis, check_along_axis, coordinates, picked_shape, positions, row_index_shape
 from newir.ir.rules.adjoints import Gradients, moved_back, sum_to
 from newir.ir.rules.shapes import axis_in, broadcast, require_expandable, same_dtype, same_shape, show, with_dim
@@ -14,6 +13,7 @@ from newir.ir.samples import boolean, f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import BoolTensor, IntTensor, Tensor, TensorList, Xp
 from newir.ir.types import I64, Array, Shape, TensorType
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

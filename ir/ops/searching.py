@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from newir.ir.errors import require
-from newir.ir.process.limits import timed
 from newir.ir.rules.shapes import axis_in, same_shape, with_dim
 from newir.ir.samples import f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Ints, IntTensor, Scalar, Tensor, Xp
 from newir.ir.types import F32, F64, I32, I64, Array, DType, TensorType
+from newir.support.errors import require
+from newir.support.limits import timed
 
 
 def _distinct_types(x: TensorType, axis: Ints, dtype: DType) -> tuple[TensorType, TensorType, TensorType]:

@@ -2,14 +2,14 @@
 
 from typing import Any
 
-from newir.ir.errors import require
 from newir.ir.ops.indexing import check_indices
-from newir.ir.process.limits import timed
 from newir.ir.rules.shapes import known_size, same_shape
 from newir.ir.samples import i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import IntTensor, Scalar, Tensor, Xp
 from newir.ir.types import BOOL, I64, Array, DType, TensorType
+from newir.support.errors import require
+from newir.support.limits import timed
 
 
 @op("pd.sequence_mask", syncs=True, samples=[sample(i64[2, 3].within(0, 5), -1), sample(i32[4], 2, out_dtype=BOOL)])

@@ -4,13 +4,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, moved_back
 from newir.ir.rules.windows import Layout2d, from_channels_first, join_layout, split_layout, to_channels_first
 from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Tensor, Xp
 from newir.ir.types import Array, Dim
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from newir.ir.errors import require
 from newir.ir.ops.creation import listed_array
 from newir.ir.rules.adjoints import Gradients, moved_back
 from newir.ir.rules.shapes import axes_in, require_expandable, same_dim, same_dtype, show, without
@@ -11,6 +10,7 @@ from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
 from newir.ir.types import I64, Array, Dim, Shape, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.shapes import axis_in, known_axis, with_dim, without
 from newir.ir.runtime.portable import accumulate
@@ -13,6 +12,7 @@ from newir.ir.samples import f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Scalar, Tensor, Xp
 from newir.ir.types import I32, I64, Array, DType, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

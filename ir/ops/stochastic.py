@@ -4,8 +4,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
-from newir.ir.process.randomness import generator, uniform_on
 from newir.ir.rules.adjoints import Gradients, scalar_like
 from newir.ir.rules.shapes import known_size, new_shape
 from newir.ir.runtime.checks import refuse_any
@@ -13,6 +11,8 @@ from newir.ir.samples import f32, sample
 from newir.ir.schema import Effect, op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Scalar, Tensor, Xp
 from newir.ir.types import F32, F64, I32, I64, U8, Array, DType, TensorType
+from newir.support.errors import require
+from newir.support.randomness import generator, uniform_on
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, moved_back
 from newir.ir.rules.shapes import new_shape, show
 from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
 from newir.ir.types import F32, I32, I64, Array, DType, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

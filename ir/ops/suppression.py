@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from newir.ir.errors import require
-from newir.ir.process.limits import timed
 from newir.ir.rules.boxes import (
     best_first,
     check_boxes,
@@ -25,6 +23,8 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntTensor, Tensor, Xp
 from newir.ir.types import I32, I64, Array, Dim, TensorType
+from newir.support.errors import require
+from newir.support.limits import timed
 
 _LIMITS = {"score_threshold": 0.1, "nms_top_k": 8, "keep_top_k": 5}
 

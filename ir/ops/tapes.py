@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from newir.ir.errors import OpError, require
 from newir.ir.ops import arrays
 from newir.ir.ops.control import joined
 from newir.ir.rules.adjoints import Gradients
@@ -28,6 +27,7 @@ from newir.ir.types import (
     compatible,
     join_tensors,
 )
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

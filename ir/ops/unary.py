@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.rules.adjoints import Gradients, inside, negated, scalar_like
 from newir.ir.runtime import special
 from newir.ir.runtime.portable import converted, scalar
@@ -14,6 +13,7 @@ from newir.ir.samples import Random, f32, f64, i64, sample
 from newir.ir.schema import OpDef, op
 from newir.ir.signature import AnyScalar, Scalar, Tensor, Xp
 from newir.ir.types import BOOL, F32, I32, Array, DType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.ops.indexing import check_indices
 from newir.ir.ops.pooling import adaptive_bins, lowest, pool_type, pool_windows, pooled_extents
 from newir.ir.rules.adjoints import Gradients, reshape_like
@@ -17,6 +16,7 @@ from newir.ir.samples import f32, i32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, IntTensor, Tensor, Xp
 from newir.ir.types import I32, Array, Dim, TensorType
+from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.ops.convolution import conv_type, conv_windows
-from newir.ir.process.limits import timed
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.shapes import new_shape, same_dim, same_dtype, same_shape
 from newir.ir.runtime.portable import table
@@ -17,6 +15,8 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, Xp
 from newir.ir.types import Array, TensorType, product
+from newir.support.errors import require
+from newir.support.limits import timed
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder

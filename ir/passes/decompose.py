@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program
-from newir.ir.errors import OpError
 from newir.ir.rewriter import Replacement, apply_patterns, pattern
 from newir.ir.types import is_vague
+from newir.support.errors import OpError
 
 
 @pattern(lambda definition: definition.expand is not None and definition.compute is None)

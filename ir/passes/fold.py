@@ -8,11 +8,11 @@ import numpy as np
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
-from newir.ir.errors import FAILURES
-from newir.ir.process.limits import require_within
 from newir.ir.rewriter import apply_patterns, pattern
 from newir.ir.runtime.reference import Reference
 from newir.ir.types import TensorType
+from newir.support.errors import FAILURES
+from newir.support.limits import require_within
 
 MAX_FOLDED = 4096  # elements of one result
 _COPIES = 32  # of a weight, summed over the steps that fold and pack it; Winograd alone makes 4

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from newir.ir.core import Program
-from newir.ir.errors import VerifyError
-from newir.ir.process.collector import collector_paused
 from newir.ir.verifier import verify
+from newir.support.collector import collector_paused
+from newir.support.errors import VerifyError
 
 Pass: TypeAlias = Callable[[Program], None]
 

@@ -17,10 +17,10 @@ from typing import Any
 
 import numpy as np
 
-from newir.ir.errors import OpError, OptionError
-from newir.ir.process.locks import Lock
 from newir.ir.rules.shapes import show
 from newir.ir.types import F32, U8, Array
+from newir.support.errors import OpError, OptionError
+from newir.support.locks import Lock
 
 # What launchers tell their processes: how many there are. PMIx says only that there is a launcher.
 _SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS", "PADDLE_TRAINERS_NUM")

@@ -5,11 +5,11 @@
 
 from collections.abc import Callable
 
-from newir.ir.errors import require
-from newir.ir.process.limits import timed
 from newir.ir.rules.shapes import same_dim
 from newir.ir.signature import Xp
 from newir.ir.types import Array, TensorType
+from newir.support.errors import require
+from newir.support.limits import timed
 
 _BLOCK = 128  # boxes that suppression settles at a time
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
-from newir.ir.errors import OpError
 from newir.ir.types import Dim, DType, Shape, TensorType
+from newir.support.errors import OpError
 
 
 def axis_in(axis: int, rank: int) -> int:

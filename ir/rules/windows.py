@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
-from newir.ir.errors import OpError
-from newir.ir.process.limits import require_holdable, timed
 from newir.ir.signature import Xp
 from newir.ir.types import F32, Array, Dim
+from newir.support.errors import OpError
+from newir.support.limits import require_holdable, timed
 
 T = TypeVar("T")
 Padding: TypeAlias = Literal["EXPLICIT", "SAME", "VALID"]

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from newir.ir.errors import OpError
 from newir.ir.signature import Xp
 from newir.ir.types import BOOL, Array
+from newir.support.errors import OpError
 
 #: A function is called only if the check has failed, so it may read arrays to name the offending value.
 Message: TypeAlias = str | Callable[[], str]

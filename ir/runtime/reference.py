@@ -7,11 +7,11 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from newir.ir.errors import OpError
-from newir.ir.process.limits import require_countable
 from newir.ir.schema import OpDef, Operand
 from newir.ir.signature import Xp
 from newir.ir.types import UNDEFINED, UNKNOWN, ArrayType, ListType, TensorType, Type, compatible
+from newir.support.errors import OpError
+from newir.support.limits import require_countable
 
 
 class Undefined:

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from newir.ir.process.limits import DEADLINE, check_deadline
 from newir.ir.types import Array
 from newir.kernels.buffer import ABSOLUTE, ALIGNMENT, ARENA, FIRST_ARRAY, Buffer, Storage
 from newir.kernels.cpu.kernel import Kernel
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.workers import Pool
+from newir.support.limits import DEADLINE, check_deadline
 
 _CHUNK_CYCLES = 6_000  # less work than this is not worth handing to another thread
 _CHUNKS_PER_THREAD = 16

@@ -7,8 +7,8 @@ import warnings
 from dataclasses import dataclass, replace
 from functools import cache
 
-from newir.ir.errors import OptionError
-from newir.ir.process.locks import fork_barrier
+from newir.support.errors import OptionError
+from newir.support.locks import fork_barrier
 
 #: Held for every use of LLVM. A child forked in the middle of its import, or of a compile, would hang.
 llvm_lock = fork_barrier()

@@ -10,12 +10,12 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, ClassVar
 
-from newir.ir.process.locks import in_forked_child
 from newir.kernels.buffer import aligned_zeros
 from newir.kernels.cpu import scheduler
 from newir.kernels.cpu.jit import function_address
 from newir.kernels.cpu.system import yield_function
 from newir.kernels.cpu.target import Target
+from newir.support.locks import in_forked_child
 
 _CALIBRATION_SPINS = 2048
 

@@ -10,12 +10,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.ir.runtime.portable import table
 from newir.ir.signature import Xp
 from newir.ir.types import F32, Array
 from newir.kernels.buffer import Buffer, Storage
 from newir.kernels.gpu.source import BLOCK, Argument, make_call
+from newir.support.errors import require
 
 #: It is given the address that each storage's `base` stands for.
 Launch: TypeAlias = Callable[[list[int]], None]

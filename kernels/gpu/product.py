@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from newir.ir.errors import require
 from newir.kernels.buffer import Buffer
 from newir.kernels.gpu.elementwise import plan_elementwise, reshaped, zeros
 from newir.kernels.gpu.plan import INT_MAX, Planner, place
+from newir.support.errors import require
 
 _FACTORS = np.array([0, 1], np.float32)  # cuBLAS takes their addresses
 _ZERO, _ONE = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data

@@ -4,7 +4,7 @@ import pytest
 
 import newir
 from newir.executor import pipeline
-from newir.ir.process import flags
+from newir.support import flags
 from newir.translator.legacy import model as legacy_model
 from tests.programs import Legacy, assert_same, random
 

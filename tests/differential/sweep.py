@@ -3,7 +3,7 @@
 import os
 import random
 
-from newir.ir.errors import Error
+from newir.support.errors import Error
 from tests.differential.oracle import Refused, ask_paddle
 from tests.programs import Legacy, assert_same
 

@@ -9,9 +9,9 @@ from newir.executor.options import CompileOptions
 from newir.executor.pairs import Pair
 from newir.executor.store import ParameterStore
 from newir.ir.autodiff.pairs import split_pair
-from newir.ir.errors import FeedError
 from newir.ir.parser import parse_program
 from newir.ir.verifier import verify
+from newir.support.errors import FeedError
 from newir.translator.legacy.program import EMPTY
 from newir.translator.translate import translate
 from tests.ir import test_autodiff as control

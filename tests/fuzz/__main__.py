@@ -20,7 +20,7 @@ from collections import Counter, defaultdict
 import pytest
 
 import newir
-from newir.ir.process import limits
+from newir.support import limits
 from tests.fuzz.cases import attempt, case_of
 from tests.kernels.conftest import fence_all_memory
 

@@ -7,8 +7,8 @@ import numpy as np
 
 import newir
 from newir.arrays import made_up
-from newir.ir.process.randomness import seed
 from newir.ir.schema import OPS
+from newir.support.randomness import seed
 from newir.translator.pir.translate import supported_ops
 from newir.translator.table import TABLE
 from tests.fuzz import mutations, specimens

@@ -17,9 +17,9 @@ from click.testing import CliRunner
 import newir
 from newir.cli import main
 from newir.demo import MODEL
-from newir.ir.process import limits
 from newir.kernels.cpu import plan
 from newir.kernels.cpu.workers import Pool
+from newir.support import limits
 from newir.translator.legacy.program_desc import serialize_program_desc
 from newir.translator.legacy.proto import ProgramDesc, TensorDesc
 from tests.control_flow import Flow

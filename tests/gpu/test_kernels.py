@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from newir.executor.gpu.cases import kernel_cases
-from newir.ir.errors import OpError
-from newir.ir.process.limits import LIMITS
 from newir.kernels.gpu import convolution, source
+from newir.support.errors import OpError
+from newir.support.limits import LIMITS
 from tests import standin
 from tests.gpu.running import computing_kernels, on_gpu
 from tests.graphs import Graph

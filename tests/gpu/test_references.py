@@ -9,8 +9,6 @@ from newir.executor.pipeline import compile_program
 from newir.executor.store import ParameterStore
 from newir.ir.builder import Builder
 from newir.ir.core import Program
-from newir.ir.errors import FAILURES, OpError
-from newir.ir.process.randomness import seed
 from newir.ir.regions import build_if
 from newir.ir.runtime.checks import postponed, refuse_any
 from newir.ir.runtime.portable import table
@@ -18,6 +16,8 @@ from newir.ir.runtime.reference import Reference
 from newir.ir.runtime.transfer import moved
 from newir.ir.schema import OPS
 from newir.ir.types import F32, I64
+from newir.support.errors import FAILURES, OpError
+from newir.support.randomness import seed
 from tests import standin
 from tests.ir.test_samples import build
 from tests.programs import assert_same, random

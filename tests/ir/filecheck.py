@@ -21,7 +21,7 @@ from newir.executor.lowering import lower
 from newir.executor.store import ParameterStore
 from newir.ir.parser import parse_program
 from newir.ir.passes.manager import PassManager
-from newir.ir.process.randomness import seed
+from newir.support.randomness import seed
 from tests.programs import assert_same
 
 _DIRECTIVE = re.compile(r"^\s*// *(PASSES|CHECK[A-Z-]*):(.*)$", re.MULTILINE)

@@ -6,13 +6,13 @@ import pytest
 from newir.ir.autodiff.reverse import gradients
 from newir.ir.builder import Builder
 from newir.ir.core import Program
-from newir.ir.errors import GradientError
 from newir.ir.parser import parse_program
-from newir.ir.process.randomness import seed
 from newir.ir.regions import build_if, build_while
 from newir.ir.schema import OPS
 from newir.ir.types import F64, I64
 from newir.ir.verifier import verify
+from newir.support.errors import GradientError
+from newir.support.randomness import seed
 from tests.programs import assert_same, random, run_ir
 
 

@@ -7,12 +7,12 @@ from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.lowering import lower
 from newir.executor.options import CompileOptions
 from newir.executor.pipeline import compile_program, optimize
-from newir.ir.errors import Error
 from newir.ir.parser import parse_program
 from newir.ir.passes.decompose import decompose
 from newir.ir.schema import OPS, OpDef
 from newir.ir.signature import Tensor
 from newir.ir.types import TensorType
+from newir.support.errors import Error
 from tests.programs import assert_same, run_ir
 
 X = np.arange(12, dtype="f4").reshape(3, 4)

@@ -6,11 +6,11 @@ import pytest
 from newir.ir.autodiff.reverse import gradients
 from newir.ir.builder import Builder
 from newir.ir.core import Program
-from newir.ir.errors import GradientError
-from newir.ir.process.randomness import seed
 from newir.ir.samples import Random
 from newir.ir.schema import OPS
 from newir.ir.types import F64, ListType, TensorType, compatible
+from newir.support.errors import GradientError
+from newir.support.randomness import seed
 from tests.programs import assert_same, run_ir
 
 STEP = 1e-6

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from newir.ir.errors import OpError
 from newir.ir.runtime.reference import Reference
 from newir.ir.schema import OPS
+from newir.support.errors import OpError
 from tests.programs import assert_same
 
 

@@ -5,11 +5,11 @@ import pytest
 
 from newir.ir.builder import Builder
 from newir.ir.core import Program
-from newir.ir.errors import OpError
 from newir.ir.regions import build_if, build_while
 from newir.ir.runtime.reference import Tensors
 from newir.ir.types import BOOL, F32, I64
 from newir.ir.verifier import verify
+from newir.support.errors import OpError
 from tests.programs import assert_same, run_ir
 
 X = np.array([1, 2], "f4")

@@ -3,11 +3,11 @@
 import pytest
 
 from newir.ir.parser import parse_program
-from newir.ir.process.randomness import seed
 from newir.ir.runtime.reference import type_of
 from newir.ir.sample_programs import sample_program as build
 from newir.ir.schema import OPS
 from newir.ir.types import compatible
+from newir.support.randomness import seed
 from tests.programs import assert_same, run_ir
 
 SAMPLES = [

@@ -12,13 +12,13 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from newir.executor.lowering import lower
 from newir.ir.builder import Builder
 from newir.ir.core import Program
-from newir.ir.errors import ParseError, VerifyError
 from newir.ir.parser import parse_program
 from newir.ir.printer import print_program
 from newir.ir.regions import build_if, build_while
 from newir.ir.schema import OPS, OpDef
 from newir.ir.signature import Anything, Floats, Ints
 from newir.ir.types import BOOL, DTYPE_NAMES, F32, DType
+from newir.support.errors import ParseError, VerifyError
 
 
 def _rule(

@@ -3,12 +3,12 @@ import pytest
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation
-from newir.ir.errors import VerifyError
 from newir.ir.parser import parse_program
 from newir.ir.passes.manager import PassManager
 from newir.ir.schema import OPS
 from newir.ir.types import F32, TensorType
 from newir.ir.verifier import verify
+from newir.support.errors import VerifyError
 
 TEXT = """
 %x = pd.data() {name = "x", shape = [2], dtype = f32}

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from newir.ir.errors import OpError
+from newir.support.errors import OpError
 from tests.graphs import Graph
 
 pytestmark = pytest.mark.usefixtures("target")

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from newir.ir.errors import OpError
+from newir.support.errors import OpError
 from tests.graphs import Graph
 from tests.kernels.test_against_reference import channels, extents, few, image, layouts, pairs, shapes, window
 from tests.programs import random

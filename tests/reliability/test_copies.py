@@ -13,10 +13,10 @@ import pytest
 import newir
 from newir import inference, static
 from newir.demo import MODEL
-from newir.ir import errors
 from newir.ir.printer import print_program
 from newir.ir.schema import OPS
 from newir.ir.verifier import verify
+from newir.support import errors
 from newir.translator.legacy.program_desc import serialize_program_desc
 from tests.control_flow import RandomFlow
 from tests.graphs import Graph

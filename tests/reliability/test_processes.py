@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import newir
-from newir.ir.process import randomness
 from newir.kernels.cpu import jit
 from newir.kernels.cpu.workers import Pool
+from newir.support import randomness
 from newir.translator import translate
 from tests.graphs import Graph
 from tests.networks import image

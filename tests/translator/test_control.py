@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import newir
-from newir.ir.errors import UnsupportedError
 from newir.ir.parser import parse_program
 from newir.ir.verifier import verify
+from newir.support.errors import UnsupportedError
 from newir.translator.legacy.program import BlockRef, LegacyBlock, LegacyOp
 from newir.translator.translate import Translation, translate
 from tests.control_flow import Flow

@@ -11,7 +11,7 @@ from numpy import int64 as i64
 import newir
 from newir.ir.builder import Builder
 from newir.ir.core import Program
-from newir.ir.errors import TranslationError
+from newir.support.errors import TranslationError
 from tests.programs import Legacy, assert_same, random, run_ir, run_op
 
 X = f32([-2, -0.5, 0, 0.5, 2])

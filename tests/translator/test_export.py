@@ -6,7 +6,7 @@ from click.testing import CliRunner
 
 import newir
 from newir.cli import main
-from newir.ir.process.randomness import seed
+from newir.support.randomness import seed
 from newir.translator.export.save import save_program
 from newir.translator.legacy.proto import ATTR_FIELDS, ProgramDesc
 from tests.exports import PROGRAMS, X, program_of, save_sample, swapping_loop

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from newir.ir.errors import Error
 from newir.ir.ops.resizing import resize_tables
 from newir.ir.schema import OPS
+from newir.support.errors import Error
 from tests.programs import Legacy, assert_same, run_op
 
 RAMP = np.float32([[[[0, 1, 2]]]])  # on a ramp, a linear result is the position that it was read from

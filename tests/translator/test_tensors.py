@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import newir
-from newir.ir.process.randomness import seed
+from newir.support.randomness import seed
 from newir.translator.legacy.program import VarRef
 from newir.translator.translate import translate
 from tests.programs import Legacy, assert_same, run_op

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import newir
-from newir.ir.errors import UnsupportedError
 from newir.ir.schema import OPS
+from newir.support.errors import UnsupportedError
 from newir.translator.legacy.program import EMPTY, BlockRef, LegacyBlock
 from tests.control_flow import Flow
 from tests.programs import WAYS, Legacy, assert_same, random, run_op

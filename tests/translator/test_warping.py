@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from newir.ir.errors import Error
+from newir.support.errors import Error
 from tests.programs import assert_same, random, run_op
 
 

@@ -8,10 +8,10 @@ from itertools import count, islice
 from typing import Any
 
 from newir.ir.core import Block, Operation, Program, Value
-from newir.ir.errors import UnsupportedError
 from newir.ir.ops.builtin import PARAMETER_READS
-from newir.ir.process.collector import collector_paused
 from newir.ir.types import BOOL, F32, I32, UNKNOWN, ArrayType, ListType, TensorType, Type
+from newir.support.collector import collector_paused
+from newir.support.errors import UnsupportedError
 from newir.translator.export.demands import VERSION
 from newir.translator.export.legalize import Legal, Legalizer
 from newir.translator.legacy.program import (

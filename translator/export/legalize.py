@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import newir.translator.translate  # noqa: F401  (fills the tables)
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Operation, Value
-from newir.ir.errors import OpError, UnsupportedError
 from newir.ir.rewriter import is_dead
 from newir.ir.types import F32, UNDEFINED, ArrayType, TensorType, Type, is_vague
+from newir.support.errors import OpError, UnsupportedError
 from newir.translator.embedded import embed
 from newir.translator.export.demands import conform
 from newir.translator.writer import Form, OpWriter, written_form

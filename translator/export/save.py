@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from newir.ir.core import Program
-from newir.ir.errors import ModelFileError
 from newir.ir.types import Array, TensorType
+from newir.support.errors import ModelFileError
 from newir.translator.export.emit import to_legacy
 from newir.translator.export.replacing import replacing, write_durably
 from newir.translator.files.params import serialize_params

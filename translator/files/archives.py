@@ -19,8 +19,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, TypeAlias
 
-from newir.ir.errors import Error, ModelFileError
-from newir.ir.process.limits import require_within
+from newir.support.errors import Error, ModelFileError
+from newir.support.limits import require_within
 from newir.translator.files.folders import is_hidden, require_confined
 from newir.translator.files.formats import Format, identify
 from newir.translator.files.sources import BytesSource, Source, Window, read

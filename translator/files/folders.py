@@ -6,7 +6,7 @@ import os
 from pathlib import Path, PureWindowsPath
 from typing import Protocol
 
-from newir.ir.errors import ModelFileError
+from newir.support.errors import ModelFileError
 from newir.translator.files.sources import FileSource, ReopenedFile, Source
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import re
 
-from newir.ir.process.limits import require_within
+from newir.support.limits import require_within
 from newir.translator.files.sources import Source, read
 
 

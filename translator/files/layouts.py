@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from newir.ir.errors import ModelFileError
-from newir.ir.process.limits import require_within
 from newir.ir.types import TensorType
+from newir.support.errors import ModelFileError
+from newir.support.limits import require_within
 from newir.translator.files.folders import Directory, Folder
 from newir.translator.files.formats import ARCHIVES, GRAPHS, Format, identify
 from newir.translator.files.params import StoredTensor, index_params, require_match

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from newir.ir.errors import ModelFileError, UnsupportedError
-from newir.ir.process.limits import MAX_RANK, require_holdable
 from newir.ir.types import Array, DType, TensorType, compatible
+from newir.support.errors import ModelFileError, UnsupportedError
+from newir.support.limits import MAX_RANK, require_holdable
 from newir.translator.files.sources import BytesSource, Source, read
 from newir.translator.legacy.program import DTYPE_CODES, dtype_from_code
 from newir.translator.legacy.proto import TensorDesc

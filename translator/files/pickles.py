@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from newir.ir.errors import ModelFileError
-from newir.ir.process.limits import enough_memory, require_holdable, require_within
 from newir.ir.types import DTYPE_NAMES
+from newir.support.errors import ModelFileError
+from newir.support.limits import enough_memory, require_holdable, require_within
 from newir.translator.files.formats import DAMAGE
 from newir.translator.files.params import StoredTensor
 from newir.translator.files.sources import BytesSource, Source, read

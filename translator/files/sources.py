@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
-from newir.ir.errors import ModelFileError
-from newir.ir.process.locks import Lock
+from newir.support.errors import ModelFileError
+from newir.support.locks import Lock
 
 
 class Source(Protocol):

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator
 
-from newir.ir.errors import TranslationError
-from newir.ir.process.limits import require_within
-from newir.ir.process.locks import cached_property
+from newir.support.errors import TranslationError
+from newir.support.limits import require_within
+from newir.support.locks import cached_property
 from newir.translator.legacy.program import BlockRef, LegacyBlock, LegacyOp, LegacyProgram
 
 BRANCH_OPS = ("conditional_block", "conditional_block_infer")

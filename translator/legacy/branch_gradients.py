@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from newir.ir.errors import TranslationError, UnsupportedError
+from newir.support.errors import TranslationError, UnsupportedError
 from newir.translator.legacy.blocks import BRANCH_GRADIENT, Blocks
 from newir.translator.legacy.program import EMPTY, GRAD, LegacyBlock, LegacyOp, LegacyProgram
 

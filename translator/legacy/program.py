@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from newir.ir.core import Location, TensorSpec
-from newir.ir.errors import UnsupportedError
 from newir.ir.types import DType, Shape, TensorType
+from newir.support.errors import UnsupportedError
 
 EMPTY = "@EMPTY@"  # the name in a slot whose value is not wanted
 GRAD = "@GRAD"  # ends the name of a gradient, and of its slot

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 
-from newir.ir.errors import ModelFileError
-from newir.ir.process.limits import require_within
+from newir.support.errors import ModelFileError
+from newir.support.limits import require_within
 from newir.translator.legacy.program import BlockRef, LegacyBlock, LegacyOp, LegacyProgram, LegacyVar, VarKind, VarRef
 from newir.translator.legacy.proto import ATTR_FIELDS, ProgramDesc
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from newir.ir.errors import OptionError
+from newir.support.errors import OptionError
 from newir.translator.legacy.program import DTYPE_CODES, BlockRef, LegacyOp, LegacyProgram, LegacyVar, VarKind, VarRef
 from newir.translator.legacy.prune import nested_ops, next_index
 from newir.translator.ops.boundary import INPUT_OPS

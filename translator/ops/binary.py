@@ -2,9 +2,9 @@
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import require
 from newir.ir.ops.binary import aligned_shape
 from newir.ir.types import TensorType, compatible
+from newir.support.errors import require
 from newir.translator.reader import OpReader
 from newir.translator.releases import equality_tolerance, promoted
 from newir.translator.table import Outputs, handler, row

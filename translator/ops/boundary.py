@@ -1,7 +1,7 @@
 """A program's inputs and outputs."""
 
 from newir.ir.builder import Builder
-from newir.ir.errors import UnsupportedError
+from newir.support.errors import UnsupportedError
 from newir.translator.legacy.program import VarKind
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, handler

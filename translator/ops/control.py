@@ -7,9 +7,9 @@ import numpy as np
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import OpError
 from newir.ir.regions import build_if, build_while
 from newir.ir.types import BOOL, F32, TensorType
+from newir.support.errors import OpError
 from newir.translator.legacy.blocks import BRANCH_OPS
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, handler, row

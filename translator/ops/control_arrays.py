@@ -5,9 +5,9 @@ from typing import Any
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import OpError, UnsupportedError
 from newir.ir.regions import build_while
 from newir.ir.types import I64
+from newir.support.errors import OpError, UnsupportedError
 from newir.translator.legacy.program import VarKind
 from newir.translator.reader import OpReader
 from newir.translator.table import Entry, Handler, Mutable, Outputs, handler, row

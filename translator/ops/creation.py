@@ -4,8 +4,8 @@ from typing import Any
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import OpError
 from newir.ir.types import BOOL, F32, F64, I32, I64, DType
+from newir.support.errors import OpError
 from newir.translator.legacy.program import DTYPE_CODES
 from newir.translator.reader import OpReader
 from newir.translator.table import Mutable, Outputs, handler, row

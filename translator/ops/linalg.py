@@ -2,8 +2,8 @@
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import UnsupportedError, require
 from newir.ir.rules.shapes import axes_in, axis_in
+from newir.support.errors import UnsupportedError, require
 from newir.translator.reader import OpReader
 from newir.translator.releases import never_0d
 from newir.translator.table import Outputs, handler, row

@@ -4,9 +4,9 @@ from functools import reduce
 from typing import Any
 
 from newir.ir.builder import Builder
-from newir.ir.errors import OpError
 from newir.ir.regions import build_if
 from newir.ir.types import BOOL, F64
+from newir.support.errors import OpError
 from newir.translator.reader import OpReader
 from newir.translator.releases import equality_tolerance, never_0d, promoted
 from newir.translator.table import Outputs, handler, row

@@ -3,8 +3,8 @@
 import math
 
 from newir.ir.builder import Builder
-from newir.ir.errors import require
 from newir.ir.types import I64
+from newir.support.errors import require
 from newir.translator.ops.norms import row_sums
 from newir.translator.reader import OpReader
 from newir.translator.releases import never_0d

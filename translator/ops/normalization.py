@@ -4,8 +4,8 @@ from typing import Any
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import UnsupportedError
 from newir.ir.ops.normalization import uses_stored_statistics
+from newir.support.errors import UnsupportedError
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, handler, row
 from newir.translator.writer import OpWriter, Written, writer, written_as

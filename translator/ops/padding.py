@@ -1,7 +1,7 @@
 """Ops that add a border to a tensor."""
 
 from newir.ir.builder import Builder
-from newir.ir.errors import require
+from newir.support.errors import require
 from newir.translator.reader import OpReader
 from newir.translator.table import Mutable, Outputs, handler, row
 from newir.translator.writer import OpWriter, Written, writer

@@ -5,9 +5,9 @@ from typing import Any
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import UnsupportedError
 from newir.ir.rules.windows import split_layout
 from newir.ir.types import TensorType
+from newir.support.errors import UnsupportedError
 from newir.translator.reader import OpReader
 from newir.translator.table import Mutable, Outputs, handler, row
 from newir.translator.writer import OpWriter, Written, refuse, writer

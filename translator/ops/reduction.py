@@ -4,8 +4,8 @@ from typing import Any
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import require
 from newir.ir.types import I32
+from newir.support.errors import require
 from newir.translator.legacy.program import DTYPE_CODES
 from newir.translator.reader import OpReader
 from newir.translator.releases import never_0d

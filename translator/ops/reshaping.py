@@ -2,9 +2,9 @@
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import require
 from newir.ir.rules.shapes import axis_in
 from newir.ir.types import I32, I64
+from newir.support.errors import require
 from newir.translator.reader import OpReader
 from newir.translator.releases import never_0d
 from newir.translator.table import Mutable, Outputs, handler, row

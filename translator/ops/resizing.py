@@ -3,9 +3,9 @@
 from typing import Any
 
 from newir.ir.builder import Builder
-from newir.ir.errors import require
 from newir.ir.rules.windows import split_layout
 from newir.ir.types import I32
+from newir.support.errors import require
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, handler
 from newir.translator.writer import OpWriter, Written, refuse, writer

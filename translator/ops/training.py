@@ -3,8 +3,8 @@
 from typing import Any
 
 from newir.ir.builder import Builder
-from newir.ir.errors import UnsupportedError, require
 from newir.ir.types import I32
+from newir.support.errors import UnsupportedError, require
 from newir.translator.legacy.program import VarKind
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, handler, row

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from newir.ir.core import Location, TensorSpec
-from newir.ir.errors import ModelFileError, UnsupportedError
-from newir.ir.process.collector import collector_paused
-from newir.ir.process.limits import require_within
 from newir.ir.types import DTYPE_NAMES, DType, Shape, TensorType
+from newir.support.collector import collector_paused
+from newir.support.errors import ModelFileError, UnsupportedError
+from newir.support.limits import require_within
 from newir.translator.files.formats import DAMAGE
 
 PARAMETER = "builtin.parameter"

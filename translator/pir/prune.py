@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from newir.ir.core import Location
-from newir.ir.errors import OptionError
+from newir.support.errors import OptionError
 from newir.translator.names import require_known
 from newir.translator.pir.program import PirBlock, PirOp, PirProgram, value_name
 from newir.translator.pir.table import Variables

@@ -11,9 +11,9 @@ import numpy as np
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.errors import OpError, UnsupportedError
 from newir.ir.schema import OPS
 from newir.ir.types import ListType
+from newir.support.errors import OpError, UnsupportedError
 from newir.translator.legacy.program import DTYPE_CODES, LegacyBlock, LegacyOp, LegacyProgram
 from newir.translator.pir.program import PirOp
 from newir.translator.translate import Translation

@@ -14,10 +14,10 @@ from typing import TypeAlias
 import newir.translator.pir.ops  # noqa: F401  (fills the table)
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
-from newir.ir.errors import LimitError, OpError, TranslationError, UnsupportedError
-from newir.ir.process.collector import collector_paused
 from newir.ir.regions import build_if, build_while
 from newir.ir.types import ListType, TensorType, Type
+from newir.support.collector import collector_paused
+from newir.support.errors import LimitError, OpError, TranslationError, UnsupportedError
 from newir.translator.pir.program import INPUT_OPS, PARAMETER, SCRATCH, PirBlock, PirOp, PirProgram, value_name
 from newir.translator.pir.table import WITHOUT_EFFECT, Variables, names_with_rules, overwritten, rule_for
 

@@ -6,9 +6,9 @@ import math
 from typing import Any
 
 from newir.eager import Tensor, ops
-from newir.ir.errors import require
 from newir.ir.rules.shapes import axes_in
 from newir.nn.functional.windows import Geometry
+from newir.support.errors import require
 from newir.tensor import full, ones, rand
 from newir.tensor.arguments import Axes, Int, Name, axis_list, choice, int_list, is_list
 from newir.tensor.dtypes import as_dtype

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from newir.eager import Tensor, apply, ops
-from newir.ir.errors import require
 from newir.nn.functional.windows import Geometry
+from newir.support.errors import require
 from newir.tensor.arguments import Name, axis_list
 
 __all__ = ["conv1d", "conv1d_transpose", "conv2d", "conv2d_transpose", "conv3d", "conv3d_transpose"]

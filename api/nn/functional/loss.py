@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import Any
 
 from newir.eager import Tensor, expect_shape, ops
-from newir.ir.errors import require
 from newir.nn.functional.common import label_smooth, pairwise_distance
+from newir.support.errors import require
 from newir.tensor.arguments import Name, choice, refuse
 from newir.tensor.promotion import as_type, promoted
 

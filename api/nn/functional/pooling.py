@@ -6,8 +6,8 @@ import math
 from typing import Any
 
 from newir.eager import Tensor, apply
-from newir.ir.errors import require
 from newir.nn.functional.windows import Geometry
+from newir.support.errors import require
 from newir.tensor.arguments import Name, axis_list, is_list, refuse
 
 __all__ = [

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from newir.eager import Tensor, ops
-from newir.ir.errors import require
+from newir.support.errors import require
 from newir.tensor.arguments import axis_list, choice, is_list, per_axis
 
 _FORMATS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}

@@ -4,7 +4,7 @@ import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from newir.ir.process.locks import in_forked_child
+from newir.support.locks import in_forked_child
 
 _pauses: list[None] = []
 

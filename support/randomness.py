@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from newir.ir.process.locks import in_forked_child
 from newir.ir.signature import Xp
 from newir.ir.types import Array
+from newir.support.locks import in_forked_child
 
 _stream: list[np.random.Generator] = []  # the seeded one, if any
 

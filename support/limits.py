@@ -11,7 +11,7 @@ from numbers import Real
 from time import monotonic
 from typing import Any, TypeVar
 
-from newir.ir.errors import LimitError, OptionError, RunTimeoutError
+from newir.support.errors import LimitError, OptionError, RunTimeoutError
 
 T = TypeVar("T")
 

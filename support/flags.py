@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MappingProxyType
 
-from newir.ir.errors import OptionError
+from newir.support.errors import OptionError
 
 NEW_IR = "FLAGS_enable_new_ir_in_executor"
 CHECK_NAN = "FLAGS_check_nan_inf"

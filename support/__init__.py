@@ -1,0 +1,1 @@
+"""What any program needs: errors, flags, limits, locks and the random stream."""
