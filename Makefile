@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 TYPED := build/typed
-LAYERS := support ir translator kernels executor
+LAYERS := support ir translator kernels executor dygraph
 # pip compiles the bytecode of a wheel, but not of an editable install.
 COMPILE := $(BIN)/python -m compileall -q api $(LAYERS)
 CASES := 100000

@@ -71,7 +71,7 @@ _HOMES = {
     "DataParallel": "distributed",
     "Model": "model",
     "load_model": "model",
-    **dict.fromkeys(["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"], "eager"),
+    **dict.fromkeys(["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"], "dygraph"),
 }
 _PACKAGES = ("batch", "debug", "distributed", "jit", "linalg", "nn", "optimizer", "regularizer", "static", "tensor")
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from newir.eager import Tensor, ops
+from newir.dygraph import Tensor, ops
 
 __all__ = ["L1Decay", "L2Decay", "WeightDecayRegularizer"]
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from newir.distributed.reduce_op import ReduceOp
-from newir.eager import Parameter, Tensor, apply, is_grad_enabled, is_tracing, ops, rebind, set_grad_enabled
+from newir.dygraph import Parameter, Tensor, apply, is_grad_enabled, is_tracing, ops, rebind, set_grad_enabled
 from newir.ir.process.world import world
 from newir.ir.types import compatible
 from newir.kernels.cpu.system import share_cores

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from newir.distributed.communication import broadcast, init_parallel_env, require_world
-from newir.eager import Tensor, after_backward, ops
-from newir.eager.devices import moved_like
+from newir.dygraph import Tensor, after_backward, ops
+from newir.dygraph.devices import moved_like
 from newir.ir.process.world import world
 from newir.ir.runtime.transfer import to_host
 from newir.nn.layer import Layer

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any, ClassVar, cast, get_args
 
-from newir.eager import Tensor, is_tracing, no_grad, ops
+from newir.dygraph import Tensor, is_tracing, no_grad, ops
 from newir.ir.core import Operation
 from newir.ir.ops.collectives import ReduceType
 from newir.support.errors import OptionError

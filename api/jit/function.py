@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from newir.device import get_device
-from newir.eager import Tensor
-from newir.eager.modes import modes
+from newir.dygraph import Tensor
+from newir.dygraph.conversion.conversion import Conversion
+from newir.dygraph.conversion.heap import Snapshot
+from newir.dygraph.conversion.replay import Replay
+from newir.dygraph.conversion.roles import Options, Roles
+from newir.dygraph.conversion.specs import checked_spec, declared_shapes, parameter_names
+from newir.dygraph.modes import modes
 from newir.ir.core import Program
-from newir.jit.conversion import Conversion
-from newir.jit.heap import Snapshot
-from newir.jit.replay import Replay
-from newir.jit.roles import Options, Roles
-from newir.jit.specs import checked_spec, declared_shapes, parameter_names
 from newir.nn.layer import Layer
 from newir.support.errors import ConversionError, Error, OptionError
 from newir.support.flags import NEW_IR, flag

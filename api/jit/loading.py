@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from newir.eager import Parameter, Tensor, is_grad_enabled, no_grad, rebind
-from newir.eager.devices import on_device
-from newir.eager.modes import modes
-from newir.eager.trace import Trace, operand
+from newir.dygraph import Parameter, Tensor, is_grad_enabled, no_grad, rebind
+from newir.dygraph.conversion.roles import Options, Roles
+from newir.dygraph.conversion.values import Spill
+from newir.dygraph.devices import on_device
+from newir.dygraph.modes import modes
+from newir.dygraph.trace import Trace, operand
 from newir.executor.feeds import describe
 from newir.ir.autodiff.reverse import depending
 from newir.ir.builder import Builder
@@ -16,9 +18,7 @@ from newir.ir.ops.builtin import PARAMETER_READS
 from newir.ir.ops.normalization import uses_stored_statistics
 from newir.ir.types import ArrayType, TensorType, compatible
 from newir.jit.function import StaticFunction
-from newir.jit.roles import Options, Roles
 from newir.jit.saving import INFO
-from newir.jit.values import Spill
 from newir.nn.layer import Layer
 from newir.static.spec import InputSpec
 from newir.support.errors import FeedError, ModelFileError

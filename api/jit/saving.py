@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Parameter, Tensor, no_grad
+from newir.dygraph import Parameter, Tensor, no_grad
+from newir.dygraph.conversion.conversion import Conversion
+from newir.dygraph.conversion.replay import with_parameters
+from newir.dygraph.conversion.specs import checked_spec, declared_shapes, mapped, parameter_names
+from newir.dygraph.conversion.values import choice_of
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
 from newir.ir.passes.dce import dce
 from newir.ir.types import compatible
-from newir.jit.conversion import Conversion
 from newir.jit.function import StaticFunction
-from newir.jit.replay import with_parameters
-from newir.jit.specs import checked_spec, declared_shapes, mapped, parameter_names
-from newir.jit.values import choice_of
 from newir.nn.layer import Layer
 from newir.static.spec import InputSpec
 from newir.support.errors import ConversionError, OptionError

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from newir.eager import Tensor, no_grad, ops
+from newir.dygraph import Tensor, no_grad, ops
 from newir.support.errors import require
 from newir.tensor.promotion import as_type
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from newir.eager import Parameter
+from newir.dygraph import Parameter
 from newir.nn.layer import Layer
 from newir.support.errors import require
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from newir.eager import Tensor
+from newir.dygraph import Tensor
 from newir.nn import functional as F
 from newir.nn.functional.windows import Geometry
 from newir.nn.initializer import Normal

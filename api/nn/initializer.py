@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor, ops
+from newir.dygraph import Tensor, ops
 from newir.support.errors import require
 from newir.tensor import full, randn, to_tensor, uniform
 from newir.tensor.arguments import Name, choice, missing_from

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from newir.eager import Parameter, Tensor, no_grad, ops, rebind
-from newir.eager.modes import modes
-from newir.eager.tape import Removable
+from newir.dygraph import Parameter, Tensor, no_grad, ops, rebind
+from newir.dygraph.modes import modes
+from newir.dygraph.tape import Removable
 from newir.support.errors import OpError, require
 from newir.tensor.parameters import scoped_parameter
 

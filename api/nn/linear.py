@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from newir.eager import Tensor, no_grad
+from newir.dygraph import Tensor, no_grad
 from newir.nn import functional as F
 from newir.nn.initializer import Constant
 from newir.nn.layer import Layer

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-from newir.eager import Tensor, expect_shape, ops
+from newir.dygraph import Tensor, expect_shape, ops
 from newir.nn import functional as F
 from newir.nn.functional.activation import activated
 from newir.nn.functional.norm import layout_of

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-from newir.eager import Tensor, apply, expect_shape, ops
+from newir.dygraph import Tensor, apply, expect_shape, ops
 from newir.nn import functional as F
 from newir.nn.container import LayerList
 from newir.nn.initializer import Constant, Uniform

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from newir import tensor
-from newir.eager import Tensor
+from newir.dygraph import Tensor
 from newir.nn import functional as F
 from newir.nn.layer import Layer
 from newir.tensor.arguments import per_axis

@@ -6,7 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from newir.eager import Tensor, ops
+from newir.dygraph import Tensor, ops
 from newir.nn import functional as F
 from newir.nn.container import LayerList
 from newir.nn.functional.common import attention_weights

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from newir.eager import Tensor, no_grad, ops, rebind
+from newir.dygraph import Tensor, no_grad, ops, rebind
 from newir.support.errors import require
 from newir.tensor import norm, to_tensor
 from newir.tensor.arguments import Name, missing_from

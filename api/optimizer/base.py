@@ -8,8 +8,8 @@ from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
-from newir.eager import Tensor, rebind, run_fused
-from newir.eager.devices import moved_like
+from newir.dygraph import Tensor, rebind, run_fused
+from newir.dygraph.devices import moved_like
 from newir.ir.types import F32, F64
 from newir.nn.clip import ClipGradBase
 from newir.optimizer.lr import LRScheduler

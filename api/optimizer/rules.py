@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor, apply, ops
+from newir.dygraph import Tensor, apply, ops
 from newir.optimizer.base import Optimizer, Treatment
 from newir.regularizer import L2Decay
 from newir.support.errors import require

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from newir.eager import Tensor, ops, rebind
+from newir.dygraph import Tensor, ops, rebind
 from newir.support.errors import OpError, UnsupportedError, require
 
 Name: TypeAlias = str | None  # Paddle's label for an op in a static graph, which changes no result

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor
+from newir.dygraph import Tensor
 from newir.ir.types import DTYPE_NAMES
 from newir.support.errors import ModelFileError
 from newir.tensor.arguments import choice

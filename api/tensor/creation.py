@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Number, Tensor, no_grad, ops
-from newir.eager.devices import on_device
+from newir.dygraph import Number, Tensor, no_grad, ops
+from newir.dygraph.devices import on_device
 from newir.executor.gpu.card import gpu_array
 from newir.executor.store import snapshot
 from newir.ir.types import F64, I64

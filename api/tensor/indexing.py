@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor, apply, is_tracing, ops, rebind, view
+from newir.dygraph import Tensor, apply, is_tracing, ops, rebind, view
 from newir.ir.types import I64
 from newir.support.errors import OpError
 from newir.tensor.arguments import is_list

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from newir.eager import Tensor, ops
+from newir.dygraph import Tensor, ops
 from newir.ir.rules.shapes import axis_in
 from newir.support.errors import require
 from newir.tensor.arguments import Axes, Name, axis_list, is_list, refuse

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Number, Tensor, apply, is_tracing, ops
+from newir.dygraph import Number, Tensor, apply, is_tracing, ops
 from newir.ir.types import I32
 from newir.tensor.arguments import Function, Name, named, refuse, stored
 from newir.tensor.creation import to_tensor

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from newir.eager import Tensor, ops
+from newir.dygraph import Tensor, ops
 from newir.ir.rules.shapes import axes_in, axis_in
 from newir.support.errors import require
 from newir.tensor.arguments import Axes, Int, Ints, Name, axis_list, int_list, int_operand, is_list, refuse, tensor_list

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor, apply, ops, rebind
+from newir.dygraph import Tensor, apply, ops, rebind
 from newir.tensor.arguments import Function, Name, named
 from newir.tensor.creation import to_tensor
 from newir.tensor.promotion import as_type, promoted

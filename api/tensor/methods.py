@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor, no_grad, ops, rebind
-from newir.eager.writes import is_eager
+from newir.dygraph import Tensor, no_grad, ops, rebind
+from newir.dygraph.writes import is_eager
 from newir.tensor import creation, indexing, linalg, logic, manipulation, math, random, reduction, search
 from newir.tensor.arguments import Function, Name, in_place, missing
 from newir.tensor.promotion import inexact

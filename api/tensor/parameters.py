@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Parameter
-from newir.eager.devices import on_device
+from newir.dygraph import Parameter
+from newir.dygraph.devices import on_device
 from newir.support.errors import require
 from newir.tensor.arguments import axis_list
 from newir.tensor.dtypes import as_dtype

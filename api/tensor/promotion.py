@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Number, Tensor, ops
+from newir.dygraph import Number, Tensor, ops
 from newir.ir.types import F32, I64, DType
 from newir.support.errors import OpError
 from newir.tensor.creation import to_tensor

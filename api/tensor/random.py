@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any
 
-from newir.eager import Tensor, no_grad, ops
+from newir.dygraph import Tensor, no_grad, ops
 from newir.ir.types import I64
 from newir.support import randomness
 from newir.tensor.arguments import Int, Ints, Name, int_operand

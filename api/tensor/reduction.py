@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from newir.eager import Tensor, apply, ops
+from newir.dygraph import Tensor, apply, ops
 from newir.ir.types import BOOL, F32, F64, I64
 from newir.tensor.arguments import Axes, Int, Name, axis_list, int_operand
 from newir.tensor.dtypes import as_dtype

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor, apply, ops
+from newir.dygraph import Tensor, apply, ops
 from newir.ir.rules.shapes import axis_in
 from newir.support.errors import require
 from newir.tensor.arguments import Int, Ints, Name, axis_list

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from newir.eager import Tensor, ops, view
+from newir.dygraph import Tensor, ops, view
 
 
 @dataclass

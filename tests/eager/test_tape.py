@@ -3,7 +3,7 @@
 import pytest
 
 import newir as pd
-from newir.eager import after_backward
+from newir.dygraph import after_backward
 
 
 def leaf(*values):

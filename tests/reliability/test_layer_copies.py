@@ -9,7 +9,7 @@ import pytest
 
 import newir
 from newir import nn
-from newir.eager import tape
+from newir.dygraph import tape
 from tests.programs import assert_same, random
 from tests.reliability.models import pickled
 from tests.stored.make import learn, learner

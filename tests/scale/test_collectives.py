@@ -10,8 +10,8 @@ import pytest
 import newir
 from newir import distributed as dist
 from newir.distributed import ReduceOp
-from newir.eager import Tensor
-from newir.eager.trace import Trace
+from newir.dygraph import Tensor
+from newir.dygraph.trace import Trace
 from newir.executor.options import CompileOptions
 from newir.executor.pipeline import optimize
 from newir.ir.parser import parse_program

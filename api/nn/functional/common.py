@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from newir.eager import Tensor, ops
+from newir.dygraph import Tensor, ops
 from newir.ir.rules.shapes import axes_in
 from newir.nn.functional.windows import Geometry
 from newir.support.errors import require

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from newir.eager import Tensor, apply, ops
+from newir.dygraph import Tensor, apply, ops
 from newir.nn.functional.windows import Geometry
 from newir.support.errors import require
 from newir.tensor.arguments import Name, axis_list

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from newir.eager import Tensor, expect_shape, ops
+from newir.dygraph import Tensor, expect_shape, ops
 from newir.nn.functional.common import label_smooth, pairwise_distance
 from newir.support.errors import require
 from newir.tensor.arguments import Name, choice, refuse

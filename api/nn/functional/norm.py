@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from newir.eager import Tensor, apply, expect_shape, no_grad, ops, rebind
+from newir.dygraph import Tensor, apply, expect_shape, no_grad, ops, rebind
 from newir.tensor.arguments import Name, choice, int_list, refuse
 
 __all__ = ["batch_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from newir.eager import Tensor, apply
+from newir.dygraph import Tensor, apply
 from newir.nn.functional.windows import Geometry
 from newir.support.errors import require
 from newir.tensor.arguments import Name, axis_list, is_list, refuse

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from newir.eager import Tensor, apply, ops
+from newir.dygraph import Tensor, apply, ops
 from newir.ir.types import F32
 from newir.nn.functional.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from newir.support.errors import require

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from newir.eager import Tensor, ops
+from newir.dygraph import Tensor, ops
 from newir.support.errors import require
 from newir.tensor.arguments import axis_list, choice, is_list, per_axis
 

@@ -5,13 +5,22 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from newir.eager import Number, Tensor, is_tracing
-from newir.jit.control import both, branch, either, negation, steps_of, switch, truth
-from newir.jit.converter import current
-from newir.jit.holders import MISSING
-from newir.jit.lists import element_kind, listed
-from newir.jit.numbers import as_number, kind_of
-from newir.jit.values import Choice, Spill, Steps, Unusable, choice_of, is_spilled, may_be_missing, spill_in
+from newir.dygraph import Number, Tensor, is_tracing
+from newir.dygraph.conversion.control import both, branch, either, negation, steps_of, switch, truth
+from newir.dygraph.conversion.converter import current
+from newir.dygraph.conversion.holders import MISSING
+from newir.dygraph.conversion.lists import element_kind, listed
+from newir.dygraph.conversion.numbers import as_number, kind_of
+from newir.dygraph.conversion.values import (
+    Choice,
+    Spill,
+    Steps,
+    Unusable,
+    choice_of,
+    is_spilled,
+    may_be_missing,
+    spill_in,
+)
 from newir.nn.layer import Layer
 
 
@@ -133,7 +142,7 @@ def is_among(item: Any, container: Any) -> Any:
     if type(item) is Choice:
         return item.each(lambda option: is_among(option, container))
     if (steps := steps_of(container)) is not None:
-        from newir.jit.builtins import any_
+        from newir.dygraph.conversion.builtins import any_
 
         return any_(Steps(steps.length, lambda index: steps.at(index) == item))
     is_traced = isinstance(item, Tensor) and is_tracing()

@@ -6,9 +6,9 @@ import weakref
 from collections.abc import Callable
 from typing import NamedTuple
 
-from newir.eager import tape
-from newir.eager.modes import modes, set_grad_enabled
-from newir.eager.tensor import Tensor
+from newir.dygraph import tape
+from newir.dygraph.modes import modes, set_grad_enabled
+from newir.dygraph.tensor import Tensor
 from newir.ir.core import Value
 from newir.support.errors import OpError
 

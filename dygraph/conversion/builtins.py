@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 import newir.tensor
-from newir.eager import Number, Tensor, apply
+from newir.dygraph import Number, Tensor, apply
+from newir.dygraph.conversion.control import both, branch, either, for_loop, require_own, steps_of, truth
+from newir.dygraph.conversion.converter import current
+from newir.dygraph.conversion.lists import Listed
+from newir.dygraph.conversion.numbers import as_number, held_as, kind_of, unary
+from newir.dygraph.conversion.values import Choice, Spill, Steps, choice_of, is_spilled
 from newir.ir.types import F64, I64
-from newir.jit.control import both, branch, either, for_loop, require_own, steps_of, truth
-from newir.jit.converter import current
-from newir.jit.lists import Listed
-from newir.jit.numbers import as_number, held_as, kind_of, unary
-from newir.jit.values import Choice, Spill, Steps, choice_of, is_spilled
 
 #: By the id of the function that each replaces.
 REPLACEMENTS: dict[int, Callable[..., Any]] = {}
@@ -69,7 +69,7 @@ def _reversed(sequence: Any) -> Any:
 
 @_replaces(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
-    from newir.jit.indexing import indexed
+    from newir.dygraph.conversion.indexing import indexed
 
     def fixed(iterable: Any) -> Steps:
         items = iterable if isinstance(iterable, Tensor) else list(iterable)

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from newir.eager.modes import modes
-from newir.jit.calls import callee
-from newir.jit.control import both, branch, either, for_loop, negation, truth, while_loop
-from newir.jit.indexing import indexed, is_among, is_equal, is_same
+from newir.dygraph.conversion.calls import callee
+from newir.dygraph.conversion.control import both, branch, either, for_loop, negation, truth, while_loop
+from newir.dygraph.conversion.indexing import indexed, is_among, is_equal, is_same
+from newir.dygraph.modes import modes
 
 __all__ = [
     "both", "branch", "callee", "catching", "describing", "either", "for_loop", "indexed", "is_among", "is_equal",

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager.devices import device_of, moved_like
-from newir.eager.modes import modes, set_grad_enabled
-from newir.eager.tensor import Tensor
-from newir.eager.trace import Trace
-from newir.eager.writes import rebind
+from newir.dygraph.devices import device_of, moved_like
+from newir.dygraph.modes import modes, set_grad_enabled
+from newir.dygraph.tensor import Tensor
+from newir.dygraph.trace import Trace
+from newir.dygraph.writes import rebind
 from newir.executor.options import CompileOptions
 from newir.executor.pairs import Half
 from newir.ir.runtime.transfer import HOST

@@ -6,13 +6,13 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from newir.eager import Tensor
-from newir.eager.modes import modes
-from newir.eager.trace import Binding, Trace
+from newir.dygraph import Tensor
+from newir.dygraph.modes import modes
+from newir.dygraph.trace import Binding, Trace
 from newir.ir.builder import Builder
 
 if TYPE_CHECKING:
-    from newir.jit.heap import Snapshot
+    from newir.dygraph.conversion.heap import Snapshot
 
 _ALIASED = "on some path this tensor shares its elements with one that was changed in place"
 
@@ -34,7 +34,7 @@ class Converter(Trace):
         self._heirs: dict[int, list[Tensor]] = defaultdict(list)
 
     def converted(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        from newir.jit.calls import callee
+        from newir.dygraph.conversion.calls import callee
 
         self.called[id(function)] = function
         found: Callable[..., Any] = callee(function)

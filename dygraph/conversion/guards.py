@@ -8,10 +8,10 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from newir.eager import Tensor
+from newir.dygraph import Tensor
+from newir.dygraph.conversion.heap import Heap, Route
+from newir.dygraph.conversion.names import Names
 from newir.ir.types import Shape
-from newir.jit.heap import Heap, Route
-from newir.jit.names import Names
 
 _ROOTS = ("args", "kwargs", "function")
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Number, Tensor, ops
-from newir.eager.trace import NUMBER_TYPES
+from newir.dygraph import Number, Tensor, ops
+from newir.dygraph.conversion.converter import current
+from newir.dygraph.trace import NUMBER_TYPES
 from newir.ir.types import BOOL, F64, I64, DType
-from newir.jit.converter import current
 
 KINDS = "bif"  # from the narrowest
 

@@ -11,13 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import is_tracing
-from newir.jit.builtins import REPLACEMENTS
-from newir.jit.control import require_own, require_whole
-from newir.jit.converter import refuse
-from newir.jit.indexing import pop
-from newir.jit.source import converted, is_library, is_users
-from newir.jit.values import Choice, Unusable, is_spilled, may_be_missing, spill_in
+from newir.dygraph import is_tracing
+from newir.dygraph.conversion.builtins import REPLACEMENTS
+from newir.dygraph.conversion.control import require_own, require_whole
+from newir.dygraph.conversion.converter import refuse
+from newir.dygraph.conversion.indexing import pop
+from newir.dygraph.conversion.source import converted, is_library, is_users
+from newir.dygraph.conversion.values import Choice, Unusable, is_spilled, may_be_missing, spill_in
 from newir.nn import RNN, Layer
 
 #: These only keep what they are given, or ask what it is.
@@ -43,7 +43,7 @@ _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 def callee(function: Any) -> Any:
     if not is_tracing():
         return function
-    from newir.jit import runtime
+    from newir.dygraph.conversion import runtime
 
     kind = type(function)
     if kind is FunctionType and (is_users(function) or function in _LOOPING):

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from newir.device import get_device
-from newir.eager.devices import filled_like, on_device, place_of, to_host
-from newir.eager.modes import modes, no_grad
+from newir.dygraph.devices import filled_like, on_device, place_of, to_host
+from newir.dygraph.modes import modes, no_grad
 from newir.executor.device import Device
 from newir.ir.core import Value
 from newir.ir.types import Array, DType, TensorType
@@ -22,8 +22,8 @@ from newir.support.errors import ConversionError, OpError, require
 if TYPE_CHECKING:
     import weakref
 
-    from newir.eager.tape import Edge, Removable
-    from newir.eager.writes import View
+    from newir.dygraph.tape import Edge, Removable
+    from newir.dygraph.writes import View
 
 _NUMBER_TYPE = re.compile(r"bool|(b?float|u?int|complex)\d+")
 _serial = itertools.count()
@@ -287,4 +287,4 @@ class Number(Tensor):
     """While tracing, a Python number that only the run will tell: a 0-D bool, int64 or float64."""
 
 
-from newir.eager import tape, writes  # noqa: E402  (they need Tensor)
+from newir.dygraph import tape, writes  # noqa: E402  (they need Tensor)

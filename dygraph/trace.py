@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from newir.eager.devices import to_host
-from newir.eager.modes import modes
-from newir.eager.tensor import Number, Parameter, Tensor
-from newir.eager.writes import LEAF_WRITTEN
+from newir.dygraph.devices import to_host
+from newir.dygraph.modes import modes
+from newir.dygraph.tensor import Number, Parameter, Tensor
+from newir.dygraph.writes import LEAF_WRITTEN
 from newir.ir.autodiff.rules import is_constant, is_differentiable
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Location, Program, Value

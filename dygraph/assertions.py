@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from newir.eager.dispatch import apply, ops
-from newir.eager.modes import modes
-from newir.eager.tensor import Tensor
+from newir.dygraph.dispatch import apply, ops
+from newir.dygraph.modes import modes
+from newir.dygraph.tensor import Tensor
 from newir.ir.types import I64
 from newir.support.errors import OpError
 

@@ -5,18 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from newir.eager import Tensor
+from newir.dygraph import Tensor
+from newir.dygraph.conversion import holders
+from newir.dygraph.conversion.converter import Converter
+from newir.dygraph.conversion.guards import Guards
+from newir.dygraph.conversion.heap import Snapshot
+from newir.dygraph.conversion.holders import CONTENTS, MISSING
+from newir.dygraph.conversion.results import Maker, Results, Run
 from newir.ir.builder import Builder
 from newir.ir.passes.assertions import drop_proven_assertions
 from newir.ir.passes.canonicalize import canonicalize
 from newir.ir.passes.dce import dce
 from newir.ir.types import Shape
-from newir.jit import holders
-from newir.jit.converter import Converter
-from newir.jit.guards import Guards
-from newir.jit.heap import Snapshot
-from newir.jit.holders import CONTENTS, MISSING
-from newir.jit.results import Maker, Results, Run
 from newir.nn.layer import Layer
 
 

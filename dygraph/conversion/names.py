@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
-from newir.jit.source import CONSTANT_LOADS, nested_code
+from newir.dygraph.conversion.source import CONSTANT_LOADS, nested_code
 
 #: These reach attributes whose names the code does not spell.
 _REFLECTION = frozenset(

@@ -9,20 +9,20 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Number, Tensor
-from newir.eager.trace import Binding, operand
+from newir.dygraph import Number, Tensor
+from newir.dygraph.conversion import holders
+from newir.dygraph.conversion.converter import Converter
+from newir.dygraph.conversion.heap import Snapshot, is_plain, same_plain
+from newir.dygraph.conversion.holders import CONTENTS, MISSING
+from newir.dygraph.conversion.lists import as_array, column, element_kind, row_form
+from newir.dygraph.conversion.numbers import kind_of, widest
+from newir.dygraph.conversion.source import is_library
+from newir.dygraph.conversion.values import Choice, Rows, Spill, Unusable, choice_of, is_spilled
+from newir.dygraph.trace import Binding, operand
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Value
 from newir.ir.ops.control import joined
 from newir.ir.types import I64, ArrayType, TensorType
-from newir.jit import holders
-from newir.jit.converter import Converter
-from newir.jit.heap import Snapshot, is_plain, same_plain
-from newir.jit.holders import CONTENTS, MISSING
-from newir.jit.lists import as_array, column, element_kind, row_form
-from newir.jit.numbers import kind_of, widest
-from newir.jit.source import is_library
-from newir.jit.values import Choice, Rows, Spill, Unusable, choice_of, is_spilled
 
 #: What a path has where it does not matter: a variable that it never set, or anything after it has failed.
 ANY: Any = object()

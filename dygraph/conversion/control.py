@@ -8,17 +8,17 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, TypeAlias
 
-from newir.eager import Number, Tensor, is_tracing, ops
-from newir.eager.trace import user_line
+from newir.dygraph import Number, Tensor, is_tracing, ops
+from newir.dygraph.conversion.converter import Converter, current, refuse
+from newir.dygraph.conversion.heap import Snapshot
+from newir.dygraph.conversion.lists import listed
+from newir.dygraph.conversion.merging import ANY, Merge, Path
+from newir.dygraph.conversion.numbers import as_number
+from newir.dygraph.conversion.source import is_library
+from newir.dygraph.conversion.values import Choice, Steps, choice_of, is_spilled, may_be_missing
+from newir.dygraph.trace import user_line
 from newir.ir.core import Block, Region, Value
 from newir.ir.types import BOOL
-from newir.jit.converter import Converter, current, refuse
-from newir.jit.heap import Snapshot
-from newir.jit.lists import listed
-from newir.jit.merging import ANY, Merge, Path
-from newir.jit.numbers import as_number
-from newir.jit.source import is_library
-from newir.jit.values import Choice, Steps, choice_of, is_spilled, may_be_missing
 from newir.support.errors import ConversionError, OpError
 
 Body: TypeAlias = Callable[[], Any]

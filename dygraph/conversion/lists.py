@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from newir.eager import Number, Tensor, is_grad_enabled
-from newir.eager.trace import Binding, operand
+from newir.dygraph import Number, Tensor, is_grad_enabled
+from newir.dygraph.conversion.converter import current
+from newir.dygraph.conversion.numbers import as_number, kind_of, widest
+from newir.dygraph.conversion.values import Rows, Spill, choice_of, is_spilled
+from newir.dygraph.trace import Binding, operand
 from newir.ir.autodiff.rules import is_differentiable
 from newir.ir.builder import Builder
 from newir.ir.core import Value
 from newir.ir.types import I64, ArrayType
-from newir.jit.converter import current
-from newir.jit.numbers import as_number, kind_of, widest
-from newir.jit.values import Rows, Spill, choice_of, is_spilled
 
 _FAR = 2**31 - 1
 

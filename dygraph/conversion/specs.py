@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Tensor
+from newir.dygraph import Tensor
 from newir.executor.feeds import describe
 from newir.ir.types import Shape
 from newir.static.spec import InputSpec

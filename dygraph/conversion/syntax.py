@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from newir.jit.exits import SCOPES, lower_exits, own_nodes, template
+from newir.dygraph.conversion.exits import SCOPES, lower_exits, own_nodes, template
 
 RUNTIME = "_newir_"
 #: The name of each function that stands for a body.

@@ -18,18 +18,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from newir.eager import Tensor
-from newir.jit import holders
-from newir.jit.holders import Holder, dict_type, sequence_type, slots_of
-from newir.jit.names import Names, names_in
-from newir.jit.source import is_library, is_newir, is_users
+from newir.dygraph import Tensor
+from newir.dygraph.conversion import holders
+from newir.dygraph.conversion.holders import Holder, dict_type, sequence_type, slots_of
+from newir.dygraph.conversion.names import Names, names_in
+from newir.dygraph.conversion.source import is_library, is_newir, is_users
 from newir.nn.layer import Layer
 
 PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _LAYER_STATE = {"_parameters", "_sub_layers", "_buffers", "_forward_pre_hooks", "_forward_post_hooks", "forward"}
 _LAYER_OWN = {"_full_name", "_converted"}
 #: The modules whose objects are not looked into, and those whose objects' own state cannot change a result.
-_MACHINERY = ("newir.jit", "newir.eager", "newir.ir", "newir.executor", "newir.translator", "newir.model")
+_MACHINERY = ("newir.jit", "newir.dygraph", "newir.ir", "newir.executor", "newir.translator", "newir.model")
 _INERT = ("logging", "threading", "enum", "io", "_io", "pathlib", "typing", "unittest", "_pytest", "tqdm", "rich")
 _AT_BIRTH = {"__init__", "__new__", "__post_init__"}
 #: The objects that are made of others, by the attributes that hold those.

@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from newir.eager import Parameter, Tensor, rebind, set_grad_enabled
-from newir.eager.devices import device_of, moved_like, on_device, to_host
-from newir.eager.modes import modes
-from newir.eager.tape import Gradients, Node, edge_of
+from newir.dygraph import Parameter, Tensor, rebind, set_grad_enabled
+from newir.dygraph.conversion.conversion import Conversion
+from newir.dygraph.conversion.results import Run
+from newir.dygraph.conversion.roles import Roles
+from newir.dygraph.devices import device_of, moved_like, on_device, to_host
+from newir.dygraph.modes import modes
+from newir.dygraph.tape import Gradients, Node, edge_of
 from newir.executor.options import CompileOptions
 from newir.executor.pairs import Half, Pair
 from newir.executor.store import ParameterStore
@@ -23,9 +26,6 @@ from newir.ir.core import Program, Value
 from newir.ir.runtime.reference import Tensors, Undefined
 from newir.ir.runtime.transfer import HOST
 from newir.ir.schema import Effect, effects_of
-from newir.jit.conversion import Conversion
-from newir.jit.results import Run
-from newir.jit.roles import Roles
 from newir.support.errors import GradientError, OpError
 from newir.support.locks import Lock, cached_property
 

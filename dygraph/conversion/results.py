@@ -10,15 +10,15 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from newir.eager import Number, Tensor
-from newir.eager.trace import operand
+from newir.dygraph import Number, Tensor
+from newir.dygraph.conversion.converter import Converter
+from newir.dygraph.conversion.heap import Snapshot, is_plain
+from newir.dygraph.conversion.holders import CONTENTS, MISSING, Holder, Items, slots_of
+from newir.dygraph.conversion.source import is_library
+from newir.dygraph.conversion.values import Rows, Spill, Steps, Unusable, choice_of
+from newir.dygraph.trace import operand
 from newir.ir.core import Value
 from newir.ir.runtime.reference import Undefined
-from newir.jit.converter import Converter
-from newir.jit.heap import Snapshot, is_plain
-from newir.jit.holders import CONTENTS, MISSING, Holder, Items, slots_of
-from newir.jit.source import is_library
-from newir.jit.values import Rows, Spill, Steps, Unusable, choice_of
 from newir.support.errors import OpError
 
 

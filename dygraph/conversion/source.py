@@ -14,8 +14,8 @@ from functools import lru_cache
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from newir.jit.exits import template
-from newir.jit.syntax import BODY, RUNTIME, rewrite
+from newir.dygraph.conversion.exits import template
+from newir.dygraph.conversion.syntax import BODY, RUNTIME, rewrite
 
 _ORIGINAL = "_original_"
 #: Python 3.14 took small numbers and common constants out of the table.

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from newir.eager.trace import Trace
+    from newir.dygraph.trace import Trace
 
 
 class _Modes(threading.local):

@@ -9,9 +9,9 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
-from newir.eager.devices import filled_like
-from newir.eager.modes import modes, set_grad_enabled
-from newir.eager.tensor import CLEARED, Tensor
+from newir.dygraph.devices import filled_like
+from newir.dygraph.modes import modes, set_grad_enabled
+from newir.dygraph.tensor import CLEARED, Tensor
 from newir.support.errors import OpError, require
 
 Gradients: TypeAlias = Sequence[Tensor | None]

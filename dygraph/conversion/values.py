@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-from newir.eager import Tensor
-from newir.jit.converter import refuse
-from newir.jit.holders import MISSING
+from newir.dygraph import Tensor
+from newir.dygraph.conversion.converter import refuse
+from newir.dygraph.conversion.holders import MISSING
 
 
 class Choice:
@@ -26,13 +26,13 @@ class Choice:
         return next((index for index, each in enumerate(self.options) if each is option), -1)
 
     def each(self, use: Callable[[Any], Any]) -> Any:
-        from newir.jit.control import switch
+        from newir.dygraph.conversion.control import switch
 
         options = self.options
         return switch(self.selector, range(len(options)), lambda index: use(options[index]))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        from newir.jit.calls import callee
+        from newir.dygraph.conversion.calls import callee
 
         return self.each(lambda option: callee(option)(*args, **kwargs))
 

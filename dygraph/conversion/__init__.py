@@ -1,0 +1,1 @@
+"""The conversion of Python to IR, which `newir.jit` offers to users."""
