@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from newir.executor.backends.gpu.card import namespace, wait_for
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
-from newir.executor.gpu.card import namespace, wait_for
 from newir.places import Place, as_place
 from newir.support.errors import DeviceError
 

@@ -9,16 +9,16 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
+from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import compile_program, interpreter_for
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
-from newir.executor.feeds import check_feed
-from newir.executor.interpreter import Interpreter
 from newir.executor.legacy import LegacyExecutor
-from newir.executor.lowering import lower
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program, interpreter_for
-from newir.executor.recent import Recent
-from newir.executor.results import kept_on
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.feeds import check_feed
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.recent import Recent
+from newir.executor.runtime.results import kept_on
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array, Shape
@@ -30,8 +30,8 @@ from newir.translator.opening import File, open_model
 from newir.translator.saved import SavedModel
 
 if TYPE_CHECKING:
-    from newir.executor.cpu.autotune import TuningInterpreter
-    from newir.executor.probe import Probe
+    from newir.executor.backends.cpu.autotune import TuningInterpreter
+    from newir.executor.runtime.probe import Probe
 
 __all__ = ["Model", "load_model"]
 
@@ -118,7 +118,7 @@ class Model:
     @cached_property
     def _checking(self) -> Runner:
         """No pass runs, since fusion would hide which op it was."""
-        from newir.executor.nan_check import NanCheck
+        from newir.executor.runtime.nan_check import NanCheck
 
         if self.executor == "legacy":
             return self._probed(self._store, NanCheck())

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from newir.executor.compiler.pipeline import compile_program, optimize
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program, optimize
 from newir.ir.core import Program
 from newir.ir.printer import print_program
 from newir.support.errors import OptionError

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from newir.device import get_device
+from newir.executor.backends.gpu.card import current, move_to, namespace
 from newir.executor.device import DeviceLike, resolve_device
-from newir.executor.gpu.card import current, move_to, namespace
 from newir.ir.runtime import transfer
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array

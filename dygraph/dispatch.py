@@ -12,7 +12,7 @@ from newir.dygraph.devices import device_of, moved_like
 from newir.dygraph.modes import modes
 from newir.dygraph.tape import Edge, Gradients, Node, attach, edge_of
 from newir.dygraph.tensor import Tensor
-from newir.executor.gpu.card import current, namespace
+from newir.executor.backends.gpu.card import current, namespace
 from newir.ir.autodiff.reverse import backpropagate, erase_dead
 from newir.ir.autodiff.rules import is_constant
 from newir.ir.builder import Builder

@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from newir.executor.gpu.card import card_name, namespace
+from newir.executor.backends.gpu.card import card_name, namespace
 from newir.ir.runtime.transfer import HOST
 from newir.support.errors import DeviceError, OptionError
 

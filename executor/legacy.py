@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from newir.executor.cpu.runtime import Runtime
-from newir.executor.frame import Frame, Weights
-from newir.executor.gpu.steps import running_on, settle
-from newir.executor.interpreter import Body
-from newir.executor.lowering import lower
-from newir.executor.results import Deliver, hand_over
-from newir.executor.store import ParameterStore
+from newir.executor.backends.cpu.runtime import Runtime
+from newir.executor.backends.gpu.steps import running_on, settle
+from newir.executor.compiler.lowering import lower
+from newir.executor.runtime.frame import Frame, Weights
+from newir.executor.runtime.interpreter import Body
+from newir.executor.runtime.results import Deliver, hand_over
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Program, TensorSpec
 from newir.ir.passes.decompose import decompose
@@ -30,7 +30,7 @@ from newir.translator.legacy.program import DTYPES, LegacyOp, LegacyProgram
 from newir.translator.translate import Translation, input_ops, output_ops, require_supported, simplified
 
 if TYPE_CHECKING:
-    from newir.executor.probe import Probe
+    from newir.executor.runtime.probe import Probe
 
 
 class Scope(dict[str, Any]):

@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from newir.executor.backends.gpu.card import current, namespace
+from newir.executor.compiler.pipeline import compile_program, interpreter_for
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
-from newir.executor.feeds import check_feed
-from newir.executor.gpu.card import current, namespace
 from newir.executor.legacy import exported_half
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program, interpreter_for
-from newir.executor.recent import Recent
-from newir.executor.results import hand_over, kept_on
-from newir.executor.store import ParameterStore, read_only, snapshot
+from newir.executor.runtime.feeds import check_feed
+from newir.executor.runtime.recent import Recent
+from newir.executor.runtime.results import hand_over, kept_on
+from newir.executor.runtime.store import ParameterStore, read_only, snapshot
 from newir.ir.autodiff.pairs import GRAD, without_seeds
 from newir.ir.core import Program, TensorSpec
 from newir.ir.ops.builtin import INPUT_OPS

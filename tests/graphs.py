@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program
 from newir.ir.builder import Builder
 from newir.ir.core import Program
 from tests.programs import assert_same, random, run_ir

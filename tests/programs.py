@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 import newir
-from newir.executor.interpreter import Interpreter
+from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.store import ParameterStore
 from newir.translator.files.params import serialize_params
 from newir.translator.legacy.program import DTYPE_CODES, LegacyBlock, LegacyOp, LegacyProgram, LegacyVar, VarKind
 from newir.translator.legacy.program_desc import serialize_program_desc

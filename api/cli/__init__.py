@@ -28,8 +28,8 @@ from newir.cli.options import (
     takes_threads,
 )
 from newir.cli.selftest import selftest
-from newir.executor.feeds import describe
 from newir.executor.options import CompileOptions
+from newir.executor.runtime.feeds import describe
 from newir.ir.core import TensorSpec
 from newir.ir.types import Array
 from newir.support.errors import Error, FeedError

@@ -17,8 +17,8 @@ from newir.cli.options import (
     takes_model,
     takes_threads,
 )
-from newir.executor.feeds import describe
 from newir.executor.options import MODES, CompileOptions
+from newir.executor.runtime.feeds import describe
 from newir.terminal import duration, echo_json, size, table
 from newir.timing import time_calls
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from newir.arrays import made_up, read_inputs
 from newir.executor.device import DEFAULT_DEVICE
-from newir.executor.feeds import describe
 from newir.executor.options import BACKENDS, CompileOptions
+from newir.executor.runtime.feeds import describe
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
 from newir.support.errors import FeedError

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from newir.cli.options import takes_device, takes_json
+from newir.executor.backends.gpu.card import card_name, namespace
 from newir.executor.device import resolve_device
-from newir.executor.gpu.card import card_name, namespace
 from newir.ir.runtime.transfer import HOST
 from newir.terminal import duration, echo_json, heading, lines, say, table
 

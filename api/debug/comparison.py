@@ -14,10 +14,10 @@ import numpy as np
 from newir.arrays import named
 from newir.debug.running import require_model, runner
 from newir.debug.text import columns, origins
-from newir.executor.feeds import check_feed, describe
-from newir.executor.frame import Frame
-from newir.executor.fusion.layout import CHANNELS_LAST, TO_FIRST
-from newir.executor.probe import Probe
+from newir.executor.compiler.fusion.layout import CHANNELS_LAST, TO_FIRST
+from newir.executor.runtime.feeds import check_feed, describe
+from newir.executor.runtime.frame import Frame
+from newir.executor.runtime.probe import Probe
 from newir.ir.core import Location, Operation
 from newir.ir.ops.copies import COPIES
 from newir.ir.runtime.transfer import to_host

@@ -9,9 +9,9 @@ from itertools import pairwise
 from pathlib import Path
 
 from newir.debug.running import require_model
-from newir.executor.lowering import lower
+from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import is_native, passes_for
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import is_native, passes_for
 from newir.ir.core import Program
 from newir.ir.parser import parse_program
 from newir.ir.passes.manager import Pass, PassManager

@@ -17,11 +17,11 @@ from typing import Any, NamedTuple
 
 from newir.debug.running import require_model, runner
 from newir.debug.text import columns, origins
-from newir.executor.cpu.stretch import is_planned
-from newir.executor.feeds import check_feed
-from newir.executor.frame import Frame
-from newir.executor.gpu.card import wait_for
-from newir.executor.probe import Probe
+from newir.executor.backends.cpu.stretch import is_planned
+from newir.executor.backends.gpu.card import wait_for
+from newir.executor.runtime.feeds import check_feed
+from newir.executor.runtime.frame import Frame
+from newir.executor.runtime.probe import Probe
 from newir.ir.core import Operation
 from newir.ir.rules.shapes import show
 from newir.ir.runtime.transfer import is_on_gpu, is_tensor

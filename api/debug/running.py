@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from functools import partial
 
-from newir.executor.probe import Probe
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.probe import Probe
+from newir.executor.runtime.store import ParameterStore
 from newir.model import Model, Runner
 from newir.support.errors import OptionError
 

@@ -10,7 +10,7 @@ from newir.dygraph.conversion.values import Spill
 from newir.dygraph.devices import on_device
 from newir.dygraph.modes import modes
 from newir.dygraph.trace import Trace, operand
-from newir.executor.feeds import describe
+from newir.executor.runtime.feeds import describe
 from newir.ir.autodiff.reverse import depending
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Region, Value

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from newir.debug.comparison import ATOL, RTOL, measure
-from newir.executor.gpu.cases import kernel_cases
-from newir.executor.interpreter import Interpreter
+from newir.executor.backends.gpu.cases import kernel_cases
+from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.runtime.transfer import HOST
 from newir.ir.sample_programs import sample_program

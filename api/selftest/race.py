@@ -9,10 +9,10 @@ from functools import partial
 from typing import Any
 
 from newir.debug.comparison import measure
-from newir.executor.gpu.card import move_to, wait_for
+from newir.executor.backends.gpu.card import move_to, wait_for
 from newir.executor.options import CompileOptions
-from newir.executor.results import kept_on
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.results import kept_on
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.runtime.transfer import HOST, to_host
 from newir.ir.types import Array
 from newir.selftest.checks import AS_TRANSLATED, difference, interpreter

@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from newir.device import get_device
+from newir.executor.compiler.pipeline import compile_program
 from newir.executor.device import DeviceLike, resolve_device
-from newir.executor.feeds import check_feed
-from newir.executor.interpreter import Interpreter
 from newir.executor.legacy import LegacyExecutor
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program
+from newir.executor.runtime.feeds import check_feed
+from newir.executor.runtime.interpreter import Interpreter
 from newir.ir.types import Array, TensorType
 from newir.places import as_place
 from newir.static.program import Program, Variables, names_in, require_program

@@ -10,7 +10,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.runtime.transfer import to_host
 from newir.ir.types import DTYPE_NAMES, Array
 from newir.support.errors import FeedError, OptionError

@@ -10,8 +10,8 @@ import numpy as np
 
 from newir.dygraph import Number, Tensor, no_grad, ops
 from newir.dygraph.devices import on_device
-from newir.executor.gpu.card import gpu_array
-from newir.executor.store import snapshot
+from newir.executor.backends.gpu.card import gpu_array
+from newir.executor.runtime.store import snapshot
 from newir.ir.types import F64, I64
 from newir.support.errors import OpError
 from newir.tensor.arguments import Int, Ints, Name, axis_list, int_operand, is_list, stored

@@ -18,7 +18,7 @@ from newir.dygraph.modes import modes
 from newir.dygraph.tape import Gradients, Node, edge_of
 from newir.executor.options import CompileOptions
 from newir.executor.pairs import Half, Pair
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.autodiff.pairs import split_pair
 from newir.ir.autodiff.reach import reach
 from newir.ir.builder import Builder

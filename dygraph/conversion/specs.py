@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from newir.dygraph import Tensor
-from newir.executor.feeds import describe
+from newir.executor.runtime.feeds import describe
 from newir.ir.types import Shape
 from newir.static.spec import InputSpec
 from newir.support.errors import FeedError, OptionError

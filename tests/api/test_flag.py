@@ -3,7 +3,7 @@ import threading
 import pytest
 
 import newir
-from newir.executor import pipeline
+from newir.executor.compiler import pipeline
 from newir.support import flags
 from newir.translator.legacy import model as legacy_model
 from tests.programs import Legacy, assert_same, random

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import newir
-from newir.executor.cpu.table import NATIVE
+from newir.executor.backends.cpu.table import NATIVE
 from tests.control_flow import Flow
 from tests.debug.models import FEED, SECOND, X, command, network
 from tests.programs import WAYS, Legacy

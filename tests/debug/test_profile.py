@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import newir
-from newir.executor.cpu.table import NATIVE
+from newir.executor.backends.cpu.table import NATIVE
 from newir.kernels.cpu.plan import Plan
 from tests.control_flow import Flow
 from tests.debug.models import FEED, SECOND, X, command, network

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from newir.executor.interpreter import Interpreter
-from newir.executor.lowering import lower
+from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import passes_for
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import passes_for
+from newir.executor.runtime.interpreter import Interpreter
 from tests.ir.filecheck import cases, check
 
 

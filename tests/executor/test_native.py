@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import newir
-from newir.executor.cpu import autotune, stretch
-from newir.executor.interpreter import Interpreter
+from newir.executor.backends.cpu import autotune, stretch
+from newir.executor.compiler.pipeline import compile_program, interpreter_for
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program, interpreter_for
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.parser import parse_program
 from newir.kernels.cpu import jit, scheduler
 from newir.kernels.cpu.target import current_target

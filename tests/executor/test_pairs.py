@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from newir.executor import pairs
-from newir.executor.cpu.recycling import allocator
+from newir.executor.backends.cpu.recycling import allocator
 from newir.executor.options import CompileOptions
 from newir.executor.pairs import Pair
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.autodiff.pairs import split_pair
 from newir.ir.parser import parse_program
 from newir.ir.verifier import verify

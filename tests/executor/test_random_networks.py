@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from newir.executor.cpu import planning
+from newir.executor.backends.cpu import planning
 from newir.kernels.cpu import plan
 from tests.graphs import Graph
 from tests.programs import assert_same

@@ -1,9 +1,9 @@
 """Run IR programs on the stand-in's tuned kernels."""
 
-from newir.executor.interpreter import Interpreter
+from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.store import ParameterStore
 
 
 def lowered(program):

@@ -15,7 +15,7 @@ import pytest
 
 import newir
 from newir import Device, DeviceError, DeviceType, OptionError
-from newir.executor.gpu import card
+from newir.executor.backends.gpu import card
 from tests import standin
 from tests.debug.models import FEED, command, network
 

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from newir.executor.gpu.cases import kernel_cases
-from newir.executor.interpreter import Interpreter
-from newir.executor.lowering import lower
-from newir.executor.pipeline import GPU_FUSION
+from newir.executor.backends.gpu.cases import kernel_cases
+from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import GPU_FUSION
+from newir.executor.runtime.interpreter import Interpreter
 from newir.ir.types import F32, I32
 from tests import standin
 from tests.gpu.running import computing_kernels, on_gpu

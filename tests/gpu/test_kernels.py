@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from newir.executor.gpu.cases import kernel_cases
+from newir.executor.backends.gpu.cases import kernel_cases
 from newir.kernels.gpu import convolution, source
 from newir.support.errors import OpError
 from newir.support.limits import LIMITS

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from newir.executor.interpreter import Interpreter
+from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program
-from newir.executor.store import ParameterStore
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.builder import Builder
 from newir.ir.core import Program
 from newir.ir.regions import build_if

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from newir.executor.gpu.cases import kernel_cases
-from newir.executor.gpu.table import KERNELS
+from newir.executor.backends.gpu.cases import kernel_cases
+from newir.executor.backends.gpu.table import KERNELS
 from newir.kernels import gpu
 from newir.kernels.buffer import Buffer
 from newir.kernels.formulas import FORMULAS

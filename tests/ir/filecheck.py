@@ -16,9 +16,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from newir.executor.interpreter import Interpreter
-from newir.executor.lowering import lower
-from newir.executor.store import ParameterStore
+from newir.executor.compiler.lowering import lower
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.parser import parse_program
 from newir.ir.passes.manager import PassManager
 from newir.support.randomness import seed

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
+from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import compile_program, optimize
 from newir.executor.device import DEFAULT_DEVICE
-from newir.executor.lowering import lower
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import compile_program, optimize
 from newir.ir.parser import parse_program
 from newir.ir.passes.decompose import decompose
 from newir.ir.schema import OPS, OpDef

@@ -6,7 +6,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from newir.executor.pipeline import compile_program
+from newir.executor.compiler.pipeline import compile_program
 from newir.ir.parser import parse_program
 from newir.ir.verifier import verify
 from tests.control_flow import RandomFlow

@@ -10,7 +10,7 @@ import pytest
 
 import newir
 from newir import nn, static
-from newir.executor.interpreter import Body
+from newir.executor.runtime.interpreter import Body
 from newir.support.collector import collector_paused
 from newir.translator.legacy.program_desc import serialize_program_desc
 from tests.control_flow import Flow

@@ -12,8 +12,8 @@ from newir import distributed as dist
 from newir.distributed import ReduceOp
 from newir.dygraph import Tensor
 from newir.dygraph.trace import Trace
+from newir.executor.compiler.pipeline import optimize
 from newir.executor.options import CompileOptions
-from newir.executor.pipeline import optimize
 from newir.ir.parser import parse_program
 from newir.ir.process import world
 from newir.translator.export.save import save_program

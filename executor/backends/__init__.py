@@ -1,0 +1,1 @@
+"""What runs the kernel dialect: the CPU, CUDA, or the references."""

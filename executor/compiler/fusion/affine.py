@@ -1,0 +1,108 @@
+"""Fold batch norm, and other products and sums with weights, into the layer before them."""
+
+from __future__ import annotations
+
+from newir.executor.compiler.eligibility import is_float32, only_first_is_used
+from newir.ir.builder import Builder
+from newir.ir.core import Operation, Program, Value
+from newir.ir.ops.normalization import uses_stored_statistics
+from newir.ir.rewriter import apply_patterns, pattern
+from newir.ir.rules.shapes import with_rank, without
+
+CONVOLUTIONS = ("pd.conv2d", "pd.depthwise_conv2d", "pd.conv2d_transpose")
+
+
+def _split_fixed(op: Operation | None) -> tuple[Value, Value] | None:
+    """A commutative op's computed operand, if nothing else uses that, and its fixed one."""
+    if op is None or not is_float32(op.result.type):
+        return None
+    x, y = op.inputs
+    x, y = (y, x) if x.fixed else (x, y)
+    return (x, y) if y.fixed and not x.fixed and len(x.users) == 1 else None
+
+
+def _layer(value: Value) -> Operation | None:
+    """The convolution or matrix product with fixed weights that makes `value`."""
+    op = value.producer(*CONVOLUTIONS, "pd.matmul")
+    return op if op and op.inputs[1].fixed and op.inputs[1].tensor.size else None
+
+
+@pattern("pd.batch_norm")
+def batch_norm_is_affine(b: Builder, op: Operation) -> Value | None:
+    """With stored statistics, it is `x * factor + offset`."""
+    x, mean, variance, scale, bias = op.operands
+    assert x is not None
+    has_fixed_terms = uses_stored_statistics(op.attrs) and all(value.fixed for value in op.inputs[1:])
+    if not has_fixed_terms or not only_first_is_used(op):
+        return None
+    if x.tensor.shape is None or not all(is_float32(value.type) for value in op.inputs):
+        return None
+    trailing = x.tensor.rank - 2 if op.attrs["data_format"] == "NCHW" else 0
+    factor, offset = b.call(
+        "fused.batch_norm_terms", mean, variance, scale, bias, epsilon=op.attrs["epsilon"], trailing=trailing
+    )
+    return b.add(b.multiply(x, factor), offset)
+
+
+@pattern("pd.scale")
+def scale_is_affine(b: Builder, op: Operation) -> Value | None:
+    x, factor, bias = op.operand("x"), op.operand("scale").tensor.item, op.attrs["bias"]
+    if factor is None or x.fixed or not is_float32(x.type):
+        return None
+    if bias and not op.attrs["bias_after_scale"]:
+        x, bias = b.add(x, bias), 0
+    x = x if factor == 1 else b.multiply(x, factor)
+    return b.add(x, bias) if bias else x
+
+
+@pattern("pd.multiply")
+def scale_bias(b: Builder, op: Operation) -> Value | None:
+    """`(layer + bias) * factor` is `layer * factor + bias * factor`."""
+    if not (outer := _split_fixed(op)) or not (inner := _split_fixed(outer[0].producer("pd.add"))):
+        return None
+    (layer, bias), factor = inner, outer[1]
+    if not (producer := _layer(layer)) or not _filter_shape(producer, factor):
+        return None
+    return b.add(b.multiply(layer, factor), b.multiply(bias, factor))
+
+
+@pattern("pd.add")
+def merge_biases(b: Builder, op: Operation) -> Value | None:
+    """`(layer + first) + second` is `layer + (first + second)`."""
+    if not (outer := _split_fixed(op)) or not (inner := _split_fixed(outer[0].producer("pd.add"))):
+        return None
+    (layer, first), second = inner, outer[1]
+    return b.add(layer, b.add(first, second)) if _layer(layer) else None
+
+
+def _filter_shape(layer: Operation, factor: Value) -> list[int] | None:
+    """The shape in which `factor` scales the layer's weights, if it has one number for each output channel."""
+    shape, result, weights = factor.tensor.shape, layer.result.tensor.shape, layer.inputs[1].tensor
+    if shape is None or result is None or len(shape) > len(result) or weights.rank < 2:
+        return None
+    if factor.tensor.size == 1:
+        return [1]
+    axis = 1 if layer.attrs.get("data_format") == "NCHW" else len(result) - 1
+    shape = with_rank(shape, len(result))
+    if shape[axis] is None or shape[axis] != result[axis] or any(dim != 1 for dim in without(shape, axis)):
+        return None
+    if layer.name == "pd.matmul":
+        return [-1, 1] if layer.attrs["transpose_y"] else [-1]
+    if layer.name == "pd.conv2d_transpose":
+        return [-1, 1, 1] if layer.attrs["groups"] == 1 else None
+    return [-1, 1, 1, 1]
+
+
+@pattern("pd.multiply")
+def scale_weights(b: Builder, op: Operation) -> Value | None:
+    """`layer(x, w) * factor` is `layer(x, w * factor)`."""
+    if not (pair := _split_fixed(op)) or not (layer := _layer(pair[0])) or not (shape := _filter_shape(layer, pair[1])):
+        return None
+    x, weights, *rest = layer.operands
+    b.location = layer.location
+    scaled = b.multiply(weights, b.reshape(pair[1], shape))
+    return b.create(layer.definition, [x, scaled, *rest], dict(layer.attrs)).result
+
+
+def fold_affine(program: Program) -> None:
+    apply_patterns(program, [batch_norm_is_affine, scale_is_affine, scale_bias, merge_biases, scale_weights])

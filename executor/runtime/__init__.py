@@ -1,0 +1,1 @@
+"""What a run needs on any device: its inputs, parameters and results."""

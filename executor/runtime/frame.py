@@ -1,0 +1,84 @@
+"""Where values live: those of one run in a frame, and those of every run in the weights."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from newir.executor.backends.gpu.card import namespace, ready
+from newir.executor.runtime.store import ParameterStore, read_only
+from newir.ir.core import Operation, Value
+from newir.ir.runtime.checks import at_once
+from newir.ir.runtime.reference import Reference, type_of
+from newir.ir.types import Array, Type
+from newir.support.errors import FAILURES, LimitError, OpError
+from newir.support.limits import out_of_memory
+
+
+def failure(op: Operation, operands: Sequence[Any], cause: Exception) -> OpError | LimitError:
+    """The error of an op, in the user's own names. `operands` are run-time values or types."""
+    cause = out_of_memory(cause) if isinstance(cause, MemoryError) else cause
+    lines = [f"{op.location or op.name}: {cause}", *(op.location.details() if op.location else ())]
+    for value, operand in zip(op.operands, operands):
+        if value is not None and value.name:
+            lines.append(f"  {value.name!r}: {operand if isinstance(operand, Type) else type_of(operand)}")
+    return (LimitError if isinstance(cause, LimitError) else OpError)("\n".join(lines))
+
+
+class Weights(dict[Value, Any]):
+    """Fixed values, each computed when first asked for. What it is computed from is not kept."""
+
+    def __init__(self, store: ParameterStore, frozen: ParameterStore | None = None) -> None:
+        self.store, self._frozen = store, frozen or store
+
+    def __missing__(self, wanted: Value) -> Any:
+        assert wanted.fixed, f"{wanted} has no value"
+        found: dict[Value, Any] = {}
+        pending = [wanted]
+        while pending:
+            op = pending[-1].producer()
+            assert op is not None
+            found.update({value: self[value] for value in op.inputs if value in self})
+            if missing := [value for value in op.inputs if value not in found]:
+                pending += missing
+            elif pending.pop() not in found:
+                found.update(zip(op.results, self._evaluate(op, [value and found[value] for value in op.operands])))
+        return self.setdefault(wanted, ready(_protected(found[wanted])))
+
+    def _evaluate(self, op: Operation, operands: list[Any]) -> list[Any]:
+        if op.name == "builtin.frozen_parameter":
+            return [self._frozen.read(op.attrs["name"])]
+        try:
+            with np.errstate(all="ignore"), at_once():
+                xp = namespace(op.kernel.backend) if op.kernel else np
+                return Reference(op.definition, op.attrs, len(operands), xp)(operands)
+        except FAILURES as error:
+            raise failure(op, operands, error) from error
+
+
+def _protected(value: Any) -> Any:
+    if isinstance(value, list):
+        return type(value)(map(read_only, value))
+    return read_only(value)
+
+
+class Frame(dict[Value | None, Any]):
+    """All that one run changes, so that threads can share a model. An absent operand reads as None."""
+
+    __slots__ = ("checks", "feeds", "outputs", "store", "weights", "written")
+
+    def __init__(self, weights: Weights, feeds: Mapping[str, Array], checks: Any = None) -> None:
+        self[None] = None
+        #: On a GPU, those that the run has yet to read.
+        self.checks = checks
+        self.weights, self.store, self.feeds = weights, weights.store, feeds
+        self.outputs: dict[Operation, Any] = {}
+        self.written: dict[str, Array] = {}
+
+    def __missing__(self, value: Value) -> Any:
+        return self.weights[value]
+
+
+Step: TypeAlias = Callable[[Frame], None]
