@@ -7,7 +7,7 @@ import time
 import numpy as np
 
 import newir
-from newir.arrays import made_up
+from newir.tools.arrays import made_up
 
 
 def parser(description):

@@ -13,7 +13,7 @@ from common import feed_for, medians, parser, seconds
 import newir
 from newir.executor.options import MODES
 from newir.kernels.cpu.system import usable_cores
-from newir.timing import time_calls
+from newir.tools.timing import time_calls
 
 GAP = 0.005  # between the requests of a server that is not saturated
 SIZES = 64

@@ -10,7 +10,7 @@ from common import feed_for, medians, parser, seconds
 
 import newir
 from newir.kernels.cpu import jit
-from newir.timing import peak_memory
+from newir.tools.timing import peak_memory
 
 
 def main():

@@ -126,7 +126,7 @@ def _showing(wanted: bool, total: int) -> Iterator[Callable[[Outcome], None]]:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-    from newir.terminal import lines
+    from newir.tools.terminal import lines
 
     console = Console(stderr=True)
     columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from newir.arrays import read_arrays, write_outputs
 from newir.batch.inputs import Item
 from newir.batch.task import Task
 from newir.ir.types import Array
 from newir.support.errors import Error, FeedError, OptionError
+from newir.tools.arrays import read_arrays, write_outputs
 
 _INPUT_DIGITS = 16
 

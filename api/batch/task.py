@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 
-from newir.arrays import named
 from newir.executor.device import DeviceLike
 from newir.executor.options import CompileOptions
 from newir.ir.core import Program
@@ -23,6 +22,7 @@ from newir.support.errors import ModelFileError, OptionError
 from newir.support.flags import CHECK_NAN, NEW_IR, flag, flags_guard
 from newir.support.limits import get_limits, set_limits
 from newir.support.locks import Lock
+from newir.tools.arrays import named
 from newir.translator.saved import SavedModel
 
 _KEPT = 8  # models in a process: a worker may outlive many batches

@@ -13,7 +13,6 @@ from typing import Any
 import click
 import numpy as np
 
-from newir.arrays import named, write_outputs
 from newir.cli.batch import batch
 from newir.cli.bench import bench
 from newir.cli.debug import COMMANDS
@@ -34,7 +33,8 @@ from newir.ir.core import TensorSpec
 from newir.ir.types import Array
 from newir.support.errors import Error, FeedError
 from newir.support.flags import CHECK_NAN, flag, flags_guard
-from newir.terminal import duration, echo_json, heading, lines, say, size, table
+from newir.tools.arrays import named, write_outputs
+from newir.tools.terminal import duration, echo_json, heading, lines, say, size, table
 
 _STATISTICS = "min", "mean", "max"
 
@@ -256,7 +256,7 @@ def ops(word: str, markdown: bool, as_json: bool) -> None:
     Example:
       newir ops interp
     """
-    from newir import catalog
+    from newir.cli import catalog
     from newir.translator.pir.translate import supported_ops
 
     if markdown:

@@ -8,7 +8,7 @@ import click
 
 from newir.cli.options import Opening, takes_backend, takes_device, takes_json, takes_model
 from newir.executor.options import CompileOptions
-from newir.terminal import duration, echo_json, say
+from newir.tools.terminal import duration, echo_json, say
 
 
 @click.command()

@@ -19,8 +19,8 @@ from newir.cli.options import (
 )
 from newir.executor.options import MODES, CompileOptions
 from newir.executor.runtime.feeds import describe
-from newir.terminal import duration, echo_json, size, table
-from newir.timing import time_calls
+from newir.tools.terminal import duration, echo_json, size, table
+from newir.tools.timing import time_calls
 
 
 @click.command()

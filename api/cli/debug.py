@@ -20,11 +20,11 @@ from newir.cli.options import (
     takes_model,
     takes_threads,
 )
+from newir.debug.stages import ELIDE_ABOVE, STAGES, stage_text
 from newir.executor.device import DEFAULT_DEVICE, place_for
 from newir.executor.options import CompileOptions
-from newir.stages import ELIDE_ABOVE, STAGES, stage_text
 from newir.support.errors import OptionError
-from newir.terminal import echo_diff, echo_ir, echo_json, lines, say
+from newir.tools.terminal import echo_diff, echo_ir, echo_json, lines, say
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 _WAYS: dict[str, dict[str, Any]] = {

@@ -10,13 +10,13 @@ from typing import Any, TypeAlias
 import click
 import numpy as np
 
-from newir.arrays import made_up, read_inputs
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import BACKENDS, CompileOptions
 from newir.executor.runtime.feeds import describe
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
 from newir.support.errors import FeedError
+from newir.tools.arrays import made_up, read_inputs
 from newir.translator.saved import SavedModel
 
 Command: TypeAlias = Callable[..., None]

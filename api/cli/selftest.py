@@ -13,7 +13,7 @@ from newir.cli.options import takes_device, takes_json
 from newir.executor.backends.gpu.card import card_name, namespace
 from newir.executor.device import resolve_device
 from newir.ir.runtime.transfer import HOST
-from newir.terminal import duration, echo_json, heading, lines, say, table
+from newir.tools.terminal import duration, echo_json, heading, lines, say, table
 
 if TYPE_CHECKING:
     from newir.selftest.race import Race

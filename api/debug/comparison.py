@@ -11,7 +11,6 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from newir.arrays import named
 from newir.debug.running import require_model, runner
 from newir.debug.text import columns, origins
 from newir.executor.compiler.fusion.layout import CHANNELS_LAST, TO_FIRST
@@ -25,6 +24,7 @@ from newir.ir.types import Array
 from newir.model import Model
 from newir.support.errors import OptionError
 from newir.support.randomness import seeded
+from newir.tools.arrays import named
 
 RTOL, ATOL = 1e-3, 1e-5
 

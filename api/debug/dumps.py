@@ -9,6 +9,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from newir.debug.running import require_model
+from newir.debug.stages import ELIDE_ABOVE, stage_text
 from newir.executor.compiler.lowering import lower
 from newir.executor.compiler.pipeline import is_native, passes_for
 from newir.executor.options import CompileOptions
@@ -18,7 +19,6 @@ from newir.ir.passes.manager import Pass, PassManager
 from newir.ir.printer import Printer
 from newir.ir.runtime.transfer import HOST
 from newir.model import Model
-from newir.stages import ELIDE_ABOVE, stage_text
 from newir.support.errors import OptionError
 
 

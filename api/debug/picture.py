@@ -13,12 +13,12 @@ from string import Template
 from typing import Any
 
 from newir.debug.running import require_model
+from newir.debug.stages import ELIDE_ABOVE
 from newir.debug.text import origins
 from newir.ir.core import Block, Operation, Program, Value
 from newir.ir.printer import Printer
 from newir.ir.types import TensorType
 from newir.model import Model
-from newir.stages import ELIDE_ABOVE
 from newir.support.errors import Error, OptionError
 
 FORMATS = ("html", "dot")

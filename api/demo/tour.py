@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 
+from newir.debug.stages import STAGES, stage_program, stage_text
 from newir.demo import MODEL, SAMPLES
 from newir.executor.options import BACKENDS, CompileOptions
 from newir.ir.types import Array
 from newir.model import load_model
-from newir.stages import STAGES, stage_program, stage_text
-from newir.terminal import duration, heading, say, size, table
+from newir.tools.terminal import duration, heading, say, size, table
 from newir.translator.opening import open_model
 from newir.translator.saved import SavedModel
 

@@ -18,7 +18,7 @@ from newir.ir.types import Array
 from newir.selftest.checks import AS_TRANSLATED, difference, interpreter
 from newir.selftest.layers import IrLayers, TorchLayers
 from newir.selftest.networks import Network
-from newir.timing import time_calls
+from newir.tools.timing import time_calls
 
 
 @dataclass

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import newir
-from newir import terminal
+from newir.tools import terminal
 from tests.debug.models import ACTIVE, FEED, LOGITS, command, network
 from tests.programs import assert_same
 

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 import newir
-from newir.arrays import made_up
 from newir.ir.schema import OPS
 from newir.support.randomness import seed
+from newir.tools.arrays import made_up
 from newir.translator.pir.translate import supported_ops
 from newir.translator.table import TABLE
 from tests.fuzz import mutations, specimens
