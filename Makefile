@@ -29,6 +29,7 @@ lint: .venv/installed-dev
 	for path in api/* $(LAYERS); do ln -s "../../../$$path" $(TYPED)/newir/; done
 	MYPYPATH=$(TYPED) $(BIN)/mypy -p newir
 	PYTHONPATH=$(TYPED) $(BIN)/lint-imports --no-cache --no-logo
+	PYTHONPATH=$(TYPED) $(BIN)/python scripts/import_cycles.py
 
 format: .venv/installed-dev
 	$(BIN)/ruff format .

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
+from types import ModuleType
 
 import numpy as np
+from numpy.typing import NDArray
 
-from newir.ir.signature import Xp
-from newir.ir.types import Array
 from newir.support.locks import in_forked_child
 
 _stream: list[np.random.Generator] = []  # the seeded one, if any
@@ -52,7 +52,7 @@ def generator(own_seed: int = 0) -> np.random.Generator:
     return _stream[0] if _stream else _unseeded()
 
 
-def uniform_on(xp: Xp, source: np.random.Generator, shape: tuple[int, ...]) -> Array:
+def uniform_on(xp: ModuleType, source: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.floating]:
     """Numbers from 0 up to 1. A card makes its own, by SplitMix64 from one number that `source` gives it."""
     if xp is np:
         return source.random(shape)
@@ -61,4 +61,5 @@ def uniform_on(xp: Xp, source: np.random.Generator, shape: tuple[int, ...]) -> A
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         bits ^= bits >> np.uint64(shift)
         bits *= np.uint64(factor)
-    return ((bits >> np.uint64(40)).astype("float32") * 2.0**-24).reshape(shape)
+    fractions: NDArray[np.floating] = (bits >> np.uint64(40)).astype("float32") * 2.0**-24
+    return fractions.reshape(shape)

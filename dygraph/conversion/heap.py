@@ -29,7 +29,7 @@ PLAIN = (type(None), bool, int, float, complex, str, bytes, range, type(...))
 _LAYER_STATE = {"_parameters", "_sub_layers", "_buffers", "_forward_pre_hooks", "_forward_post_hooks", "forward"}
 _LAYER_OWN = {"_full_name", "_converted"}
 #: The modules whose objects are not looked into, and those whose objects' own state cannot change a result.
-_MACHINERY = ("newir.jit", "newir.dygraph", "newir.ir", "newir.executor", "newir.translator", "newir.model")
+_MACHINERY = tuple(f"newir.{part}" for part in ("jit", "dygraph", "ir", "executor", "translator", "support", "model"))
 _INERT = ("logging", "threading", "enum", "io", "_io", "pathlib", "typing", "unittest", "_pytest", "tqdm", "rich")
 _AT_BIRTH = {"__init__", "__new__", "__post_init__"}
 #: The objects that are made of others, by the attributes that hold those.
