@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
+from newir.ir.registry import Registry
 from newir.ir.schema import OPS, REQUIRED, Operand
 from newir.ir.signature import split_optional
 from newir.ir.types import DType, ListType
@@ -25,7 +26,7 @@ class Entry(NamedTuple):
     ignore: Collection[str]
 
 
-TABLE: dict[str, Entry] = {}
+TABLE = Registry[Entry]()
 
 
 def handler(*op_types: str, ignore: Collection[str] = ()) -> Callable[[H], H]:
@@ -33,7 +34,7 @@ def handler(*op_types: str, ignore: Collection[str] = ()) -> Callable[[H], H]:
 
     def register(translate: H) -> H:
         for op_type in op_types:
-            if op_type in TABLE:
+            if TABLE.is_taken(op_type):
                 raise TranslationError(f"{op_type} already has a translation")
             TABLE[op_type] = Entry(translate, ignore)
         return translate

@@ -154,6 +154,7 @@ class OpWriter:
 
 def written_form(b: Builder, operation: Operation) -> Written:
     """What the op's writer gives, or else the inverse of its first row."""
+    TABLE.import_all()  # the writers are beside the rows
     op = OpWriter(operation, b)
     if op.name in WRITERS:
         return WRITERS[op.name](b, op)
