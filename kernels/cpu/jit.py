@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from newir.kernels.cpu import cache as disk
+from newir.kernels.cpu.fingerprint import generator_fingerprint
 from newir.kernels.cpu.target import Target, llvm_lock
 
 _loaded: dict[str, int] = {}
@@ -22,13 +21,6 @@ def _llvm() -> Any:
     llvm.initialize_native_asmprinter()
     llvm.initialize_native_asmparser()
     return llvm
-
-
-@cache
-def _fingerprint(target: Target) -> str:
-    sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
-    return f"{digest.hexdigest()} {_llvm().llvm_version_info} {target}"
 
 
 def _new_machine(target: Target) -> Any:
@@ -61,13 +53,15 @@ def compile_object(text: str, target: Target) -> bytes:
 
 
 def key_of(identity: str, target: Target) -> str:
-    """A name for the cache that changes with the generator's source, LLVM and the target."""
-    return "k" + hashlib.sha256(f"{_fingerprint(target)} {identity}".encode()).hexdigest()[:40]
+    """A name for the cache that changes with the generator's code, LLVM and the target."""
+    return disk.key_for(f"{generator_fingerprint()} {_llvm().llvm_version_info} {target} {identity}")
 
 
 def function_address(identity: str, target: Target, generate: Callable[[str], str]) -> int:
     """`generate(symbol)` gives the IR of the function that `identity` describes. It is called on a cache miss."""
     with llvm_lock:
+        if generator_fingerprint() is None:  # then only what it writes can tell one generator from another
+            identity = generate("kernel")
         symbol = key_of(identity, target)
         if symbol not in _loaded:
             if (code := disk.load(symbol)) is None:

@@ -6,8 +6,13 @@ import ctypes
 import math
 import os
 import sys
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
 
+_CGROUP_MOUNT = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
+_ROOT_UID = 0
 _sharers = 1
 
 
@@ -20,14 +25,29 @@ def share_cores(processes: int) -> None:
 def usable_cores() -> int:
     """This process's part of what the affinity mask and the container's quota allow."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for files in (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"]):
-        try:
-            quota, period = map(int, " ".join(Path("/sys/fs/cgroup", name).read_text() for name in files).split())
-        except (OSError, ValueError):  # no such file, or "max"
+    return max(min([cores, *_cpu_quotas()]) // _sharers, 1)
+
+
+def _cpu_quotas() -> Iterator[int]:
+    """The quota, in cores, of this process's cgroup and of each one above it. Any of them can throttle it."""
+    memberships = []
+    with suppress(OSError):
+        memberships = os.fsdecode(_OWN_CGROUPS.read_bytes()).splitlines()
+    for membership in memberships:
+        _hierarchy, controllers, group = membership.split(":", 2)
+        if not controllers:  # cgroup v2
+            mount, files = _CGROUP_MOUNT, ["cpu.max"]
+        elif "cpu" in controllers.split(","):
+            mount, files = _CGROUP_MOUNT / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+        else:
             continue
-        if quota > 0:
-            cores = min(cores, math.ceil(quota / period))
-    return max(cores // _sharers, 1)
+        own = PurePosixPath(group.lstrip("/"))
+        for level in (own, *own.parents):
+            with suppress(OSError, ValueError):  # a level that a container hides, or the quota "max"
+                words = " ".join((mount / level / name).read_text() for name in files).split()
+                quota, period = map(int, words)
+                if quota > 0:
+                    yield math.ceil(quota / period)
 
 
 def yield_function() -> int:
@@ -46,7 +66,17 @@ def cache_folder() -> Path:
     return Path(os.path.expanduser(usual or os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "newir")
 
 
-def is_private(folder: Path) -> bool:
-    """Whether no other user can put files there."""
+def is_root() -> bool:
+    return hasattr(os, "geteuid") and os.geteuid() == _ROOT_UID
+
+
+def why_untrusted(folder: Path) -> str | None:
+    """How a user other than this one and root could put files into the folder. None if none can."""
     status = folder.stat()
-    return not hasattr(os, "geteuid") or (status.st_uid == os.geteuid() and not status.st_mode & 0o022)
+    if not hasattr(os, "geteuid"):
+        return None
+    if status.st_uid not in (os.geteuid(), _ROOT_UID):
+        return f"belongs to another user (uid {status.st_uid})"
+    if status.st_mode & 0o022:
+        return f"other users can write it (its mode is {status.st_mode & 0o777:o})"
+    return None

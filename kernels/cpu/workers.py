@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import _thread
 import array
 import ctypes
-import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, ClassVar
 
 from newir.kernels.buffer import aligned_zeros
@@ -16,6 +17,7 @@ from newir.kernels.cpu.jit import function_address
 from newir.kernels.cpu.system import yield_function
 from newir.kernels.cpu.target import Target
 from newir.support.locks import in_forked_child
+from newir.support.threads import native_lock, start_native_thread
 
 _CALIBRATION_SPINS = 2048
 
@@ -44,23 +46,22 @@ class Pool:
         self._state = aligned_zeros(2 * (scheduler.CLAIMS + self._threads * scheduler.LINE)).view("int64")
         self._state[[scheduler.THREADS, scheduler.YIELD]] = self._threads, yield_function()
         self._address = self._state.ctypes.data
-        self._turn = threading.Lock()
-        self._alarms: list[threading.Lock] | None = None
+        self._turn = native_lock()
+        self._alarms: list[_thread.LockType] | None = None
 
-    def _start(self) -> list[threading.Lock]:
+    def _start(self) -> list[_thread.LockType]:
         self._state[scheduler.PATIENCE] = _CALIBRATION_SPINS  # a spin takes from 1 to 50 ns, by the processor
         for _ in range(3):
             start = time.perf_counter()
             self._work(self._address, 0)
             self._spins_per_second = max(self._spins_per_second, _CALIBRATION_SPINS / (time.perf_counter() - start))
-        alarms = [threading.Lock() for _ in range(1, self._threads)]
+        alarms = [native_lock() for _ in range(1, self._threads)]
         with suppress(RuntimeError):  # no more threads can be started: the others take their chunks
             for thread, alarm in enumerate(alarms, 1):
-                arguments = alarm, self._state, thread
-                threading.Thread(target=self._serve, args=arguments, name=f"newir-{thread}", daemon=True).start()
+                start_native_thread(partial(self._serve, alarm, self._state, thread), f"newir-{thread}")
         return alarms
 
-    def _serve(self, alarm: threading.Lock, state: Any, thread: int) -> None:
+    def _serve(self, alarm: _thread.LockType, state: Any, thread: int) -> None:
         address = state.ctypes.data
         while alarm.acquire():
             self._work(address, thread)

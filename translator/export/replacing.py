@@ -47,7 +47,7 @@ def replacing(targets: Sequence[Path]) -> Iterator[dict[Path, Path]]:
             else:
                 _move(targets, scratch)
         finally:
-            for each in folder.glob(f"{stem}*") if is_alone else [scratch]:  # a killed save leaves its own
+            for each in folder.glob(stem + "[0-9a-f]" * 8) if is_alone else [scratch]:  # a killed save leaves its own
                 if not _is_needed(each, targets[0]):
                     shutil.rmtree(each, ignore_errors=True)
 

@@ -10,8 +10,9 @@ from pathlib import Path
 from newir.ir.core import Program
 from newir.ir.types import Array, TensorType
 from newir.support.errors import ModelFileError
+from newir.support.writing import successor
 from newir.translator.export.emit import to_legacy
-from newir.translator.export.replacing import replacing, write_durably
+from newir.translator.export.replacing import replacing
 from newir.translator.files.params import serialize_params
 from newir.translator.legacy.program_desc import serialize_program_desc
 
@@ -47,7 +48,8 @@ def write_files(prefix: Path, graph: bytes, weights: Mapping[str, Iterable[bytes
         with replacing(list(contents)) as staged:
             for target, chunks in contents.items():
                 if chunks is not None:
-                    write_durably(staged[target], chunks)
+                    with successor(target, staged[target]) as file:
+                        file.writelines(chunks)
             _spare_json(prefix, dict(list(staged.items())[1:]))
     except OSError as error:
         raise ModelFileError(f"cannot write {prefix}.pdmodel: {error.strerror or error}") from error
