@@ -92,7 +92,7 @@ def __getattr__(name: str) -> Any:
     with collector_paused():  # declaring the ops makes many objects, none of them garbage
         home = importlib.import_module(f"{__name__}.{_HOMES.get(name, 'tensor')}")
     if name not in home.__all__:
-        from newir.tensor.arguments import missing
+        from newir.absent import missing
 
         missing(__name__, name, [*__all__, *home.__all__])
     return globals().setdefault(name, getattr(home, name))

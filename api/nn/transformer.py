@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from newir.dygraph import Tensor, ops
 from newir.nn import functional as F
 from newir.nn.container import LayerList
-from newir.nn.functional.common import attention_weights
+from newir.nn.functional.common import additive_mask, attention_weights
 from newir.nn.layer import Layer
 from newir.nn.linear import Linear
 from newir.nn.norm import LayerNorm
@@ -17,11 +17,17 @@ from newir.nn.stateless import Dropout
 from newir.support.errors import require
 from newir.tensor import ParamAttr, full, zeros
 from newir.tensor.arguments import Int, is_list, refuse
+from newir.tensor.dtypes import as_dtype
 
 __all__ = [
     "MultiHeadAttention", "Transformer", "TransformerDecoder", "TransformerDecoderLayer", "TransformerEncoder",
     "TransformerEncoderLayer",
 ]  # fmt: skip
+
+
+def attention_bias(attn_mask: Tensor | None, dtype: Any) -> Tensor | None:
+    """What to add to the scores. A mask of bools or integers says which positions may be seen."""
+    return None if attn_mask is None else additive_mask(attn_mask, as_dtype(dtype))
 
 
 class MultiHeadAttention(Layer):
@@ -82,7 +88,7 @@ class MultiHeadAttention(Layer):
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 
-def _for_each(attr: Any, count: int) -> list[Any]:
+def attr_for_each(attr: Any, count: int) -> list[Any]:
     if is_list(attr):
         require(len(attr) == count, f"this layer takes one attr or a list of {count}, got {len(attr)}")
         return list(attr)
@@ -103,7 +109,7 @@ class _Block(Layer):
         self._config = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__()
         stages = len(self._attentions) + 1
-        *attrs, last = zip(_for_each(weight_attr, stages), _for_each(bias_attr, stages))
+        *attrs, last = zip(attr_for_each(weight_attr, stages), attr_for_each(bias_attr, stages))
         for name, (weight, bias) in zip(self._attentions, attrs):
             rate = dropout if attn_dropout is None else attn_dropout
             self.add_sublayer(name, MultiHeadAttention(d_model, nhead, rate, weight_attr=weight, bias_attr=bias))

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import difflib
 import functools
 import operator
-import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from newir.absent import missing as missing
+from newir.absent import missing_from as missing_from
 from newir.dygraph import Tensor, ops, rebind
 from newir.support.errors import OpError, UnsupportedError, require
 
@@ -19,21 +19,6 @@ Int: TypeAlias = int | Tensor
 Ints: TypeAlias = Int | Sequence[Int]
 Axes: TypeAlias = int | Sequence[int] | None
 Function: TypeAlias = Callable[..., Tensor]
-
-
-class MissingNameError(UnsupportedError, AttributeError):
-    """Newir has less than all of Paddle's API."""
-
-
-def missing(owner: str, name: str, known: Iterable[str]) -> NoReturn:
-    close = difflib.get_close_matches(name, [each for each in known if each[0] != "_"], 3, 0.8)
-    hint = f" It has {', '.join(close)}." if close else ""
-    raise MissingNameError(f"{owner} has no {name!r}: newir has the part of Paddle that docs/eager.md lists.{hint}")
-
-
-def missing_from(module: str) -> Callable[[str], NoReturn]:
-    """A module's `__getattr__`."""
-    return lambda name: missing(module, name, sys.modules[module].__all__)
 
 
 def refuse(condition: object, what: str) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from newir.dygraph import Tensor, ops
 from newir.ir.rules.shapes import axes_in
+from newir.ir.types import DType
 from newir.nn.functional.windows import Geometry
 from newir.support.errors import require
 from newir.tensor import full, ones, rand
@@ -143,16 +144,18 @@ def pairwise_distance(
     return ops.p_norm(x - y + epsilon, porder=p, axis=-1, epsilon=0.0, keepdim=keepdim)
 
 
-def additive_mask(mask: Tensor, like: Tensor) -> Tensor:
+def additive_mask(mask: Tensor, dtype: DType) -> Tensor:
     """A mask of bools or integers says what is attended to, and one of floats is added to the scores as it is."""
-    cast = mask if mask.dtype == like.dtype else ops.cast(mask, dtype=like.dtype)
+    cast = mask if mask.dtype == dtype else ops.cast(mask, dtype=dtype)
     return cast if mask.dtype.kind == "f" else (cast - 1.0) * 1e9
 
 
 def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, p: float, training: bool) -> Tensor:
     """Of [batch, heads, positions, features]."""
     scores = ops.matmul(query * query.shape[-1] ** -0.5, key, transpose_y=True)
-    return dropout(ops.softmax(scores if mask is None else scores + additive_mask(mask, scores)), p, training=training)
+    return dropout(
+        ops.softmax(scores if mask is None else scores + additive_mask(mask, scores.dtype)), p, training=training
+    )
 
 
 def scaled_dot_product_attention(
@@ -162,7 +165,7 @@ def scaled_dot_product_attention(
     """Of [batch, positions, heads, features]."""
     query, key, value = (ops.transpose(each, perm=[0, 2, 1, 3]) for each in (query, key, value))
     if is_causal:
-        causal = additive_mask(ops.tril(ones([query.shape[2], key.shape[2]], "bool")), query)
-        attn_mask = causal if attn_mask is None else causal + additive_mask(attn_mask, query)
+        causal = additive_mask(ops.tril(ones([query.shape[2], key.shape[2]], "bool")), query.dtype)
+        attn_mask = causal if attn_mask is None else causal + additive_mask(attn_mask, query.dtype)
     weights = attention_weights(query, key, attn_mask, dropout_p, training)
     return ops.transpose(ops.matmul(weights, value), perm=[0, 2, 1, 3])

@@ -1,0 +1,70 @@
+"""The parts of `paddle.framework` and `paddle.base` that model code reads, each with its meaning in eager mode."""
+
+from __future__ import annotations
+
+from newir import CPUPlace, CUDAPlace, get_device
+from newir.as_paddle.flags import get_flags, set_flags
+from newir.as_paddle.stand_ins import StandIn
+from newir.dygraph import Parameter, Tensor, is_tracing, no_grad
+from newir.places import Place, as_place
+from newir.tensor import ParamAttr, get_default_dtype, in_dynamic_mode, load, save, seed, set_default_dtype
+from newir.tensor.dtypes import as_dtype
+
+__all__ = [
+    "CPUPlace", "CUDAPlace", "EagerParamBase", "LayerHelper", "ParamAttr", "Parameter", "Variable", "check_dtype",
+    "check_type", "check_variable_and_dtype", "convert_dtype", "convert_np_dtype_to_dtype_", "get_default_dtype",
+    "get_flags", "in_declarative_mode", "in_dygraph_mode", "in_dynamic_mode", "in_dynamic_or_pir_mode", "in_pir_mode",
+    "in_to_static_mode", "load", "no_grad", "save", "seed", "set_default_dtype", "set_flags", "use_pir_api",
+]  # fmt: skip
+
+VERSION = "3.3.1"
+
+Variable = Tensor
+EagerParamBase = Parameter
+in_dygraph_mode = in_dynamic_mode
+in_declarative_mode = in_to_static_mode = in_pir_mode = is_tracing
+convert_np_dtype_to_dtype_ = as_dtype
+
+
+def in_dynamic_or_pir_mode() -> bool:
+    """Whether ops can be called as functions, which in newir they always can."""
+    return True
+
+
+def use_pir_api() -> bool:
+    """As in Paddle 3, whose JSON programs newir reads."""
+    return True
+
+
+def enable_static() -> None:
+    """Deployment scripts call this before they make a predictor, which needs no mode. `static.data` is refused."""
+
+
+def disable_signal_handler() -> None:
+    """newir installs none."""
+
+
+def get_cudnn_version() -> None:
+    """newir does not use cuDNN."""
+
+
+def _current_expected_place() -> Place:
+    return as_place(get_device())
+
+
+def convert_dtype(dtype: object) -> str:
+    return as_dtype(dtype).name
+
+
+def check_type(*arguments: object, **keywords: object) -> None:
+    """Paddle checks only while it builds a static program. Each op of newir's checks its own operands."""
+
+
+check_dtype = check_variable_and_dtype = check_type
+
+
+class LayerHelper(StandIn):
+    """Model code makes one before it knows whether it will build a static program, so only using it is refused."""
+
+    def __init__(self, layer_type: str, /, **keywords: object) -> None:
+        super().__init__("paddle.base.layer_helper.LayerHelper")

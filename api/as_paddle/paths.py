@@ -1,0 +1,59 @@
+"""Where newir has what Paddle keeps under another path. `paddle.X` is `newir.X` with no entry here."""
+
+_FRAMEWORK = ("newir.as_paddle.framework",)
+
+#: For a module of Paddle's, the modules of newir's that hold its names.
+MODULES: dict[str, tuple[str, ...]] = {
+    "paddle.base": _FRAMEWORK,
+    "paddle.base.core": ("newir.device", "newir.places"),
+    "paddle.base.data_feeder": _FRAMEWORK,
+    "paddle.base.dygraph": _FRAMEWORK,
+    "paddle.base.dygraph.base": _FRAMEWORK,
+    "paddle.base.framework": _FRAMEWORK,
+    "paddle.base.param_attr": _FRAMEWORK,
+    "paddle.common_ops_import": _FRAMEWORK,
+    "paddle.distributed": ("newir.as_paddle.distributed",),
+    "paddle.distributed.parallel": ("newir.as_paddle.distributed", "newir.distributed"),
+    "paddle.framework": _FRAMEWORK,
+    "paddle.jit.api": ("newir.jit",),
+    "paddle.nn.initializer.assign": ("newir.nn.initializer",),
+    "paddle.nn.initializer.constant": ("newir.nn.initializer",),
+    "paddle.nn.initializer.kaiming": ("newir.nn.initializer",),
+    "paddle.nn.initializer.normal": ("newir.nn.initializer",),
+    "paddle.nn.initializer.uniform": ("newir.nn.initializer",),
+    "paddle.nn.initializer.xavier": ("newir.nn.initializer",),
+    "paddle.nn.layer": ("newir.nn",),
+    "paddle.nn.layer.activation": ("newir.nn.stateless", "newir.nn.linear"),
+    "paddle.nn.layer.common": ("newir.nn.stateless", "newir.nn.linear"),
+    "paddle.nn.layer.container": ("newir.nn.container",),
+    "paddle.nn.layer.conv": ("newir.nn.conv",),
+    "paddle.nn.layer.distance": ("newir.nn.stateless",),
+    "paddle.nn.layer.layers": ("newir.nn.layer", *_FRAMEWORK),
+    "paddle.nn.layer.loss": ("newir.nn.stateless",),
+    "paddle.nn.layer.norm": ("newir.nn.norm", "newir.nn.stateless"),
+    "paddle.nn.layer.pooling": ("newir.nn.stateless",),
+    "paddle.nn.layer.rnn": ("newir.nn.rnn",),
+    "paddle.nn.layer.transformer": ("newir.nn.transformer",),
+    "paddle.nn.layer.vision": ("newir.nn.stateless",),
+    "paddle.nn.loss": ("newir.nn.stateless",),
+    "paddle.optimizer.adam": ("newir.optimizer",),
+    "paddle.optimizer.adamw": ("newir.optimizer",),
+    "paddle.optimizer.momentum": ("newir.optimizer",),
+    "paddle.optimizer.optimizer": ("newir.optimizer",),
+    "paddle.optimizer.sgd": ("newir.optimizer",),
+}
+
+#: Single names, and what each is.
+NAMES: dict[str, str] = {
+    "paddle.__version__": "newir.as_paddle.framework:VERSION",
+    "paddle.disable_signal_handler": "newir.as_paddle.framework:disable_signal_handler",
+    "paddle.enable_static": "newir.as_paddle.framework:enable_static",
+    "paddle.get_cudnn_version": "newir.as_paddle.framework:get_cudnn_version",
+    "paddle.get_flags": "newir.as_paddle.flags:get_flags",
+    "paddle.set_flags": "newir.as_paddle.flags:set_flags",
+    "paddle.nn.layer.transformer._convert_attention_mask": "newir.nn.transformer:attention_bias",
+    "paddle.nn.layer.transformer._convert_param_attr_to_list": "newir.nn.transformer:attr_for_each",
+}
+
+#: Names that mean something else in newir.
+NOT_PADDLES = {"paddle.Model", "paddle.batch"}
