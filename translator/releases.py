@@ -16,8 +16,19 @@ def never_0d(b: Builder, op: OpReader, value: Value) -> Value:
     return b.flatten(value, start_axis=0, stop_axis=0)
 
 
+def complex_if_any(b: Builder, *values: Value) -> list[Value]:
+    """Beside a complex operand, every release makes the others complex."""
+    dtypes = [value.tensor.dtype for value in values]
+    inexact = [dtype for dtype in dtypes if dtype is not None and dtype.kind in "fc"]
+    if not any(dtype.kind == "c" for dtype in inexact):
+        return list(values)
+    common = np.result_type(*inexact)
+    return [value if dtype == common else b.cast(value, dtype=common) for value, dtype in zip(values, dtypes)]
+
+
 def promoted(b: Builder, op: OpReader, x: Value, y: Value) -> tuple[Value, Value]:
-    """3.x widens the narrower of two floating-point operands. Earlier releases refuse them."""
+    """3.x widens the narrower of two floating-point operands. Earlier releases refuse them, unless one is complex."""
+    x, y = complex_if_any(b, x, y)
     left, right = x.tensor.dtype, y.tensor.dtype
     if op.release < 3 or left is None or right is None or left == right or not {left.kind, right.kind} <= {"f", "c"}:
         return x, y

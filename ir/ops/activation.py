@@ -8,7 +8,7 @@ from newir.ir.rules.adjoints import Gradients, above, inside
 from newir.ir.runtime import special
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
-from newir.ir.signature import FloatTensor, Tensor, Xp
+from newir.ir.signature import FloatTensor, InexactTensor, Tensor, Xp
 from newir.ir.types import Array
 from newir.support.errors import require
 
@@ -30,10 +30,10 @@ relu.gradient(lambda b, dout, out: {"x": above(b, dout, out, 0)})
 relu6 = unary("pd.relu6", lambda xp, x: xp.clip(x, 0, 6))
 relu6.gradient(lambda b, dout, out: {"x": inside(b, dout, out, 0, 6)})
 
-sigmoid = unary("pd.sigmoid", special.logistic)
+sigmoid = unary("pd.sigmoid", special.logistic, kinds="fc")
 sigmoid.gradient(lambda b, dout, out: {"x": b.multiply(b.multiply(dout, out), b.subtract(1, out))})
 
-silu = unary("pd.silu", lambda xp, x: x / (1 + xp.exp(-x)))
+silu = unary("pd.silu", lambda xp, x: x / (1 + xp.exp(-x)), kinds="fc")
 swish = unary("pd.swish", lambda xp, x: x / (1 + xp.exp(-x)))
 
 
@@ -107,7 +107,7 @@ def _(b: "Builder", x: "Value", *, t_min: float, t_max: float) -> "Value":
 
 
 @op("pd.stanh", elementwise=True, samples=[sample(f32[3, 5])])
-def stanh(x: FloatTensor, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
+def stanh(x: InexactTensor, *, scale_a: float = 0.67, scale_b: float = 1.7159) -> Tensor:
     return x.with_shape(x.shape)
 
 

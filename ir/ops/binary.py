@@ -101,7 +101,14 @@ fmin.gradient(lambda b, dout, x, y: routed(b, dout, b.logical_or(b.less_equal(x,
 heaviside = binary("pd.heaviside", lambda xp, x, y: xp.where(x == 0, y, x > 0), kinds="fi")
 heaviside.gradient(lambda b, dout, x: {"y": b.where(b.equal(x, 0), dout, 0)})
 
-copysign = binary("pd.copysign", lambda xp, x, y: xp.copysign(x, y), kinds="f")
+
+def _copysign(xp: Xp, x: Array, y: Array) -> Array:
+    if x.dtype.kind == "i":
+        return xp.where((x < 0) == (y < 0), x, -x)
+    return xp.copysign(x, y) if x.dtype.kind == "f" else x
+
+
+copysign = binary("pd.copysign", _copysign, kinds="bfiu")
 copysign.gradient(lambda b, dout, x, out: {"x": b.multiply(dout, b.multiply(b.sign(x), b.sign(out)))})
 
 nextafter = binary("pd.nextafter", lambda xp, x, y: xp.nextafter(x, y), kinds="f")

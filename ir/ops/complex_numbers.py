@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from newir.ir.rules.adjoints import negated
 from newir.ir.rules.shapes import broadcast, same_dtype
 from newir.ir.samples import Random, f32, f64, sample
 from newir.ir.schema import op
@@ -29,6 +30,7 @@ def complex_(real: FloatTensor, imag: FloatTensor) -> Tensor:
 
 
 complex_.reference(_joined)
+complex_.gradient(lambda b, dout: {"real": b.real(dout), "imag": negated(b, b.imag(dout))})
 
 
 @op("pd.as_complex", samples=[sample(f32[3, 2])])
@@ -43,6 +45,9 @@ def _(xp: Xp, x: Array) -> Array:
     return _joined(xp, x[..., 0], x[..., 1])
 
 
+as_complex.gradient(lambda b, dout: {"x": b.as_real(b.conj(dout))})
+
+
 @op("pd.as_real", samples=[sample(Random(_C64)[3])])
 def as_real(x: Tensor) -> Tensor:
     require(x.kind == "c", f"x must be a complex tensor, got {x}")
@@ -52,3 +57,6 @@ def as_real(x: Tensor) -> Tensor:
 @as_real.reference
 def _(xp: Xp, x: Array) -> Array:
     return xp.stack([x.real, x.imag], axis=-1)
+
+
+as_real.gradient(lambda b, dout: {"x": b.conj(b.as_complex(dout))})

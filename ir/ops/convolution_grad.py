@@ -12,6 +12,7 @@ from newir.ir.ops.convolution import conv_type, conv_windows
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.shapes import new_shape, same_dim, same_dtype, same_shape
 from newir.ir.rules.windows import Layout3d, Padding, Window, split_layout, taps
+from newir.ir.runtime.sums import accumulator
 from newir.ir.samples import Sample, f32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, Xp
@@ -139,6 +140,7 @@ def _(xp: Xp, image: Array, responses: Array, shape: Ints, **attrs: Any) -> Arra
     patches = [patch for _, patch in g.patches(xp, _last(xp, image, attrs))]
     if g.inputs == g.outputs == 1:  # depthwise, where the matrices would be too thin for BLAS
         axes, responses = list(range(image.ndim)), xp.ascontiguousarray(responses)
+        responses = responses.astype(accumulator(image.dtype, g.rows), copy=False)
         return xp.stack([xp.einsum(patch, axes, responses, axes, axes[-1:]) for patch in patches], -1).reshape(shape)
     columns = xp.empty((g.groups, g.batch, *g.counts, len(patches), g.inputs), image.dtype)
     for tap, patch in enumerate(patches):

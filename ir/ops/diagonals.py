@@ -107,21 +107,26 @@ def _(b: "Builder", dout: "Value", *, offset: int, dim1: int, dim2: int) -> Grad
     return {"input": b.diagonal(dout, offset=offset, axis1=dim1, axis2=dim2)}
 
 
-@op("pd.fill_diagonal_tensor", samples=[sample(f32[3, 2, 4], f32[2, 3], offset=1, dim2=2)])
+@op(
+    "pd.fill_diagonal_tensor", samples=[sample(f32[3, 2, 4], f32[2, 3], offset=1, dim2=2), sample(f32[3, 3], f32[1, 3])]
+)
 def fill_diagonal_tensor(x: Tensor, y: Tensor, *, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
-    same_shape([_diagonal_shape(x, offset, dim1, dim2), y.dims], "the shapes of the diagonal and of y")
+    """`y` has the diagonal's shape. For a matrix it may also be one row, as Paddle's Python makes it."""
+    line = _diagonal_shape(x, offset, dim1, dim2)
+    same_shape([(1, *line) if x.rank == y.rank == 2 else line, y.dims], "the shapes of the diagonal and of y")
     return TensorType(same_dtype(x, y), x.shape)
 
 
 @fill_diagonal_tensor.reference
 def _(xp: Xp, x: Array, y: Array, *, offset: int, dim1: int, dim2: int) -> Array:
-    return _set_diagonal(xp, x.copy(), y, offset, dim1, dim2)
+    return _set_diagonal(xp, x.copy(), y.ravel() if x.ndim == 2 else y, offset, dim1, dim2)
 
 
 @fill_diagonal_tensor.gradient
-def _(b: "Builder", dout: "Value", *, offset: int, dim1: int, dim2: int) -> Gradients:
+def _(b: "Builder", dout: "Value", y_like: "Value", *, offset: int, dim1: int, dim2: int) -> Gradients:
     line = b.diagonal(dout, offset=offset, axis1=dim1, axis2=dim2)
-    return {"x": b.fill_diagonal_tensor(dout, b.full_like(line, 0), offset=offset, dim1=dim1, dim2=dim2), "y": line}
+    dx = b.fill_diagonal_tensor(dout, b.full_like(line, 0), offset=offset, dim1=dim1, dim2=dim2)
+    return {"x": dx, "y": b.unsqueeze(line, [0]) if y_like.tensor.rank == dout.tensor.rank == 2 else line}
 
 
 @op("pd.fill_diagonal", samples=[sample(f32[7, 3], value=2.0, offset=1, wrap=True), sample(i32[2, 2, 2], value=1.0)])

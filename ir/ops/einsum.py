@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from newir.ir.rules.adjoints import Gradients, dim_of, sum_to
 from newir.ir.rules.shapes import broadcast, same_dim, same_dtype, show
+from newir.ir.runtime.sums import accumulator
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import Tensor, TensorList, Xp
@@ -73,6 +74,8 @@ def einsum(x: TensorList, *, equation: str) -> Tensor:
 @einsum.reference
 def _(xp: Xp, x: list[Array], *, equation: str) -> Array:
     terms, result = _terms(equation)
+    if len(x) == 1 and not set(terms[0]) <= set(result):  # a plain sum, which no BLAS call keeps from drifting
+        x = [x[0].astype(accumulator(x[0].dtype, x[0].size), copy=False)]
     if "." in result:
         return xp.einsum(f"{','.join(terms)}->{result}", *x, optimize=len(x) > 1)
     out = xp.einsum(f"{','.join(terms)}->...{result}", *x, optimize=len(x) > 1)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from newir.ir.rules.shapes import new_shape, require_expandable
+from newir.ir.runtime.sums import total
 from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
@@ -42,7 +43,7 @@ def reduce_as(x: Tensor, target: Tensor) -> Tensor:
 def _(xp: Xp, x: Array, target: Array) -> Array:
     extra = x.ndim - target.ndim
     axes = tuple(axis for axis in range(x.ndim) if axis < extra or target.shape[axis - extra] != x.shape[axis])
-    return x.sum(axes, dtype=x.dtype).reshape(target.shape) if axes else x
+    return total(x, axes).reshape(target.shape) if axes else x
 
 
 reduce_as.gradient(lambda b, dout, x_like: {"x": b.expand(dout, b.shape64(x_like))})

@@ -10,7 +10,6 @@ from newir.ir.samples import boolean, f32, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import BoolTensor, IntTensor, Scalar, Tensor, Xp
 from newir.ir.types import BOOL, Array, TensorType
-from newir.support.errors import require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder
@@ -24,10 +23,11 @@ def _truth(x: Array) -> Array:
 
 binary("pd.equal", lambda xp, x, y: x == y, result=BOOL)
 binary("pd.not_equal", lambda xp, x, y: x != y, result=BOOL)
-binary("pd.less_than", lambda xp, x, y: x < y, kinds="bfiu", result=BOOL)
-binary("pd.less_equal", lambda xp, x, y: x <= y, kinds="bfiu", result=BOOL)
-binary("pd.greater_than", lambda xp, x, y: x > y, kinds="bfiu", result=BOOL)
-binary("pd.greater_equal", lambda xp, x, y: x >= y, kinds="bfiu", result=BOOL)
+# Complex numbers are ordered by their real parts, and then by their imaginary ones.
+binary("pd.less_than", lambda xp, x, y: x < y, result=BOOL)
+binary("pd.less_equal", lambda xp, x, y: x <= y, result=BOOL)
+binary("pd.greater_than", lambda xp, x, y: x > y, result=BOOL)
+binary("pd.greater_equal", lambda xp, x, y: x >= y, result=BOOL)
 
 binary("pd.logical_and", lambda xp, x, y: xp.logical_and(_truth(x), _truth(y)), result=BOOL)
 binary("pd.logical_or", lambda xp, x, y: xp.logical_or(_truth(x), _truth(y)), result=BOOL)
@@ -113,13 +113,14 @@ def _(xp: Xp, x: Array, y: Array, *, tolerance: float) -> Array:
 @op("pd.isclose", elementwise=True, samples=[sample(f32[2, 3], f32[2, 3], 0.5, 1.0, equal_nan=True)])
 def isclose(x: Tensor, y: Tensor, rtol: Scalar, atol: Scalar, *, equal_nan: bool = False) -> Tensor:
     """Whether |x - y| <= atol + rtol |y|."""
-    require(same_dtype(x, y) != BOOL, "x and y cannot be tensors of bool")
+    same_dtype(x, y)
     return TensorType(BOOL, broadcast(x.shape, y.shape))
 
 
 @isclose.reference
 def _(xp: Xp, x: Array, y: Array, rtol: float, atol: float, *, equal_nan: bool) -> Array:
-    close = (x == y) | (xp.abs(x - y) <= atol + rtol * xp.abs(y))
+    distance = x != y if x.dtype == BOOL else xp.abs(x - y)
+    close = (x == y) | (distance <= atol + rtol * xp.abs(y))
     return close | (xp.isnan(x) & xp.isnan(y)) if equal_nan else close
 
 

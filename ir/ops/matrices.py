@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from newir.ir.rules.adjoints import Gradients, negated, sum_to
+from newir.ir.rules.adjoints import Gradients, negated, refuse_complex, sum_to
 from newir.ir.rules.shapes import broadcast, same_dim, same_dtype
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from newir.ir.core import Value
 
 
-def _square(x: TensorType) -> Shape:
+def square_shape(x: TensorType) -> Shape:
     require(x.rank >= 2, f"x must have at least 2 dimensions, got {x}")
     require(x.dtype != "float16", "x cannot be a tensor of float16")
     side = same_dim(x.dims[-2], x.dims[-1], "the last two dimensions")
@@ -37,14 +37,14 @@ def _needing(xp: Xp, quality: str) -> Iterator[None]:
         raise OpError(f"the matrix is not {quality}") from None
 
 
-def _transposed(b: "Builder", x: "Value") -> "Value":
+def transposed(b: "Builder", x: "Value") -> "Value":
     last = x.tensor.rank - 1
     return b.transpose(x, perm=[*range(last - 1), last, last - 1])
 
 
 @op("pd.inverse", syncs=True, samples=[sample(f64[2, 3, 3])])
 def inverse(x: InexactTensor) -> Tensor:
-    return x.with_shape(_square(x))
+    return x.with_shape(square_shape(x))
 
 
 @inverse.reference
@@ -60,7 +60,7 @@ def _(b: "Builder", dout: "Value", out: "Value") -> Gradients:
 
 @op("pd.matrix_power", syncs=True, samples=[sample(f32[2, 3, 3], n=3), sample(f64[2, 2], n=-2)])
 def matrix_power(x: InexactTensor, *, n: int) -> Tensor:
-    return x.with_shape(_square(x))
+    return x.with_shape(square_shape(x))
 
 
 @matrix_power.reference
@@ -82,7 +82,7 @@ def _(b: "Builder", dout: "Value", x: "Value", *, n: int) -> Gradients:
 
 @op("pd.det", samples=[sample(f32[2, 3, 3]), sample(f64[2, 2])])
 def det(x: InexactTensor) -> Tensor:
-    return x.with_shape(_square(x)[:-2])
+    return x.with_shape(square_shape(x)[:-2])
 
 
 @det.reference
@@ -92,12 +92,12 @@ def _(xp: Xp, x: Array) -> Array:
 
 @det.gradient
 def _(b: "Builder", dout: "Value", out: "Value", x: "Value") -> Gradients:
-    return {"x": b.multiply(b.unsqueeze(b.multiply(dout, out), [-1, -1]), _transposed(b, b.inverse(x)))}
+    return {"x": b.multiply(b.unsqueeze(b.multiply(dout, out), [-1, -1]), transposed(b, b.inverse(x)))}
 
 
 @op("pd.cholesky", syncs=True, samples=[sample(f32[3, 1, 1].within(1, 4), upper=True)])
 def cholesky(x: InexactTensor, *, upper: bool = False) -> Tensor:
-    return x.with_shape(_square(x))
+    return x.with_shape(square_shape(x))
 
 
 @cholesky.reference
@@ -109,40 +109,72 @@ def _(xp: Xp, x: Array, *, upper: bool) -> Array:
 @cholesky.gradient
 def _(b: "Builder", dout: "Value", out: "Value", *, upper: bool) -> Gradients:
     """Along symmetric matrices, so the two triangles share it."""
-    lower, dlower = (_transposed(b, each) if upper else each for each in (out, dout))
+    refuse_complex("pd.cholesky", out)
+    lower, dlower = (transposed(b, each) if upper else each for each in (out, dout))
     inner, inverted = b.matmul(lower, dlower, transpose_x=True), b.inverse(lower)
-    mirrored = b.add(b.tril(inner), _transposed(b, b.tril(inner, diagonal=-1)))
+    mirrored = b.add(b.tril(inner), transposed(b, b.tril(inner, diagonal=-1)))
     return {"x": b.scale(b.matmul(b.matmul(inverted, mirrored, transpose_x=True), inverted), 0.5)}
 
 
-@op("pd.solve", syncs=True, samples=[sample(f64[2, 3, 3], f64[3, 4]), sample(f64[3, 3], f64[3])])
+def solution_type(x: TensorType, y: TensorType) -> TensorType:
+    """The type of the z for which x z = y, where y holds matrices."""
+    require(y.rank >= 2, f"the right-hand side must have at least 2 dimensions, got {y}")
+    square = square_shape(x)
+    rows = same_dim(square[-1], y.dims[-2], "the rows of x and y")
+    return TensorType(same_dtype(x, y), (*(broadcast(square[:-2], y.dims[:-2]) or ()), rows, y.dims[-1]))
+
+
+def solved(xp: Xp, x: Array, y: Array) -> Array:
+    # CuPy broadcasts neither operand, and NumPy 1 would take one of lower rank for vectors.
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    with _needing(xp, "invertible"):
+        return xp.linalg.solve(*(xp.broadcast_to(each, batch + each.shape[-2:]) for each in (x, y)))
+
+
+def _holds_vectors(x: Shape, y: Shape) -> bool | None:
+    """Whether y is one vector, or one for each matrix of x. None if only the run can tell."""
+    if len(y) == 1:
+        return True
+    if len(y) != len(x) - 1 or any(None not in pair and pair[0] != pair[1] for pair in zip(x, y)):
+        return False
+    if None not in x[:-1] + y:
+        return True
+    could_hold_matrices = None in (x[-1], y[-2]) or x[-1] == y[-2]
+    return None if could_hold_matrices else True
+
+
+@op(
+    "pd.solve",
+    syncs=True,
+    samples=[sample(f64[2, 3, 3], f64[3, 4]), sample(f64[3, 3], f64[3]), sample(f64[3, 3, 3], f64[3, 3])],
+)
 def solve(x: InexactTensor, y: InexactTensor) -> Tensor:
-    """The z for which x z = y, where y is one vector or holds matrices."""
+    """The z for which x z = y. y is one vector, or has a vector for each matrix of x, or else holds matrices."""
     require(y.rank, "y cannot be 0-D")
-    square = _square(x)
-    rows = same_dim(square[-1], y.dims[-2:][0], "the rows of x and y")
-    return TensorType(same_dtype(x, y), (*(broadcast(square[:-2], y.dims[:-2]) or ()), rows, *y.dims[1:][-1:]))
+    square = square_shape(x)
+    holds_vectors = _holds_vectors(square, y.dims)
+    if holds_vectors is None:
+        return TensorType(same_dtype(x, y), None)
+    if not holds_vectors:
+        return solution_type(x, y)
+    columns = solution_type(x, y.with_shape((*y.dims, 1)))
+    return columns.with_shape(columns.dims[:-1])
 
 
 @solve.reference
-def _solved(xp: Xp, x: Array, y: Array) -> Array:
-    columns = y[:, None] if y.ndim == 1 else y
-    # CuPy broadcasts neither operand, and NumPy 1 would take one of lower rank for vectors.
-    batch = np.broadcast_shapes(x.shape[:-2], columns.shape[:-2])
-    with _needing(xp, "invertible"):
-        z = xp.linalg.solve(*(xp.broadcast_to(each, batch + each.shape[-2:]) for each in (x, columns)))
-    return z[..., 0] if y.ndim == 1 else z
+def _(xp: Xp, x: Array, y: Array) -> Array:
+    return solved(xp, x, y[..., None])[..., 0] if _holds_vectors(x.shape, y.shape) else solved(xp, x, y)
 
 
 @solve.gradient
 def _(b: "Builder", dout: "Value", out: "Value", x: "Value", y_like: "Value") -> Gradients:
-    is_vector = y_like.tensor.rank == 1
-    dout, out = (b.unsqueeze(each, [-1]) if is_vector else each for each in (dout, out))
-    dy = b.solve(_transposed(b, x), dout)
-    return {
-        "x": sum_to(b, negated(b, b.matmul(dy, out, transpose_y=True)), x),
-        "y": sum_to(b, b.squeeze(dy, [-1]) if is_vector else dy, y_like),
-    }
+    dy = b.solve(transposed(b, x), dout)
+    if _holds_vectors(x.tensor.dims, y_like.tensor.dims) is False:
+        left, right = dy, out
+    else:  # as columns, in a way that leaves matrices as they are if the run should bring those
+        shape = b.concat([b.slice(b.shape64(x), [0], [-1], axes=[0]), b.int_array([-1])], 0)
+        left, right = (b.reshape(each, shape) for each in (dy, out))
+    return {"x": sum_to(b, negated(b, b.matmul(left, right, transpose_y=True)), x), "y": sum_to(b, dy, y_like)}
 
 
 @op("pd.triangular_solve", syncs=True, samples=[sample(f64[2, 3, 3], f64[3, 2], transpose=True, unitriangular=True)])
@@ -150,16 +182,14 @@ def triangular_solve(
     x: InexactTensor, y: InexactTensor, *, upper: bool = True, transpose: bool = False, unitriangular: bool = False
 ) -> Tensor:
     """`solve` with one triangle of x, whose diagonal counts as ones if it is `unitriangular`."""
-    require(y.rank >= 2, f"y must have at least 2 dimensions, got {y}")
-    found: TensorType = solve.rule(x, y)
-    return found
+    return solution_type(x, y)
 
 
 @triangular_solve.reference
 def _(xp: Xp, x: Array, y: Array, *, upper: bool, transpose: bool, unitriangular: bool) -> Array:
     x = xp.triu(x) if upper else xp.tril(x)
     x = xp.where(xp.eye(x.shape[-1], dtype=bool), 1, x) if unitriangular else x
-    return _solved(xp, x.swapaxes(-1, -2) if transpose else x, y)
+    return solved(xp, x.swapaxes(-1, -2) if transpose else x, y)
 
 
 @triangular_solve.gradient

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from newir.ir.rules.adjoints import Gradients, dims_of, reshape_like, scalar_like
 from newir.ir.rules.shapes import same_dim, same_shape
 from newir.ir.rules.windows import Layout2d, from_channels_first, split_layout, to_channels_first
+from newir.ir.runtime.sums import total
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Ints, Tensor, Xp
@@ -189,7 +190,7 @@ def rms_norm(
 def _(xp: Xp, x: Array, scale: Array, *, normalized_shape: Ints, epsilon: float) -> tuple[Array, Array]:
     axes = tuple(range(-len(normalized_shape), 0))
     x = x.astype("float32") if x.dtype == "float16" else x
-    inverse = 1 / xp.sqrt(xp.square(x).sum(axes, keepdims=True) / math.prod(normalized_shape) + epsilon)
+    inverse = 1 / xp.sqrt(total(xp.square(x), axes, keepdims=True) / math.prod(normalized_shape) + epsilon)
     return _affine(x * inverse, scale, None, normalized_shape), inverse.squeeze(axes)
 
 
@@ -211,8 +212,8 @@ def _standardized(xp: Xp, x: Array, start: int, epsilon: float) -> tuple[Array, 
     """`x` with mean 0 and variance 1 over the axes from `start` on, and the mean and variance that it had."""
     axes, count = tuple(range(start, x.ndim)), math.prod(x.shape[start:])
     x = x.astype("float32") if x.dtype == "float16" else x
-    mean = x.sum(axes, keepdims=True) / count
-    variance = xp.square(x - mean).sum(axes, keepdims=True) / count
+    mean = total(x, axes, keepdims=True) / count
+    variance = total(xp.square(x - mean), axes, keepdims=True) / count
     return (x - mean) / xp.sqrt(variance + epsilon), mean.squeeze(axes), variance.squeeze(axes)
 
 

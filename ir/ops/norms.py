@@ -8,6 +8,7 @@ from newir.ir.ops.reduction import kept, reduced_shape
 from newir.ir.rules.adjoints import Gradients, reshape_like
 from newir.ir.rules.shapes import axis_in, broadcast, same_dim, same_dtype, without
 from newir.ir.rules.windows import Layout2d, from_channels_first, to_channels_first
+from newir.ir.runtime.sums import total
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Tensor, Xp
@@ -147,7 +148,7 @@ def renorm(x: FloatTensor, *, p: float, axis: int, max_norm: float) -> Tensor:
 @renorm.reference
 def _(xp: Xp, x: Array, *, p: float, axis: int, max_norm: float) -> Array:
     others = tuple(each for each in range(x.ndim) if each != axis % x.ndim)
-    norms = xp.sum(xp.abs(x) ** p, axis=others, keepdims=True) ** (1 / p)
+    norms = total(xp.abs(x) ** p, others, keepdims=True) ** (1 / p)
     return x * xp.where(norms > max_norm, max_norm / norms, 1)
 
 

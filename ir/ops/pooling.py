@@ -1,6 +1,7 @@
 """Pooling."""
 
 import functools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -21,6 +22,7 @@ from newir.ir.rules.windows import (
     windows,
 )
 from newir.ir.runtime.portable import table
+from newir.ir.runtime.sums import accumulator, total
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, Xp
@@ -61,10 +63,10 @@ def pool(xp: Xp, x: Array, kernel_size: Ints, **attrs: Any) -> Array:
     x, is_max = to_channels_first(xp, x, attrs["data_format"]), attrs["pooling_type"] == "max"
     counts = [count or 0 for count in pooled_extents(x.shape[2:], kernel_size, attrs)]
     if attrs["adaptive"] or attrs["global_pooling"]:
-        out = _adaptive(xp, x, counts, xp.max if is_max else xp.mean)
+        out = _adaptive(xp, x, counts, xp.max if is_max else _mean)
     else:
         axes = pool_windows(x.shape[2:], kernel_size, attrs)
-        out = _combined(xp, x, axes, counts, *((xp.maximum, lowest(x)) if is_max else (xp.add, 0)))
+        out = _combined(xp, x, axes, counts, xp.maximum, lowest(x)) if is_max else _summed(xp, x, axes, counts)
         if not is_max:
             sizes = [average_divisors(w, n, extent, attrs) for w, n, extent in zip(axes, counts, x.shape[2:])]
             out = out / table(xp, functools.reduce(np.multiply.outer, sizes), x.dtype)
@@ -79,6 +81,15 @@ def lowest(x: Array) -> float:
 def _combined(xp: Xp, x: Array, axes: Sequence[Window], counts: Sequence[int], combine: Any, start: float) -> Array:
     source = padded(xp, x, axes, counts, start)
     return functools.reduce(combine, (source[covered] for _, covered in taps(axes, counts)), start)
+
+
+def _summed(xp: Xp, x: Array, axes: Sequence[Window], counts: Sequence[int]) -> Array:
+    wide = x.astype(accumulator(x.dtype, math.prod(window.size for window in axes)), copy=False)
+    return _combined(xp, wide, axes, counts, xp.add, 0)
+
+
+def _mean(x: Array, axis: int) -> Array:
+    return total(x, [axis], dtype=accumulator(x.dtype, 1)) / x.shape[axis]
 
 
 def average_divisors(window: Window, count: int, extent: int, attrs: Mapping[str, Any]) -> Array:
@@ -203,7 +214,7 @@ def _lp_reference(xp: Xp, x: Array, kernel_size: Ints, *, norm_type: float, **at
     if norm_type == np.inf:
         out = _combined(xp, x, axes, counts, xp.maximum, lowest(x))
     else:
-        out = _combined(xp, x**norm_type, axes, counts, xp.add, 0) ** (1 / norm_type)
+        out = _summed(xp, x**norm_type, axes, counts) ** (1 / norm_type)
     return from_channels_first(xp, out, attrs["data_format"])
 
 

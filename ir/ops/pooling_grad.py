@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -12,6 +13,7 @@ from newir.ir.ops.unpooling import window_bins, window_maxima
 from newir.ir.rules.shapes import new_shape, same_shape
 from newir.ir.rules.windows import Layout3d, Padding, from_channels_first, split_layout, taps, to_channels_first
 from newir.ir.runtime.portable import table
+from newir.ir.runtime.sums import skipping_zeros
 from newir.ir.samples import f32, sample
 from newir.ir.schema import OPS, op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, TensorList, Xp
@@ -78,9 +80,9 @@ def _to_first_maxima(xp: Xp, dout: Array, x: Array, sizes: Ints, attrs: Mapping[
     left = xp.empty_like(peaks)
     left[...] = dout
     for covered in windows:
-        taken = left * (source[covered] == peaks)
-        dx[covered] += taken
-        left -= taken
+        is_peak = source[covered] == peaks
+        dx[covered] += xp.where(is_peak, left, 0)
+        left = xp.where(is_peak, 0, left)
     return dx[inner]
 
 
@@ -100,8 +102,9 @@ def _shares(extents: Ints, sizes: Ints, attrs: Mapping[str, Any]) -> Iterable[Ar
 
 def _spread(xp: Xp, dout: Array, matrices: Iterable[Array]) -> Array:
     """The transpose of a map that weighs pixels along one axis at a time. Each product sends its axis to the end."""
+    along_axis = partial(xp.tensordot, axes=(2, 0))
     for matrix in matrices:
-        dout = xp.tensordot(dout, table(xp, matrix, dout.dtype), (2, 0))
+        dout = skipping_zeros(xp, along_axis, dout, table(xp, matrix, dout.dtype))
     return dout
 
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from newir.ir.rules.adjoints import Gradients, expand_like, reshape_like, spread_mean
 from newir.ir.rules.shapes import axis_in, without
+from newir.ir.runtime.sums import total
 from newir.ir.samples import boolean, f32, i32, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, Tensor, Xp
@@ -56,7 +57,7 @@ def sum_(x: Tensor, axis: IntArray, *, dtype: DType | None = None, keepdim: bool
 
 @sum_.reference
 def _(xp: Xp, x: Array, axis: Ints, *, dtype: DType | None, keepdim: bool) -> Array:
-    return xp.sum(x, axis=reduced_axes(axis, x.ndim), dtype=_sum_dtype(x.dtype, dtype), keepdims=keepdim)
+    return total(x, reduced_axes(axis, x.ndim), dtype=_sum_dtype(x.dtype, dtype), keepdims=keepdim)
 
 
 @sum_.gradient
@@ -77,8 +78,8 @@ def mean(x: Tensor, axis: IntArray, *, keepdim: bool = False) -> Tensor:
 @mean.reference
 def _(xp: Xp, x: Array, axis: Ints, *, keepdim: bool) -> Array:
     wide = x.astype("float32") if x.dtype == "float16" else x
-    total = xp.sum(wide, axis=reduced_axes(axis, x.ndim), keepdims=keepdim)
-    return total / (x.size // max(total.size, 1))
+    sums = total(wide, reduced_axes(axis, x.ndim), dtype=None if x.dtype.kind in "fc" else I64, keepdims=keepdim)
+    return sums / (x.size // max(sums.size, 1))
 
 
 @mean.gradient
@@ -181,7 +182,7 @@ def logsumexp(x: FloatTensor, *, axis: Ints = (), keepdim: bool = False, reduce_
 def _(xp: Xp, x: Array, *, axis: Ints, keepdim: bool, reduce_all: bool) -> Array:
     axes = reduced_axes(() if reduce_all else axis, x.ndim)
     peak = xp.nan_to_num(xp.max(x, axis=axes, keepdims=True), posinf=0, neginf=0) if x.size else 0
-    out = xp.log(xp.sum(xp.exp(x - peak), axis=axes, keepdims=True)) + peak
+    out = xp.log(total(xp.exp(x - peak), axes, keepdims=True)) + peak
     return out if keepdim else out.squeeze(axes)
 
 

@@ -130,6 +130,15 @@ def _resampled(xp: Xp, x: Array, tables: Sequence[Table]) -> Array:
     return x
 
 
+def _averaged(xp: Xp, x: Array, tables: Sequence[Table]) -> Array:
+    """For antialiasing, whose short rows are filled up with weights of zero. An infinity there must not count."""
+    for axis, table in enumerate(tables, 2):
+        counts = portable.table(xp, table.weights.T != 0).reshape(table.taps, -1, *[1] * (x.ndim - axis - 1))
+        terms = (xp.where(counts[tap], _term(xp, x, table, tap, axis), 0) for tap in range(table.taps))
+        x = functools.reduce(xp.add, terms)
+    return x
+
+
 def _resampled_by_corners(xp: Xp, x: Array, tables: Sequence[Table]) -> Array:
     """For bytes. Truncation makes the last bit of the sum count, so its terms are added in Paddle's order."""
     corners, out = list(itertools.product(*(range(table.taps) for table in tables))), 0
@@ -187,7 +196,9 @@ def _declare(name: str, methods: Sequence[str], ranks: Ints, *samples: Sample) -
     def _(xp: Xp, x: Array, out_size: Ints | None, sizes: list[Array] | None, scales: Array, **attrs: Any) -> Array:
         x = to_channels_first(xp, x, attrs["data_format"])
         tables = resize_tables(name, x.shape[2:], out_size, sizes, scales, attrs)
-        resample = _resampled_by_corners if x.dtype == U8 else _resampled
+        resample = (
+            _resampled_by_corners if x.dtype == U8 else _averaged if name == "pd.interp_antialias" else _resampled
+        )
         return from_channels_first(xp, resample(xp, x, tables), attrs["data_format"])
 
     @interpolate.gradient

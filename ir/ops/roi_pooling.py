@@ -9,6 +9,7 @@ import numpy as np
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.boxes import check_boxes, image_of_each, round_away
 from newir.ir.rules.shapes import new_shape, same_dim, same_dtype, with_dim
+from newir.ir.runtime.sums import skipping_zeros
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import OPS, OpDef, op
 from newir.ir.signature import FloatTensor, IntArray, Ints, IntTensor, Tensor, Xp
@@ -91,13 +92,19 @@ def _samplings(xp: Xp, boxes: Array, shape: Ints, attrs: Mapping[str, Any]) -> I
         yield rows, xp.asarray(down), columns, xp.asarray(across)
 
 
+def _weighed(xp: Xp, left: Array, x: Array, right: Array) -> Array:
+    """`left @ x @ right`, where the outer two hold weights."""
+    rows = skipping_zeros(xp, xp.matmul, x, right)
+    return skipping_zeros(xp, lambda rows, weights: weights @ rows, rows, left)
+
+
 @roi_align.reference
 def _(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> Array:
     """Bilinear sampling and the mean are both separable, so a region takes two matrix products."""
     out = xp.empty((len(boxes), x.shape[1], attrs["pooled_height"], attrs["pooled_width"]), x.dtype)
     images = _images(x, boxes, boxes_num)
     for image, pooled, (rows, down, columns, across) in timed(zip(images, out, _samplings(xp, boxes, x.shape, attrs))):
-        pooled[...] = down @ xp.tensordot(image[:, rows, columns], across, (2, 1))
+        pooled[...] = _weighed(xp, down, image[:, rows, columns], across.T)
     return out
 
 
@@ -194,7 +201,7 @@ def _(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> 
     images = _images(x, boxes, boxes_num)
     for image, pooled, (down, across) in timed(zip(images, out, _coverings(xp, boxes, x.shape, attrs))):
         planes = image.reshape(*pooled.shape, *x.shape[2:])
-        pooled[...] = (down[:, None, None, :] @ planes @ across[:, :, None])[..., 0, 0]
+        pooled[...] = _weighed(xp, down[:, None, None, :], planes, across[:, :, None])[..., 0, 0]
     return out
 
 
@@ -232,10 +239,11 @@ def _(
     images = _images(dx, boxes, boxes_num)
     if method == "pd.roi_align":
         for image, pooled, (rows, down, columns, across) in zip(images, dout, _samplings(xp, boxes, shape, attrs)):
-            image[:, rows, columns] += xp.nan_to_num(down).T @ pooled @ xp.nan_to_num(across)
+            image[:, rows, columns] += _weighed(xp, xp.nan_to_num(down).T, pooled, xp.nan_to_num(across))
     elif method == "pd.psroi_pool":
         for image, pooled, (down, across) in zip(images, dout, _coverings(xp, boxes, shape, attrs)):
-            image += (pooled[..., None, None] * down[:, None, :, None] * across[:, None]).reshape(image.shape)
+            weights = down[:, None, :, None] * across[:, None]
+            image += xp.where(weights == 0, 0, pooled[..., None, None] * weights).reshape(image.shape)
     else:
         for image, pooled, found in zip(images, dout, argmax):
             where = (xp.arange(len(image))[:, None, None], *xp.divmod(found, shape[3]))

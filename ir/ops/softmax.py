@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.shapes import axis_in
+from newir.ir.runtime.sums import total
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Tensor, Xp
@@ -30,7 +31,7 @@ def softmax(x: FloatTensor, *, axis: int = -1) -> Tensor:
 @softmax.reference
 def _(xp: Xp, x: Array, *, axis: int) -> Array:
     weights = xp.exp(xp.maximum(_shifted(xp, x, axis), -64))
-    return weights / xp.sum(weights, axis=axis if x.ndim else None, keepdims=True)
+    return weights / total(weights, [axis] if x.ndim else [], keepdims=True)
 
 
 @softmax.gradient
@@ -47,7 +48,7 @@ def log_softmax(x: FloatTensor, *, axis: int = -1) -> Tensor:
 @log_softmax.reference
 def _(xp: Xp, x: Array, *, axis: int) -> Array:
     shifted = xp.maximum(_shifted(xp, x, axis), -64)
-    return shifted - xp.log(xp.sum(xp.exp(shifted), axis=axis if x.ndim else None, keepdims=True))
+    return shifted - xp.log(total(xp.exp(shifted), [axis] if x.ndim else [], keepdims=True))
 
 
 @log_softmax.gradient

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from newir.ir.rules.adjoints import Gradients, inside, negated, scalar_like
+from newir.ir.rules.adjoints import Gradients, inside, is_complex, negated, scalar_like
 from newir.ir.runtime import special
 from newir.ir.runtime.portable import converted, scalar
 from newir.ir.samples import Random, f32, f64, i64, sample
@@ -67,16 +67,40 @@ _of_inexact("log1p", POSITIVE).gradient(lambda b, dout, x: {"x": b.divide(dout, 
 _of_inexact("log2", POSITIVE).gradient(lambda b, dout, x: {"x": b.divide(dout, b.scale(x, math.log(2)))})
 
 abs_ = unary("pd.abs", lambda xp, x: xp.abs(x), kinds="fiuc", result=_real)
-abs_.gradient(lambda b, dout, x: {"x": b.multiply(dout, b.sign(x))})
+
+
+@abs_.gradient
+def _abs_gradient(b: "Builder", dout: "Value", x: "Value") -> Gradients:
+    if is_complex(x):
+        return {"x": b.multiply(b.cast(dout, dtype=x.tensor.dtype), b.conj(b.sign(x)))}
+    return {"x": b.multiply(dout, b.sign(x))}
+
 
 acos = unary("pd.acos", lambda xp, x: xp.arccos(x), kinds="fc", domain=UNIT)
 acos.gradient(lambda b, dout, x: {"x": negated(b, b.multiply(dout, b.rsqrt(b.subtract(1, b.square(x)))))})
 
 acosh = unary("pd.acosh", lambda xp, x: xp.arccosh(x), kinds="fc", domain=POSITIVE.within(1, 9))
-acosh.gradient(lambda b, dout, x: {"x": b.multiply(dout, b.rsqrt(b.subtract(b.square(x), 1)))})
+acosh.gradient(lambda b, dout, x: {"x": b.divide(dout, b.multiply(b.sqrt(b.subtract(x, 1)), b.sqrt(b.add(x, 1))))})
 
-angle = unary("pd.angle", lambda xp, x: xp.angle(x), kinds="fc", result=_real)
-angle.no_gradient()
+
+def _angle(xp: Xp, x: Array) -> Array:
+    """Adding zero turns -0.0 into 0.0, which as a real number is not negative."""
+    return xp.angle(x if x.dtype.kind == "c" else x + 0.0)
+
+
+angle = unary("pd.angle", _angle, kinds="fc", result=_real)
+
+
+@angle.gradient
+def _angle_gradient(b: "Builder", dout: "Value", x: "Value") -> Gradients:
+    """The angle is the imaginary part of the logarithm."""
+    return {"x": b.where(b.equal(x, 0), 0, b.divide(_from_imaginary(b, dout), x))} if is_complex(x) else {}
+
+
+def _from_imaginary(b: "Builder", gradient: "Value") -> "Value":
+    """The gradient of a complex number, given that of its imaginary part."""
+    return b.complex(b.full_like(gradient, 0), negated(b, gradient))
+
 
 asin = unary("pd.asin", lambda xp, x: xp.arcsin(x), kinds="fc", domain=UNIT)
 asin.gradient(lambda b, dout, x: {"x": b.multiply(dout, b.rsqrt(b.subtract(1, b.square(x))))})
@@ -94,7 +118,7 @@ ceil = unary("pd.ceil", lambda xp, x: xp.ceil(x) if x.dtype.kind == "f" else x, 
 ceil.no_gradient()
 
 conj = unary("pd.conj", lambda xp, x: xp.conj(x), kinds="fiuc")
-conj.gradient(lambda b, dout: {"x": dout})
+conj.gradient(lambda b, dout: {"x": b.conj(dout) if is_complex(dout) else dout})
 
 cos = unary("pd.cos", lambda xp, x: xp.cos(x), kinds="fc")
 cos.gradient(lambda b, dout, x: {"x": negated(b, b.multiply(dout, b.sin(x)))})
@@ -109,10 +133,10 @@ floor = unary("pd.floor", lambda xp, x: xp.floor(x) if x.dtype.kind == "f" else 
 floor.no_gradient()
 
 imag = unary("pd.imag", lambda xp, x: x.imag, kinds="fc", result=_real)
-imag.no_gradient()
+imag.gradient(lambda b, dout, x_like: {"x": _from_imaginary(b, dout)} if is_complex(x_like) else {})
 
 real = unary("pd.real", lambda xp, x: x.real, kinds="fc", result=_real)
-real.gradient(lambda b, dout: {"x": dout})
+real.gradient(lambda b, dout, x_like: {"x": b.cast(dout, dtype=x_like.tensor.dtype)})
 
 reciprocal = unary("pd.reciprocal", lambda xp, x: 1 / x, kinds="fc", domain=POSITIVE)
 reciprocal.gradient(lambda b, dout, out: {"x": negated(b, b.multiply(dout, b.square(out)))})
@@ -120,10 +144,15 @@ reciprocal.gradient(lambda b, dout, out: {"x": negated(b, b.multiply(dout, b.squ
 rint = unary("pd.rint", lambda xp, x: xp.rint(x) if x.dtype.kind == "f" else x, kinds="fiu")
 rint.no_gradient()
 
-rsqrt = unary("pd.rsqrt", lambda xp, x: 1 / xp.sqrt(x), domain=POSITIVE)
+rsqrt = unary("pd.rsqrt", lambda xp, x: 1 / xp.sqrt(x), kinds="fc", domain=POSITIVE)
 rsqrt.gradient(lambda b, dout, out: {"x": b.multiply(b.scale(dout, -0.5), b.multiply(out, b.square(out)))})
 
-sign = unary("pd.sign", lambda xp, x: xp.sign(x), kinds="fiu")
+
+def _sign(xp: Xp, x: Array) -> Array:
+    return x / xp.where(x == 0, 1, xp.abs(x)) if x.dtype.kind == "c" else xp.sign(x)
+
+
+sign = unary("pd.sign", _sign, kinds="fiuc")
 sign.no_gradient()
 
 sin = unary("pd.sin", lambda xp, x: xp.sin(x), kinds="fc")
@@ -151,12 +180,16 @@ trunc.no_gradient()
 @op("pd.round", elementwise=True, samples=[sample(f32[2, 5], ties="away"), sample(f64[4], decimals=1), sample(i64[3])])
 def round_(x: Tensor, *, decimals: int = 0, ties: Literal["even", "away"] = "even") -> Tensor:
     """A half goes to the even neighbour, or away from zero."""
-    require(x.kind in "fi", f"x cannot be a tensor of {x.dtype}")
+    require(x.kind in "fic", f"x cannot be a tensor of {x.dtype}")
     return x.with_shape(x.shape)
 
 
 @round_.reference
-def _(xp: Xp, x: Array, *, decimals: int, ties: str) -> Array:
+def _rounded(xp: Xp, x: Array, *, decimals: int, ties: str) -> Array:
+    if x.dtype.kind == "c":
+        out = xp.empty_like(x)
+        out.real, out.imag = (_rounded(xp, part, decimals=decimals, ties=ties) for part in (x.real, x.imag))
+        return out
     if x.dtype.kind == "i" and decimals >= 0:
         return x
     step = 10.0 ** abs(decimals)

@@ -1,4 +1,8 @@
-"""What gradient rules share. A value called `like` is read for its shape and element type alone."""
+"""What gradient rules share. A value called `like` is read for its shape and element type alone.
+
+A rule for complex numbers takes and gives the conjugates of Paddle's gradients. In those terms the rule of a
+holomorphic op is the one that it has for real numbers.
+"""
 
 from __future__ import annotations
 
@@ -6,6 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from newir.ir.types import I64, TensorType, is_vague
+from newir.support.errors import GradientError
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder
@@ -68,6 +73,16 @@ def spread_mean(b: Builder, dout: Value, like: Value) -> Value:
 def scalar_like(b: Builder, scalar: Value, like: Value) -> Value:
     """A `Scalar` operand, fit for arithmetic with `like`."""
     return b.cast(b.reshape(scalar, []), dtype=like.tensor.dtype)
+
+
+def is_complex(value: Value) -> bool:
+    return isinstance(value.type, TensorType) and value.type.kind == "c"
+
+
+def refuse_complex(name: str, value: Value) -> None:
+    """For a rule that holds for real numbers alone."""
+    if is_complex(value):
+        raise GradientError(f"{name} has no gradient rule for complex numbers")
 
 
 def negated(b: Builder, x: Value) -> Value:

@@ -5,11 +5,10 @@ from newir.ir.core import Value
 from newir.ir.rules.shapes import axes_in, axis_in
 from newir.support.errors import UnsupportedError, require
 from newir.translator.reader import OpReader
-from newir.translator.releases import never_0d
+from newir.translator.releases import complex_if_any, never_0d
 from newir.translator.table import Outputs, handler, row
 from newir.translator.writer import OpWriter, Written, writer, written_as
 
-row("matmul_v2", "pd.matmul", x="X", y="Y", transpose_x="trans_x", transpose_y="trans_y")
 row("addmm", "pd.addmm", input="Input", x="X", y="Y", alpha="Alpha", beta="Beta")
 row("bilinear_tensor_product", "pd.bilinear", x="X", y="Y", weight="Weight", bias="Bias")
 row("bmm", "pd.bmm", x="X", y="Y")
@@ -17,7 +16,6 @@ row("cholesky", "pd.cholesky", x="X")
 row("cross", "pd.cross", x="X", y="Y", axis="dim")
 row("determinant", "pd.det", x="Input")
 row("inverse", "pd.inverse", x="Input", outputs=["Output"])
-row("kron", "pd.kron", x="X", y="Y")
 row("matrix_power", "pd.matrix_power", x="X")
 row("multi_dot", "pd.multi_dot", x="X")
 row("mv", "pd.mv", x="X", vec="Vec")
@@ -25,11 +23,30 @@ row("solve", "pd.solve", x="X", y="Y")
 row("triangular_solve", "pd.triangular_solve", x="X", y="Y")
 
 
+def _factors(b: Builder, op: OpReader) -> list[Value]:
+    return complex_if_any(b, op.input("X"), op.input("Y"))
+
+
+@handler("matmul_v2")
+def matmul_v2(b: Builder, op: OpReader) -> Outputs:
+    swap_x, swap_y = op.attr("trans_x", False), op.attr("trans_y", False)
+    return {"Out": b.matmul(*_factors(b, op), transpose_x=swap_x, transpose_y=swap_y)}
+
+
+@handler("kron")
+def kron(b: Builder, op: OpReader) -> Outputs:
+    return {"Out": b.kron(*_factors(b, op))}
+
+
+written_as("matmul_v2", "pd.matmul", x="X", y="Y", transpose_x="trans_x", transpose_y="trans_y")
+written_as("kron", "pd.kron", x="X", y="Y")
+
+
 @handler("einsum")
 def einsum(b: Builder, op: OpReader) -> Outputs:
     """Its gradient op finds the operands in `XShape`."""
     operands = op.inputs("Operands")
-    out = b.einsum(operands, equation=op.attr("equation"))
+    out = b.einsum(complex_if_any(b, *operands), equation=op.attr("equation"))
     return {"Out": out, "XShape": operands} if len(op.outputs("XShape")) == len(operands) else {"Out": out}
 
 
@@ -99,7 +116,7 @@ def fc(b: Builder, op: OpReader) -> Outputs:
 
 @handler("dot")
 def dot(b: Builder, op: OpReader) -> Outputs:
-    out = b.dot(op.input("X"), op.input("Y"))
+    out = b.dot(*_factors(b, op))
     return {"Out": b.unsqueeze(out, [-1]) if op.release == 1 else out}
 
 

@@ -3,6 +3,7 @@
 import math
 
 from newir.ir.builder import Builder
+from newir.ir.rules.adjoints import reshape_like
 from newir.ir.types import I64
 from newir.support.errors import require
 from newir.translator.ops.norms import row_sums
@@ -32,7 +33,8 @@ def cross_entropy2(b: Builder, op: OpReader) -> Outputs:
     x = op.input("X")
     y = b.cross_entropy(x, op.input("Label"), ignore_index=op.attr("ignore_index", -100))
     xshape = b.transpose(b.xshape(x), perm=[*range(1, x.tensor.rank + 1), 0])
-    return {"Y": y, "MatchX": b.exp(b.scale(y, -1.0)), "XShape": xshape}
+    column = y if y.tensor.rank == x.tensor.rank else b.unsqueeze(y, [-1])
+    return {"Y": y, "MatchX": b.exp(b.scale(column, -1.0)), "XShape": xshape}
 
 
 @handler("cross_entropy_grad2")
@@ -74,8 +76,11 @@ def accuracy(b: Builder, op: OpReader) -> Outputs:
 
 @handler("rank_loss")
 def rank_loss(b: Builder, op: OpReader) -> Outputs:
-    lead = b.subtract(op.input("Left"), op.input("Right"))
-    return {"Out": b.subtract(b.softplus(lead, threshold=math.inf), b.multiply(op.input("Label"), lead))}
+    """Each input is a vector or a column, and the result is what the labels are."""
+    label = op.input("Label")
+    left, right = (reshape_like(b, op.input(slot), label) for slot in ("Left", "Right"))
+    lead = b.subtract(left, right)
+    return {"Out": b.subtract(b.softplus(lead, threshold=math.inf), b.multiply(label, lead))}
 
 
 @handler("margin_rank_loss")

@@ -76,13 +76,16 @@ def inplace_abn(b: Builder, op: OpReader) -> Outputs:
 @handler("data_norm", ignore=["epsilon", "summary_decay_rate", "sync_stats", "data_layout", "scale_w", "bias"])
 def data_norm(b: Builder, op: OpReader) -> Outputs:
     """Normalise the columns of a matrix by running totals. The ignored attributes concern only their updates."""
-    if op.attr("slot_dim", -1) > 0:
-        raise UnsupportedError("newir does not handle a slot_dim")
-    count = op.input("BatchSize")
+    x, count = op.input("X"), op.input("BatchSize")
     means, scales = b.divide(op.input("BatchSum"), count), b.sqrt(b.divide(count, op.input("BatchSquareSum")))
-    y = b.multiply(b.subtract(op.input("X"), means), scales)
-    if op.attr("enable_scale_and_shift", False):
+    y = b.multiply(b.subtract(x, means), scales)
+    is_affine, slot_dim = op.attr("enable_scale_and_shift", False), op.attr("slot_dim", -1)
+    if is_affine:
         y = b.add(b.multiply(y, op.input("scale_w")), op.input("bias"))
+    if slot_dim > 0:  # a slot's first column counts how often it was shown, and one that never was gives zeros
+        shows = b.slice(b.reshape(x, [0, -1, slot_dim]), [0], [1], axes=[2])
+        slots = b.where_less(b.abs(shows), 1e-7, 0, b.reshape(y, [0, -1, slot_dim]))
+        y = b.reshape(slots, [0, -1])
     return {"Y": y, "Means": means, "Scales": scales}
 
 

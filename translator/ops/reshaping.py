@@ -44,6 +44,8 @@ def flatten_to_matrix(b: Builder, op: OpReader) -> Outputs:
     """The axes before `axis` become the rows. An extra axis at each end lets either group be empty."""
     axis = op.attr("axis", 1)
     require(axis >= 0, f"the axis cannot be negative, got {axis}")
+    if op.input("X").tensor.shape == ():
+        return with_xshape(b, op, b.unsqueeze(op.input("X"), [0]))
     columns = b.flatten(b.unsqueeze(op.input("X"), [0, -1]), start_axis=axis + 1, stop_axis=-1)
     return with_xshape(b, op, b.flatten(columns, start_axis=0, stop_axis=axis))
 

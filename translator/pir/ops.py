@@ -10,7 +10,8 @@ from newir.ir.core import Value
 from newir.ir.types import I64, DType
 from newir.translator.ops.joining import as_paddle_fills
 from newir.translator.ops.pooling import leading_windows
-from newir.translator.pir.table import Twin, special, twin, via_legacy
+from newir.translator.pir.table import Rule, Twin, special, twin, via_legacy
+from newir.translator.releases import complex_if_any
 
 _PRINTED = [f"print_tensor_{part}" for part in ("name", "type", "shape", "layout", "lod")]
 
@@ -68,6 +69,30 @@ via_legacy("seed", [])
 via_legacy("uniform_random_batch_size_like", ["Input"])
 for _name in ("l1_norm", "rrelu", "soft_relu"):
     via_legacy(_name, ["X"])
+
+
+def _of_complex_and_real(name: str) -> Rule:
+    return lambda b, x, y, **attrs: Twin(name)(b, *complex_if_any(b, x, y), **attrs)
+
+
+for _name in (
+    "add",
+    "subtract",
+    "multiply",
+    "divide",
+    "elementwise_pow",
+    "equal",
+    "not_equal",
+    "matmul",
+    "dot",
+    "kron",
+):
+    special(f"pd.{_name}")(_of_complex_and_real(f"pd.{_name}"))
+
+
+@special("pd.transpose")
+def transpose(b: Builder, x: Value, *, perm: Sequence[int]) -> Value:
+    return b.transpose(x, perm=[axis + len(perm) if axis < 0 else axis for axis in perm])
 
 
 @special("pd.fetch")

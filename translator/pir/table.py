@@ -26,6 +26,7 @@ WITHOUT_EFFECT = frozenset(
     """struct_name op_role op_role_var op_namescope op_device chunk_id origin_id sym_shape_str stop_gradient
     persistable place force_cpu force_backend use_cudnn use_mkldnn use_onednn""".split()  # noqa: SIM905
 )
+_LAYOUTS = ("data_format", "data_layout")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Twin:
     def __call__(self, b: Builder, /, *operands: Value | None, **attrs: Any) -> Any:
         definition, operands = OPS[self.to], operands[self.operands]
         attrs = {self.rename.get(name, name): value for name, value in attrs.items() if name not in self.ignore}
+        attrs |= {name: "NCHW" for name in _LAYOUTS if str(attrs.get(name)).upper() == "ANYLAYOUT"}
         # What is an operand now was an attribute in an earlier release.
         later = [] if definition.variadic else [slot.name for slot in definition.operands[len(operands) :]]
         _refuse(attrs, [*definition.attributes, *later])
