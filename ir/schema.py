@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
+from newir.ir.registry import Registry
 from newir.ir.samples import Sample
 from newir.ir.signature import Coercion, Kind, Results, coercion, operand_kind
 from newir.ir.types import UNKNOWN, ArrayType, ListType, TensorType, Type
@@ -231,7 +232,7 @@ _VAGUE: dict[type | None, Type] = {
     ListType: ListType(None),
     ArrayType: ArrayType(UNKNOWN),
 }
-OPS: dict[str, OpDef] = {}
+OPS = Registry[OpDef]()
 
 
 def op(name: str, **traits: Any) -> Callable[[Callable[..., Any]], OpDef]:
@@ -255,7 +256,7 @@ def op(name: str, **traits: Any) -> Callable[[Callable[..., Any]], OpDef]:
     """
 
     def declare(rule: Callable[..., Any]) -> OpDef:
-        if name in OPS:
+        if OPS.is_taken(name):
             raise OpError(f"{name} is already declared")
         OPS[name] = OpDef(name, rule, **traits)
         return OPS[name]
