@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 import re
 import sys
 import warnings
@@ -11,12 +12,22 @@ from dataclasses import dataclass, fields
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from newir.executor.backends.gpu.card import card_name, namespace
+from newir.executor.backends.gpu.card import card_count, card_name, namespace
 from newir.ir.runtime.transfer import HOST
 from newir.support.errors import DeviceError, OptionError
 
 DEFAULT_DEVICE = HOST
 AUTO = "auto"
+#: Where launchers put a process's rank on its machine: Open MPI, MPICH's Hydra, MVAPICH, Paddle's and Slurm. Last is
+#: the rank in the whole job, which is all that a launcher for one machine gives.
+_LOCAL_RANKS = (
+    "OMPI_COMM_WORLD_LOCAL_RANK",
+    "MPI_LOCALRANKID",
+    "MV2_COMM_WORLD_LOCAL_RANK",
+    "PADDLE_LOCAL_RANK",
+    "SLURM_LOCALID",
+    "PMI_RANK",
+)
 
 
 class DeviceType(str, enum.Enum):
@@ -58,6 +69,8 @@ class Device:
             return spec
         if isinstance(spec, str) and (match := re.fullmatch(r"(cpu|gpu|cuda|dla)(?::([0-9]{1,9}))?", spec.lower())):
             kind, number = match[1].replace("cuda", "gpu"), int(match[2] or 0)
+            if kind == "gpu" and match[2] is None:
+                number = _own_gpu()
             return Device(kind, dla_core=number) if kind == "dla" else Device(kind, number)
         if not isinstance(spec, Mapping):
             raise OptionError(
@@ -81,6 +94,17 @@ class Device:
 
 
 DeviceLike: TypeAlias = Device | str | Mapping[str, Any]
+
+
+def _own_gpu() -> int:
+    """The card meant by "gpu" with no number. The ranks of a machine take its cards in turn."""
+    ranks = [int(rank) for name in _LOCAL_RANKS if (rank := os.environ.get(name, "")).isdecimal()]
+    if not ranks or ranks[0] == 0:
+        return 0
+    try:
+        return ranks[0] % max(card_count(), 1)
+    except DeviceError:  # whatever goes on to use the card says why it cannot
+        return 0
 
 
 def _device_type(given: object) -> DeviceType:
@@ -119,8 +143,9 @@ def resolve_device(spec: DeviceLike) -> str:
 
 
 def _best() -> str:
+    place = f"gpu:{_own_gpu()}"
     try:
-        place, why = "gpu:0", card_name("gpu:0")
+        why = card_name(place)
     except DeviceError as error:
         place, why = HOST, str(error)
     print(f"newir: the device 'auto' is {place} ({why})", file=sys.stderr)

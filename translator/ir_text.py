@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from newir.ir.builder import Builder
 from newir.ir.core import Program, TensorSpec
@@ -17,18 +15,17 @@ from newir.ir.passes.dce import dce
 from newir.ir.printer import FORMAT_VERSION
 from newir.ir.types import Shape, TensorType, Type, is_vague, placed
 from newir.support.errors import ModelFileError, OptionError, ParseError
-from newir.translator.files.formats import read_graph
+from newir.translator.files.formats import decode, read_graph
 from newir.translator.files.layouts import Layout
-from newir.translator.files.params import require_match
+from newir.translator.files.params import StoredTensor, require_match
 from newir.translator.files.sources import Source
 from newir.translator.names import require_known
-from newir.translator.opening import File, open_model, source_of
 from newir.translator.saved import InputTypes, SavedModel
 
 
 def read_program(source: Source) -> Program:
     try:
-        return parse_program(read_graph(source).decode())
+        return parse_program(decode(read_graph(source)))
     except UnicodeDecodeError as error:
         raise ParseError(f"{source.name} is not IR text: it is not UTF-8") from error
     except ParseError as error:
@@ -121,20 +118,16 @@ def _untrusted(program: Program) -> Iterator[str]:
                 yield f"{op.name} gives a {type_}, and %{result.name} is said to be a {result.type}"
 
 
-def open_text(layout: Layout, params: File | None, outputs: Sequence[str] | None) -> SavedModel:
-    """`params` is the model that was dumped, or a params file that holds the text's parameters and no others."""
+def open_text(layout: Layout, outputs: Sequence[str] | None, lender: Mapping[str, StoredTensor] | None) -> SavedModel:
+    """`lender` has the parameters of the model that was dumped. Without it, the layout has the text's and no others."""
     graph = TextProgram.read(layout.graph)
-    saved, graph = graph.stored, graph if outputs is None else graph.with_outputs(outputs)
-    if params is None or not graph.stored:
+    saved = graph.stored
+    if outputs is not None:
+        graph = graph.with_outputs(outputs)
+    if lender is None:
         return TextModel(layout.graph.name, graph, layout.parameters(saved, list(graph.stored)))
-    try:  # a params file has no names, so only the graph beside it can find those that an edit has left
-        tensors = open_model(params).parameters
-    except ModelFileError:
-        if isinstance(params, (str, os.PathLike)) and not Path(params).is_file():
-            raise
-        tensors = replace(layout, weights=source_of(params, "the params")).parameters(saved, list(graph.stored))
     for name, type_ in graph.stored.items():
-        if name not in tensors:
+        if name not in lender:
             raise ModelFileError(f"{layout.graph.name} reads the parameter {name!r}, which the params do not have")
-        require_match(name, tensors[name], type_)
-    return TextModel(layout.graph.name, graph, {name: tensors[name] for name in graph.stored})
+        require_match(name, lender[name], type_)
+    return TextModel(layout.graph.name, graph, {name: lender[name] for name in graph.stored})

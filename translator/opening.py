@@ -15,6 +15,7 @@ from newir.support.errors import ModelFileError
 from newir.support.limits import enough_memory
 from newir.translator.files.formats import Format, identify
 from newir.translator.files.layouts import layout_at, layout_of
+from newir.translator.files.params import StoredTensor
 from newir.translator.files.sources import BytesSource, FileSource, Source
 from newir.translator.legacy.model import open_legacy
 from newir.translator.saved import SavedModel
@@ -24,23 +25,46 @@ File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
 @enough_memory()
-def open_model(model: File, params: File | None = None, outputs: Sequence[str] | None = None) -> SavedModel:
-    """`params` is the params file, where it cannot be found from `model`. `outputs` replaces the graph's own."""
+def open_model(
+    model: File, params: File | None = None, outputs: Sequence[str] | None = None, *, needs_params: bool = True
+) -> SavedModel:
+    """Read a model's graph, and find its parameters.
+
+    params:       the params file, where it cannot be found from `model`.
+    outputs:      replaces the graph's own.
+    needs_params: if false, a graph with no params file opens too, to be looked at. Reading a parameter then raises.
+    """
     if isinstance(model, (str, os.PathLike)):
         layout = layout_at(Path(model))
     else:
         layout = layout_of(source_of(model, "the model"))
-    if (form := identify(layout.graph)) is Format.IR_TEXT:
+    layout = replace(layout, needs_params=needs_params)
+    form = identify(layout.graph)
+    lender = _parameters_of_model(params) if form is Format.IR_TEXT and params is not None else None
+    if params is not None and lender is None:
+        layout = replace(layout, weights=source_of(params, "the params"))
+    if form is Format.IR_TEXT:
         from newir.translator.ir_text import open_text
 
-        return open_text(layout, params, outputs)
-    if params is not None:
-        layout = replace(layout, weights=source_of(params, "the params"))
+        return open_text(layout, outputs, lender)
     if form is Format.PIR_JSON:
         from newir.translator.pir.model import open_pir
 
         return open_pir(layout, outputs)
     return open_legacy(layout, outputs)
+
+
+def _parameters_of_model(file: File) -> dict[str, StoredTensor] | None:
+    """The parameters by name of the model that IR text was dumped from. None if `file` is a params file alone.
+
+    A params file has no names, so only its own graph can find those that an edit of the text has left.
+    """
+    try:
+        return open_model(file).parameters
+    except ModelFileError:
+        if isinstance(file, (str, os.PathLike)) and not Path(file).is_file():
+            raise
+        return None
 
 
 def source_of(file: File, role: str) -> Source:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 import sys
 import tempfile
 import time
@@ -14,11 +13,11 @@ from pathlib import Path
 from typing import Any
 
 from newir.batch.inputs import Inputs, Item, find_items
-from newir.batch.job import Job, Outcome, state
+from newir.batch.job import Job, Outcome, remove_outdated, state
 from newir.batch.task import Task
 from newir.support.errors import Error, OptionError
 
-_SCRATCH = ".newir-partial-"
+_MARKER = ".newir-running-"
 _ABANDONED_SECONDS = 86400
 
 
@@ -64,13 +63,16 @@ def run(
     report = Report(skipped=len(items) - len(pending))
     if pending:
         with (
-            _scratch(out) as scratch,
+            _marker(out) as marker,
             _showing(progress, len(pending)) as show,
-            closing(_outcomes(Job(task, scratch), pending, workers, scheduler)) as outcomes,
+            closing(_outcomes(Job(task, marker), pending, workers, scheduler)) as outcomes,
         ):
             for outcome in outcomes:
                 report.done += len(outcome.items) - len(outcome.failed)
                 report.failed.update(outcome.failed)
+                for item in outcome.items:
+                    if item.source in outcome.failed:
+                        remove_outdated(task, item)
                 show(outcome)
     report.failed, report.seconds = dict(sorted(report.failed.items())), time.perf_counter() - started
     return report
@@ -100,22 +102,22 @@ def _outcomes(job: Job, items: Sequence[Item], workers: int | None, scheduler: A
 
 
 @contextmanager
-def _scratch(out: str) -> Iterator[str]:
-    """Each run has its own, so that several can fill one folder. That of a run which was killed goes a day later."""
+def _marker(out: str) -> Iterator[str]:
+    """An empty folder by which a worker knows that it sees this `out`. That of a killed run goes a day later."""
     try:
         os.makedirs(out, exist_ok=True)
-        scratch = tempfile.mkdtemp(prefix=_SCRATCH, dir=out)
-        shutil.copymode(out, scratch)  # workers may run as another user
+        marker = tempfile.mkdtemp(prefix=_MARKER, dir=out)
     except OSError as error:
         raise Error(f"cannot write in {out}: {error.strerror or error}") from error
-    for other in Path(out).glob(f"{_SCRATCH}*"):
+    for other in Path(out).glob(f"{_MARKER}*"):
         with suppress(OSError):
             if time.time() - other.stat().st_mtime > _ABANDONED_SECONDS:
-                shutil.rmtree(other)
+                other.rmdir()
     try:
-        yield scratch
+        yield marker
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):
+            os.rmdir(marker)
 
 
 @contextmanager

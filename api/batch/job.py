@@ -1,15 +1,15 @@
 """What a worker does with its files.
 
-A result is written in a scratch folder and renamed into place. It ends in a stamp, the comment of its zip archive,
-that says which model made it and from which state of its input. That is all that a later run needs to resume.
+A result is written whole or not at all. It ends in a stamp, the comment of its zip archive, that
+says which model made it and from which state of its input. That is all that a later run needs to resume.
 """
 
 from __future__ import annotations
 
 import hashlib
 import os
+import re
 import time
-import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,9 +19,12 @@ from newir.batch.inputs import Item
 from newir.batch.task import Task
 from newir.ir.types import Array
 from newir.support.errors import Error, FeedError, OptionError
+from newir.support.writing import whole_file
 from newir.tools.arrays import read_arrays, write_outputs
 
 _INPUT_DIGITS = 16
+_STAMP = re.compile(rb"newir [0-9a-f]{32} [0-9a-f]{16}")
+_STAMP_BYTES = len("newir ") + 32 + len(" ") + _INPUT_DIGITS
 
 
 class Outcome(NamedTuple):
@@ -34,12 +37,13 @@ class Outcome(NamedTuple):
 @dataclass(frozen=True)
 class Job:
     task: Task
-    scratch: str
+    #: A folder that the driver has made among the results. A worker that cannot see it has other files.
+    marker: str
 
     def __call__(self, items: Sequence[Item]) -> Outcome:
         """It raises only for what would make every input fail."""
-        if not os.path.isdir(self.scratch):
-            raise OptionError(f"a worker cannot see {self.scratch}: all must have the files at the same paths")
+        if not os.path.isdir(self.marker):
+            raise OptionError(f"a worker cannot see {self.marker}: all must have the files at the same paths")
         self.task._model()
         started = time.perf_counter()
         # A chunk that a dead worker began comes round again.
@@ -52,11 +56,11 @@ class Job:
             outputs = self.task(self._feed(item.source))
         except Exception as error:  # a subclass of Task may raise anything
             return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
-        partial = Path(self.scratch, uuid.uuid4().hex)
         try:
-            write_outputs(partial, list(outputs.items()), stamp)
             os.makedirs(os.path.dirname(item.result), exist_ok=True)
-            os.replace(partial, item.result)
+            # A result that a power cut leaves short has no stamp, so there is no need to wait for the disk.
+            with whole_file(item.result, follow_links=False, durable=False) as file:
+                write_outputs(file, list(outputs.items()), stamp)
         except OSError as error:
             raise Error(f"cannot write {item.result}: {error.strerror or error}") from error
         return None
@@ -72,14 +76,31 @@ def state(task: Task, item: Item) -> Literal["missing", "current", "stale", "for
     """A stale result is of an input that has changed since. A foreign one is not this model's, or is cut short."""
     stamp = _stamp(task, item)
     try:
-        with open(item.result, "rb") as file:
-            file.seek(-len(stamp), os.SEEK_END)
-            found = file.read()
+        found = _stamp_in(item.result)
     except FileNotFoundError:
         return "missing"
     except OSError:
         return "foreign"
     return "current" if found == stamp else "stale" if found[:-_INPUT_DIGITS] == stamp[:-_INPUT_DIGITS] else "foreign"
+
+
+def remove_outdated(task: Task, item: Item) -> None:
+    """Remove an earlier batch's result for an input that has now failed, lest it pass for this one's."""
+    try:
+        found = _stamp_in(item.result)
+    except OSError:
+        return
+    if _STAMP.fullmatch(found) and found != _stamp(task, item):
+        try:
+            Path(item.result).unlink(missing_ok=True)
+        except OSError as error:
+            raise Error(f"cannot remove the outdated {item.result}: {error.strerror or error}") from error
+
+
+def _stamp_in(result: str) -> bytes:
+    with open(result, "rb") as file:
+        file.seek(-_STAMP_BYTES, os.SEEK_END)
+        return file.read()
 
 
 def _stamp(task: Task, item: Item) -> bytes:

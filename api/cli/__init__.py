@@ -16,6 +16,7 @@ import numpy as np
 from newir.cli.batch import batch
 from newir.cli.bench import bench
 from newir.cli.debug import COMMANDS
+from newir.cli.inspection import inspect
 from newir.cli.options import (
     Feeding,
     Opening,
@@ -29,19 +30,25 @@ from newir.cli.options import (
 from newir.cli.selftest import selftest
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.feeds import describe
-from newir.ir.core import TensorSpec
 from newir.ir.types import Array
-from newir.support.errors import Error, FeedError
+from newir.support.errors import Error, FeedError, OptionError
 from newir.support.flags import CHECK_NAN, flag, flags_guard
-from newir.tools.arrays import named, write_outputs
-from newir.tools.terminal import duration, echo_json, heading, lines, say, size, table
+from newir.support.writing import whole_file
+from newir.tools.arrays import name_and_type, named, write_outputs
+from newir.tools.terminal import duration, echo_json, escape_unencodable, heading, lines, say, size, table
 
 _STATISTICS = "min", "mean", "max"
+#: OUT is the start of two names, but one that ends like this is meant as a file of another format.
+_OTHER_FORMATS = (
+    *(".onnx", ".nb", ".tflite", ".pb", ".pt", ".pth", ".h5", ".safetensors", ".mlmodel", ".engine", ".trt", ".xml"),
+    *(".ir", ".npz", ".pdparams", ".tar", ".tgz", ".gz", ".zip"),
+)
 
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Whatever a user can cause takes a few lines, and no traceback."""
+        escape_unencodable()
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_: click.echo(lines(f"Warning: {message}"), err=True)
@@ -84,6 +91,7 @@ for _command in COMMANDS:
     main.add_command(_command)
 main.add_command(batch)
 main.add_command(bench)
+main.add_command(inspect)
 main.add_command(selftest)
 
 
@@ -119,6 +127,7 @@ def run(
       newir run inference.pdmodel -i x=in.npy -o out.npz
       newir run det.tar --random --shape x=1,3,640,640 --device gpu
     """
+    opening.spare(output)
     started, options = time.perf_counter(), CompileOptions(backend=backend, threads=threads)
     model = opening.load(device, options, new_ir)
     loading = time.perf_counter() - started
@@ -128,7 +137,8 @@ def run(
         results = list(named(model.outputs, model.run(feed, timeout=timeout)))
     running = time.perf_counter() - started
     if output:
-        write_outputs(output, results)
+        with whole_file(output) as file:
+            write_outputs(file, results)
 
     summaries = {"input": [*starmap(_summary, feed.items())], "output": [*starmap(_summary, results)]}
     if as_json:
@@ -143,73 +153,19 @@ def run(
         say(f"Wrote {output}.")
 
 
-def _typed(name: str, tensor: TensorSpec | Array) -> dict[str, Any]:
-    return {"name": name, "dtype": None if tensor.dtype is None else tensor.dtype.name, "shape": tensor.shape}
-
-
 def _summary(name: str, array: Array) -> dict[str, Any]:
     """The statistics are those of the finite elements."""
     values = np.abs(array) if array.dtype.kind == "c" else array
     finite = values[np.isfinite(values)].astype("float64")
     with np.errstate(all="ignore"):
         statistics = {key: getattr(finite, key)() if finite.size else None for key in _STATISTICS}
-    return _typed(name, array) | statistics | {"not_finite": array.size - finite.size}
+    return name_and_type(name, array) | statistics | {"not_finite": array.size - finite.size}
 
 
 def _cells(summary: dict[str, Any]) -> list[str]:
     numbers = ["" if summary[key] is None else f"{summary[key]:.6g}" for key in _STATISTICS]
     note = f"{summary['not_finite']} NaN or infinite" if summary["not_finite"] else ""
     return [summary["name"], describe(np.dtype(summary["dtype"]), summary["shape"]), *numbers, note]
-
-
-@main.command()
-@takes_model
-@takes_json
-def inspect(opening: Opening, as_json: bool) -> None:
-    """Show a model's inputs, outputs, size and ops.
-
-    It works on a model that newir cannot run, and says why not.
-
-    \b
-    Example:
-      newir inspect ch_PP-OCRv4_det_infer.tar
-    """
-    saved = opening.open()
-    outputs, unsupported, problem = saved.outputs, saved.unsupported_ops, None
-    try:
-        outputs = saved.to_ir().outputs
-    except Error as error:
-        problem = error
-    tensors, counts = saved.parameters.values(), saved.op_counts
-    elements, nbytes = sum(t.nbytes // t.dtype.itemsize for t in tensors), sum(t.nbytes for t in tensors)
-    if as_json:
-        echo_json(
-            {
-                "model": saved.name,
-                "writer": saved.graph.writer,
-                "parameters": {"tensors": len(tensors), "elements": elements, "bytes": nbytes},
-                "inputs": [_typed(spec.name, spec) for spec in saved.inputs],
-                "outputs": [_typed(spec.name, spec) for spec in outputs],
-                "ops": dict(counts.most_common()),
-                "unsupported": sorted(unsupported),
-                "problem": problem and str(problem),
-            }
-        )
-        return
-    facts = {
-        "model": saved.name,
-        "writer": saved.graph.writer,
-        "size": f"{size(nbytes)} of parameters: {elements:,} elements in {len(tensors):,} tensors",
-        "ops": f"{counts.total():,} of {len(counts)} types",
-    }
-    table(["", ""], facts.items())
-    for title, specs in (("Inputs", saved.inputs), ("Outputs", outputs)):
-        heading(title)
-        table(["", ""], [(spec.name, describe(spec.dtype, spec.shape)) for spec in specs])
-    heading("Ops")
-    table([">", "", ""], [(n, name, "unsupported" * (name in unsupported)) for name, n in counts.most_common()])
-    say()
-    click.echo(lines(f"It cannot be loaded: {problem}") if problem else "Every op is supported.")
 
 
 @main.command()
@@ -226,6 +182,9 @@ def convert(opening: Opening, out: str) -> None:
     from newir.translator.export.emit import parameter_names
     from newir.translator.export.save import save_program
 
+    if (suffix := Path(out).suffix.lower()) in _OTHER_FORMATS:
+        hint = "; paddle2onnx makes ONNX from those" if suffix == ".onnx" else ""
+        raise OptionError(f"convert writes .pdmodel and .pdiparams, not {suffix}{hint}. Leave {suffix} out of {out!r}")
     saved = opening.open()
     program = saved.to_ir()
     for file in save_program(program, {name: saved.parameters[name]() for name in parameter_names(program)}, out):

@@ -191,6 +191,7 @@ def profile(
     """
     from newir import debug
 
+    opening.spare(trace)
     model = opening.load(device, CompileOptions(backend=backend, threads=threads))
     result = debug.profile(model, feeding.feed(model), runs=runs)
     if as_json:
@@ -220,6 +221,7 @@ def view(opening: Opening, output: Path | None, form: str | None, device: str, b
     form = form or ("dot" if output and output.suffix == ".dot" else "html")
     if form == "html" and not output and sys.stdout.isatty():
         raise click.UsageError("name the page to write, as in -o model.html")
+    opening.spare(output)
     text = debug.view(opening.load(device, CompileOptions(backend=backend)), output, format=form)
     if output:
         say(f"Wrote {output}.")

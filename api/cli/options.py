@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import click
@@ -15,8 +17,10 @@ from newir.executor.options import BACKENDS, CompileOptions
 from newir.executor.runtime.feeds import describe
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
-from newir.support.errors import FeedError
+from newir.support.errors import FeedError, OptionError
 from newir.tools.arrays import made_up, read_inputs
+from newir.translator.files.formats import MODEL_FILES, identify
+from newir.translator.files.sources import FileSource
 from newir.translator.saved import SavedModel
 
 Command: TypeAlias = Callable[..., None]
@@ -37,6 +41,15 @@ class Opening:
 
     def load(self, device: str, options: CompileOptions | None = None, new_ir: bool | None = True) -> Model:
         return load_model(device=device, options=options, new_ir=new_ir, **vars(self))
+
+    def spare(self, output: Path | None) -> None:
+        """Refuse to write a command's output over a file of this model, or of any other."""
+        if output is None or not output.is_file():
+            return
+        if any(os.path.isfile(given) and output.samefile(given) for given in (self.path, self.params or "")):
+            raise OptionError(f"{output} is the model itself; choose another file to write")
+        if (form := identify(FileSource(output))) in MODEL_FILES:
+            raise OptionError(f"{output} is {form.value}, which would be lost; choose another file to write")
 
 
 @dataclass(frozen=True)

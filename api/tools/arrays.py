@@ -5,7 +5,7 @@ from __future__ import annotations
 import zipfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -67,10 +67,15 @@ def named(specs: Sequence[TensorSpec], results: Sequence[Any]) -> Iterator[tuple
             yield spec.name, result
 
 
-def write_outputs(path: Path, outputs: Sequence[tuple[str, Array]], comment: bytes = b"") -> None:
+def name_and_type(name: str, tensor: TensorSpec | Array) -> dict[str, Any]:
+    """A tensor as a report in JSON has it."""
+    return {"name": name, "dtype": None if tensor.dtype is None else tensor.dtype.name, "shape": tensor.shape}
+
+
+def write_outputs(file: BinaryIO, outputs: Sequence[tuple[str, Array]], comment: bytes = b"") -> None:
     """As `numpy.savez` would, were it to take any name. One that is taken, or unsafe to unzip, is replaced."""
     taken: set[str] = set()
-    with zipfile.ZipFile(path, "w") as archive:
+    with zipfile.ZipFile(file, "w") as archive:
         archive.comment = comment
         for index, (name, array) in enumerate(outputs):
             if not name.isprintable() or PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:

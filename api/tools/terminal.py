@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import io
 import json
 import math
 import os
@@ -25,6 +26,12 @@ _IR_TOKENS = {
     "yellow": r"[\w.]+(?=\()",
 }
 _DIFF_TOKENS = {"yellow": r"^(?:---|\+\+\+) .*", "cyan": r"^@@.*", "red": r"^-.*", "green": r"^\+.*"}
+
+
+def escape_unencodable() -> None:
+    """From now on, spell out what the encoding of standard output lacks, as Python does on standard error."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def printable(text: str) -> str:
@@ -70,7 +77,7 @@ def _echo_coloured(text: str, tokens: dict[str, str]) -> None:
     if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         pattern = "|".join(f"(?P<{colour}>{token})" for colour, token in tokens.items())
         text = re.sub(pattern, lambda match: click.style(match[0], fg=match.lastgroup), text, flags=re.MULTILINE)
-    click.echo(text, nl=False)
+    click.echo(text if sys.stdout.isatty() else text.encode(), nl=False)  # a file of IR is UTF-8 in any locale
 
 
 def heading(text: str) -> None:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
+import sys
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -83,13 +84,17 @@ def _is_trusted(folder: Path) -> bool:
 
 
 def _warn_once(folder: Path, problem: str) -> None:
-    if folder not in _warned_folders:
-        _warned_folders.add(folder)
+    if folder in _warned_folders:
+        return
+    _warned_folders.add(folder)
+    try:
         warnings.warn(
             f"the kernel cache {folder} {problem}. Kernels will be compiled again at each start; "
             "NEWIR_CACHE_DIR chooses another folder",
             stacklevel=2,
         )
+    except UserWarning as warning:  # under `-W error` too, no state of the cache may stop a run
+        print(f"newir: {warning}", file=sys.stderr)
 
 
 def _make_room(folder: Path, size: int) -> None:

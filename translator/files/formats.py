@@ -33,29 +33,32 @@ class Format(enum.Enum):
 
 
 GRAPHS = (Format.PROGRAM_DESC, Format.PIR_JSON)
+MODEL_FILES = (*GRAPHS, Format.TENSORS, Format.PICKLE)
 ARCHIVES = (Format.TAR, Format.ZIP, Format.GZIP, Format.BZIP2, Format.XZ)
 
 #: What comes of reading data that has another structure than it should.
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
-_SIGNATURES = {
+_BINARY_SIGNATURES = {
     Format.TAR: rb".{257}ustar(\x0000|  \0)",
     Format.PROGRAM_DESC: rb"\n[\x80-\xff]{0,5}[\0-\x7f]\x08\0\x10",  # a block, its length, index 0, a parent
     Format.TENSORS: rb"\0{4}[\0-\x10]\0{7}",
     Format.PICKLE: rb"\x80[\2-\5]",
-    Format.PIR_JSON: rb'(\xef\xbb\xbf)?\s*\{\s*"(base_code"|program"\s*:\s*\{\s*"regions")',
     Format.ZIP: rb"PK(\x03\x04|\x05\x06)",
     Format.GZIP: rb"\x1f\x8b",
     Format.BZIP2: rb"BZh",
     Format.XZ: rb"\xfd7zXZ",
     Format.EMPTY: rb"\Z",
     Format.LFS_POINTER: rb"version https://git-lfs",
-    Format.WEB_PAGE: rb"(\xef\xbb\xbf)?\s*<(?i:!doctype|!--|html|head|body|meta|script|title|h1|error|\?xml)",
-    Format.OTHER_JSON: rb'(\xef\xbb\xbf)?\s*\{\s*"\w+"\s*:',
     Format.UTF16: rb"\xff\xfe.\0|\xfe\xff\0",
     Format.LITE: rb"[\0-\2]\0(v?\d\.\d|[0-9a-f]{7}|release)",  # the format's version, then a tag or a commit
-    Format.IR_TEXT: rb"(\xef\xbb\xbf)?\s*(newir +[0-9]|//|%[\w\"])",
     Format.ONNX: rb"\x08[\1-\x10][\x12\x3a]",
+}
+_TEXT_SIGNATURES = {
+    Format.PIR_JSON: r'\s*\{\s*"(base_code"|program"\s*:\s*\{\s*"regions")',
+    Format.WEB_PAGE: r"\s*<(?i:!doctype|!--|html|head|body|meta|script|title|h1|error|\?xml)",
+    Format.OTHER_JSON: r'\s*\{\s*"\w+"\s*:',
+    Format.IR_TEXT: r"\s*(newir +[0-9]|//|%[\w\"])",
 }
 
 
@@ -65,6 +68,18 @@ def read_graph(source: Source) -> bytes:
     return read(source)
 
 
+def decode(data: bytes, errors: str = "strict") -> str:
+    """The text of a file: UTF-8, with or without a byte-order mark."""
+    return data.decode("utf-8-sig", errors)
+
+
 def identify(source: Source) -> Format:
     head = read(source, 0, 512)
-    return next((form for form, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), Format.UNKNOWN)
+    for form, signature in _BINARY_SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            return form
+    text = decode(head, errors="replace")  # the head may end within a character
+    for form, pattern in _TEXT_SIGNATURES.items():
+        if re.match(pattern, text, re.ASCII):
+            return form
+    return Format.UNKNOWN

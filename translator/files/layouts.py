@@ -3,23 +3,27 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from newir.ir.types import TensorType
 from newir.support.errors import ModelFileError
 from newir.support.limits import require_within
-from newir.translator.files.folders import Directory, Folder
+from newir.translator.files.folders import Directory, Folder, is_hidden
 from newir.translator.files.formats import ARCHIVES, GRAPHS, Format, identify
 from newir.translator.files.params import StoredTensor, index_params, require_match
-from newir.translator.files.sources import FileSource, Source
+from newir.translator.files.sources import Absent, FileSource, Source
 
 _GRAPH_SUFFIXES = (".pdmodel", ".json")  # one model may be there in both forms; the first runs on either executor
 _WEIGHT_SUFFIXES = (".pdiparams.info", ".pdiparams", ".pdparams", ".pdopt")
 _FAILED_DOWNLOADS = (Format.LFS_POINTER, Format.WEB_PAGE)
 _MEANT_AS_GRAPHS = (*GRAPHS, *_FAILED_DOWNLOADS)
 _OTHER_MODELS = (*_FAILED_DOWNLOADS, Format.ONNX, Format.LITE)
+_SEARCHED_FOLDERS = 100  # for a hint, so a home folder must not take long
+_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,13 @@ class Layout:
     folder: Folder | None = None  # None for a graph in memory
     file: str = ""  # the graph's name in the folder
     weights: Source | None = None  # if the user named them
+    needs_params: bool = True
 
     def parameters(self, saved: Mapping[str, TensorType], needed: Sequence[str]) -> dict[str, StoredTensor]:
         """`saved` lists all that a combined file holds, in its order; the other layouts need hold only `needed`."""
         try:
-            return self._parameters(saved, needed)
+            tensors = self._parameters(saved, needed)
+            return {name: tensors[name].sealed() for name in needed}
         finally:  # the graph and the weights are opened one after the other, and a save may come between
             for file in (self.graph, self.weights):
                 if isinstance(file, FileSource) and file.is_replaced():
@@ -47,7 +53,10 @@ class Layout:
         if weights is None and (separate := self._separate_files(saved, needed)):
             return separate
         if (weights := weights or self._beside(".pdparams") or self._only_params_file()) is None:
-            raise ModelFileError(f"{self.graph.name} has {len(needed)} parameters, but {self._what_is_missing()}")
+            problem = f"{self.graph.name} has {len(needed)} parameters, but {self._what_is_missing()}"
+            if self.needs_params:
+                raise ModelFileError(problem)
+            return {name: _as_declared(Absent(problem), saved[name]) for name in needed}
         require_within("file_bytes", weights.size, f"the size in bytes of {weights.name}")
         if (form := identify(weights)) is Format.PICKLE:
             return self._checkpoint(weights, saved, needed)
@@ -79,7 +88,16 @@ class Layout:
         if self.folder is None or len(_models(self.folder)) > 1:
             return None
         candidates = [name for name, form in _formats(self.folder).items() if form is Format.TENSORS]
-        return self.folder.open(candidates[0]) if len(candidates) == 1 else None
+        if len(candidates) != 1:
+            return None
+        (name,) = candidates
+        if _suffix(name) or _suffix(self.file):  # with a suffix, a name says which other file is its own
+            warnings.warn(
+                f"{self.graph.name} has no params file of its own name, so it is paired with {name}, which may be "
+                "another model's. If the two belong together, pass that file as params= (--params)",
+                stacklevel=2,
+            )
+        return self.folder.open(name)
 
     def _checkpoint(
         self, weights: Source, saved: Mapping[str, TensorType], needed: Sequence[str]
@@ -96,6 +114,11 @@ class Layout:
         return {name: tensors[name] for name in needed}
 
 
+def _as_declared(source: Source, declared: TensorType) -> StoredTensor:
+    assert declared.dtype is not None
+    return StoredTensor(source, 0, declared.dtype, tuple(1 if dim is None else dim for dim in declared.dims))
+
+
 def layout_at(path: Path) -> Layout:
     """From a folder, an archive, any one of a model's files, or their common prefix."""
     folder = Directory(path.parent)
@@ -104,6 +127,9 @@ def layout_at(path: Path) -> Layout:
     is_folder = os.path.isdir(path)
     if not (is_folder and _models(Directory(path))) and (layout := _with_stem(folder, path.name)):
         return layout
+    if is_folder and not _models(Directory(path)) and (below := _graphs_below(path)):
+        listed = ", ".join(below[:_LISTED]) + (" and more" if below[_LISTED:] else "")
+        raise ModelFileError(f"{path} has no model directly in it, but has below it: {listed}; give that path")
     if is_folder:
         return _only_model([Directory(path)], str(path))
     for name in _spellings(path.name, _WEIGHT_SUFFIXES):
@@ -164,6 +190,22 @@ def _only_model(folders: Sequence[Folder], place: str) -> Layout:
     raise ModelFileError(
         f"{place} holds no Paddle model: no .pdmodel, __model__ or Paddle 3 .json, under any name{hint}"
     )
+
+
+def _graphs_below(path: Path) -> list[str]:
+    """The graphs in the folders within this one, as unpacking an archive leaves them. It goes by names alone."""
+    found = []
+    for parent, folders, files in islice(os.walk(path), _SEARCHED_FOLDERS):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and not is_hidden(name))
+        stems = {_stem(name) for name in files if _suffix(name) == ".pdiparams"}
+        for name in sorted(name for name in files if not is_hidden(name)):
+            if (
+                name == "__model__"
+                or _suffix(name) == ".pdmodel"
+                or (_suffix(name) == ".json" and _stem(name) in stems)
+            ):
+                found.append(os.path.join(parent, name))
+    return [graph for graph in found if Path(graph).parent != path]
 
 
 def _formats(folder: Folder) -> dict[str, Format]:

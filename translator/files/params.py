@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ from google.protobuf.message import DecodeError
 from newir.ir.types import Array, DType, TensorType, compatible
 from newir.support.errors import ModelFileError, UnsupportedError
 from newir.support.limits import MAX_RANK, require_holdable
-from newir.translator.files.sources import BytesSource, Source, read
+from newir.translator.files.checksums import checksum, checksum_in
+from newir.translator.files.sources import BytesSource, Source, changed, read
 from newir.translator.legacy.program import DTYPE_CODES, dtype_from_code
 from newir.translator.legacy.proto import TensorDesc
 
@@ -25,6 +26,8 @@ class StoredTensor:
     offset: int
     dtype: DType
     shape: tuple[int, ...]
+    #: Of its bytes when the model was loaded. None where they cannot change.
+    checksum: int | None = None
 
     @property
     def nbytes(self) -> int:
@@ -32,13 +35,25 @@ class StoredTensor:
 
     def __call__(self) -> Array:
         """Read it."""
-        array = np.empty(self.shape, self.dtype.newbyteorder("<"))
-        self.source.read_into(self.offset, array.reshape(-1).view(np.uint8).data)
+        array = self._bytes().view(self.dtype.newbyteorder("<")).reshape(self.shape)
         return array.astype(self.dtype, copy=False)
+
+    def _bytes(self) -> Array:
+        data = np.empty(self.nbytes, np.uint8)
+        self.source.read_into(self.offset, data.data)
+        if self.checksum is not None and checksum(data) != self.checksum:
+            raise changed(self.source)
+        return data
+
+    def sealed(self) -> StoredTensor:
+        """This tensor as it is now: a later read gives these very bytes, or raises."""
+        if not self.source.is_on_disk:
+            return self
+        return replace(self, checksum=checksum_in(self.source, self.offset, self.nbytes))
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the bytes, since it may be opened where the file is not."""
-        source = BytesSource(self.source.name, read(self.source, self.offset, self.nbytes))
+        source = BytesSource(self.source.name, self._bytes().tobytes())
         return StoredTensor, (source, 0, self.dtype, self.shape)
 
     def __deepcopy__(self, memo: Any) -> StoredTensor:

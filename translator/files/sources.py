@@ -14,8 +14,13 @@ from newir.support.locks import Lock
 
 
 class Source(Protocol):
-    name: str
-    size: int
+    @property
+    def name(self) -> str: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def is_on_disk(self) -> bool:
+        """Whether another program could change it."""
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         """Fill the buffer. The caller keeps within `size`."""
@@ -30,6 +35,8 @@ def read(source: Source, offset: int = 0, count: int | None = None) -> bytes:
 
 
 class BytesSource:
+    is_on_disk = False
+
     def __init__(self, name: str, data: bytes | bytearray) -> None:
         self.name, self.size, self._data = name, len(data), memoryview(data)
 
@@ -49,12 +56,18 @@ class Window:
     start: int
     size: int
 
+    @property
+    def is_on_disk(self) -> bool:
+        return self.whole.is_on_disk
+
     def read_into(self, offset: int, buffer: memoryview) -> None:
         self.whole.read_into(self.start + offset, buffer)
 
 
 class FileSource:
-    """Keeps its file open, so renaming, replacing or deleting it does no harm. Writing into it is noticed."""
+    """Keeps its file open, so renaming, replacing or deleting it does no harm."""
+
+    is_on_disk = True
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
@@ -64,8 +77,7 @@ class FileSource:
             raise ModelFileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
         weakref.finalize(self, self._file.close)
         self._lock = Lock()
-        self.stamp = self._current_stamp()
-        self.size = self.stamp[0]
+        self.size = os.fstat(self._file.fileno()).st_size
 
     def is_replaced(self) -> bool:
         """Whether its path now leads to another file, or to none."""
@@ -74,15 +86,11 @@ class FileSource:
         except OSError:
             return True
 
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._file.fileno())
-        return status.st_size, status.st_mtime_ns
-
     def read_into(self, offset: int, buffer: memoryview) -> None:
         while buffer and (count := self._read_some(offset, buffer)):
             offset, buffer = offset + count, buffer[count:]
-        if buffer or self._current_stamp() != self.stamp:
-            raise _changed(self)
+        if buffer:
+            raise changed(self)
 
     def _read_some(self, offset: int, buffer: memoryview) -> int:
         if hasattr(os, "preadv"):  # a forked process shares the file position, which this does not use
@@ -95,15 +103,30 @@ class FileSource:
 class ReopenedFile:
     """Opens its file for each read: a model with a file for each variable has more than a process may hold open."""
 
+    is_on_disk = True
+
     def __init__(self, path: Path) -> None:
-        file = FileSource(path)
-        self.name, self.size, self._stamp, self._path = file.name, file.size, file.stamp, path.absolute()
+        self.name = str(path)
+        self.size = FileSource(path).size
+        self._path = path.absolute()
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        if (file := FileSource(self._path)).stamp != self._stamp:
-            raise _changed(self)
-        file.read_into(offset, buffer)
+        FileSource(self._path).read_into(offset, buffer)
 
 
-def _changed(source: Source) -> ModelFileError:
+def changed(source: Source) -> ModelFileError:
     return ModelFileError(f"{source.name} has changed since the model was loaded; load it again")
+
+
+@dataclass(frozen=True)
+class Absent:
+    """Stands for the params file of a graph that has none."""
+
+    #: Says what is missing.
+    problem: str
+    name: str = "no params file"
+    size: int = 0
+    is_on_disk = False
+
+    def read_into(self, offset: int, buffer: memoryview) -> None:
+        raise ModelFileError(self.problem)

@@ -15,10 +15,11 @@ from newir.ir.types import DTYPE_NAMES, DType, Shape, TensorType
 from newir.support.collector import collector_paused
 from newir.support.errors import ModelFileError, UnsupportedError
 from newir.support.limits import require_within
-from newir.translator.files.formats import DAMAGE
+from newir.translator.files.formats import DAMAGE, decode
 
 PARAMETER = "builtin.parameter"
 SCRATCH = "builtin.scratch"  # a parameter that is not saved, such as an RNN's dropout state
+NEWEST_VERSION = 4  # of the format, which Paddle 3.3 writes
 INPUT_OPS = ("pd_op.data", "pd_op.feed")
 
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
@@ -122,7 +123,7 @@ def value_name(number: int) -> str:
 @collector_paused()
 def parse_pir_json(data: bytes, source: str = "the model") -> PirProgram:
     try:
-        document = json.loads(data)
+        document = json.loads(decode(data))
         if document["base_code"]["magic"] != "pir":
             raise ValueError('its "magic" is not "pir"')
         (region,) = document["program"]["regions"]

@@ -43,11 +43,11 @@ def translate_pir(program: PirProgram, stored: Mapping[str, TensorType] | None =
         listed = ", ".join(f"{name!r} ({count})" for name, count in missing.items())
         raise UnsupportedError(f"newir does not support these ops of the model: {listed}")
     result = Program()
-    _Translation(program, program.stored if stored is None else stored).run(Builder(result.block))
+    PirTranslation(program, program.stored if stored is None else stored).run(Builder(result.block))
     return result
 
 
-class _Translation:
+class PirTranslation:
     def __init__(self, program: PirProgram, stored: Mapping[str, TensorType]) -> None:
         self._program, self._stored = program, stored
         self._variables = Variables(program.ops())

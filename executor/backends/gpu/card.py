@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import importlib
+import re
 import sys
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,8 @@ from newir.support.locks import in_forked_child
 
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for a driver older than 580"
 _DLPACK_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
+#: What the loader, or CuPy for it, says of a CUDA library that is missing or of the wrong release.
+_LIBRARY_FAILURE = r"(?i)cu(blas|solver|fft|rand|sparse|dnn|dart|tensor)|nvrtc|nvjitlink|libcuda|DLL load failed"
 
 #: By the module and the place, whether this very process has seen the card work. False is a forked child's.
 _tried: dict[tuple[Any, str], bool] = {}
@@ -80,9 +84,31 @@ def card_name(place: str) -> str:
     return name.decode(errors="replace")
 
 
-def current(place: str) -> AbstractContextManager[Any]:
+def current(place: str) -> AbstractContextManager[None]:
     """CuPy allocates and launches on this card inside a `with` block."""
-    return nullcontext() if place == HOST else namespace(place).cuda.Device(_number(place))
+    return nullcontext() if place == HOST else _on_card(place)
+
+
+@contextmanager
+def _on_card(place: str) -> Iterator[None]:
+    """CuPy loads a library such as cuSOLVER or cuFFT only for the first op that needs it, which may be any."""
+    with namespace(place).cuda.Device(_number(place)):
+        try:
+            yield
+        except (ImportError, OSError, RuntimeError) as error:
+            is_of_cupy = type(error).__module__.startswith("cupy")  # from a library that did load
+            if is_of_cupy or not re.search(_LIBRARY_FAILURE, str(error)):
+                raise
+            raise DeviceError(f"{place} failed: a CUDA library does not load ({gist(error)}); {_INSTALL}") from error
+
+
+def card_count() -> int:
+    """How many cards CUDA sees. Asking takes no memory on any."""
+    cupy = _imported("a GPU")
+    try:
+        return int(cupy.cuda.runtime.getDeviceCount())
+    except cupy.cuda.runtime.CUDARuntimeError:
+        return 0
 
 
 def wait_for(place: str) -> None:
@@ -105,13 +131,21 @@ def move_to(place: str, value: Any) -> Any:
 
 
 def holder_of(value: Any) -> str:
-    """The place of a tensor of any library that speaks DLPack. Everything else is on the host."""
-    kind, number = value.__dlpack_device__() if hasattr(value, "__dlpack_device__") else (None, None)
-    return f"gpu:{number}" if kind in _DLPACK_GPU else HOST
+    """The place of a tensor of any library that speaks DLPack or CUDA's array interface. All else is on the host."""
+    if hasattr(value, "__dlpack_device__"):
+        kind, number = value.__dlpack_device__()
+        return f"gpu:{number}" if kind in _DLPACK_GPU else HOST
+    if hasattr(value, "__cuda_array_interface__"):  # it does not say which card, and CuPy brings it to the current one
+        cupy = sys.modules.get("cupy")
+        return f"gpu:{cupy.cuda.runtime.getDevice() if cupy else 0}"
+    return HOST
 
 
 def gpu_array(value: Any) -> Array | None:
-    """A tensor on a GPU as a CuPy array over the same memory. None for anything that is on no GPU."""
+    """A tensor on a GPU as a CuPy array, over the same memory where that can be. None for anything on no GPU."""
     if is_on_gpu(value):
         return value
-    return None if (place := holder_of(value)) == HOST else namespace(place).from_dlpack(value)
+    if (place := holder_of(value)) == HOST:
+        return None
+    cupy = namespace(place)
+    return cupy.from_dlpack(value) if hasattr(value, "__dlpack_device__") else cupy.asarray(value)
