@@ -8,10 +8,9 @@ from typing import Any, TypeAlias
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
-from newir.ir.rules.adjoints import blank_like, sum_to
+from newir.ir.rules.adjoints import blank_like, is_complex, sum_to
 from newir.ir.schema import OpDef
 from newir.ir.types import ArrayType, ListType, TensorType, Type
-from newir.support.errors import GradientError
 
 #: The gradient of a tensor or of a tensor array, or those of a list's tensors. None stands for zeros.
 Cotangent: TypeAlias = "Value | list[Value | None] | None"
@@ -36,10 +35,20 @@ def zeros_like(b: Builder, value: Value) -> Value:
 
 def apply_rule(b: Builder, op: Operation, cotangents: Sequence[Cotangent]) -> Iterator[tuple[Value, Cotangent]]:
     """Each operand that the rule gives a gradient for, with that gradient."""
+    # Rules are written for the conjugates of complex gradients. See `newir.ir.rules.adjoints`.
+    for operand, gradient in _apply_rule(b, op, [_conjugated(b, each) for each in cotangents]):
+        yield operand, _conjugated(b, gradient)
+
+
+def _conjugated(b: Builder, cotangent: Cotangent) -> Cotangent:
+    if isinstance(cotangent, list):
+        return [b.conj(each) if each and is_complex(each) else each for each in cotangent]
+    return b.conj(cotangent) if cotangent and is_complex(cotangent) else cotangent
+
+
+def _apply_rule(b: Builder, op: Operation, cotangents: Sequence[Cotangent]) -> Iterator[tuple[Value, Cotangent]]:
     definition, derivative = op.definition, op.definition.derivative
     assert derivative is not None
-    if any(isinstance(value.type, TensorType) and value.type.kind == "c" for value in (*op.inputs, *op.results)):
-        raise GradientError(f"{op.name} has no gradient rule for complex numbers")
     _, *parameters = inspect.signature(derivative.rule).parameters.values()
     operands: dict[str, Any] = dict(zip(definition.positions, op.operands))
     if definition.variadic:
