@@ -1,7 +1,7 @@
 """The last resort for a legacy op whose translation needs a rank or an element type that only the run will tell.
 
 That happens after a loop or a branch whose paths disagree on one. The op goes into the IR whole, as `legacy.op`,
-and its decomposition is its translation.
+and its decomposition, in `translate.py`, is its translation.
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from newir.ir.schema import Effect, op
 from newir.ir.signature import Anything, Results
 from newir.ir.types import UNKNOWN
 from newir.support.errors import require
+from newir.translator.entries import can_defer
 from newir.translator.legacy.program import EMPTY, LegacyBlock, LegacyOp, LegacyProgram, LegacyVar, VarRef
 from newir.translator.writer import Form, OpWriter, Written, refuse, writer
 
@@ -24,8 +25,6 @@ def legacy_op(
     *reads: Anything, type: str, version: int, inputs: Any, outputs: Any, attrs: Any, refs: Any = (), declared: Any = ()
 ) -> Results:
     """There is an operand for each variable that the op reads, and a result for each that it writes."""
-    from newir.translator.translate import can_defer
-
     require(can_defer(type), f"{type!r} is no op that can wait for its types")
     slots = [(str, [str])]
     forms = (slots, slots, [(str, object)], [(str, [str], bool)], [(str, int, [int | None])])
@@ -66,18 +65,12 @@ def defer(b: Builder, program: LegacyProgram, op: LegacyOp, reads: Sequence[Valu
     return results
 
 
-@legacy_op.decomposition
-def _(
-    b: Builder, *reads: Value, type: str, version: int, inputs: Any, outputs: Any, attrs: Any, refs: Any, declared: Any
-) -> list[Value]:
-    from newir.translator.translate import Translation
-
-    op = _spelt_out(type, inputs, outputs, attrs, refs)
+def as_program(
+    *, type: str, version: int, inputs: Any, outputs: Any, attrs: Any, refs: Any, declared: Any
+) -> LegacyProgram:
+    """The program of one op that the attributes of a `legacy.op` spell out."""
     variables = {name: LegacyVar(name, dtype_code=code, shape=shape) for name, code, shape in declared}
-    translation = Translation(LegacyProgram([LegacyBlock(vars=variables, ops=[op])], version), b)
-    translation.values.update(zip(op.reads, reads, strict=True))
-    translation.expand(b, op)
-    return [translation.values[name] or b.undefined() for name in op.writes]
+    return LegacyProgram([LegacyBlock(vars=variables, ops=[_spelt_out(type, inputs, outputs, attrs, refs)])], version)
 
 
 @writer("legacy.op")

@@ -20,7 +20,6 @@ from newir.support.errors import OpError, UnsupportedError, require
 from newir.translator.legacy.program import EMPTY, GRAD
 from newir.translator.reader import OpReader
 from newir.translator.table import TABLE, Outputs
-from newir.translator.translate import Translation
 
 # An input that is not given has the shape of the result's gradient, unless it has that of another slot...
 _SHAPED_LIKE = {"Bias": "Scale", "Logits": "Softmax", "Mean": "SavedMean", "Variance": "SavedVariance"}
@@ -108,7 +107,7 @@ class _Gradient:
         names = {slot: [f"{slot}[{index}]" for index in range(len(values))] for slot, values in inputs.items()}
         outputs = {slot.removesuffix(GRAD): given for slot, given in legacy.inputs.items() if given}
         forward = replace(legacy, type=self._type, inputs=names, outputs=outputs)
-        translation = Translation(outer.program, self._b, {})
+        translation = outer.apart(self._b)
         translation.values = {name: outer.find(name) for name in legacy.reads if name != EMPTY}
         for slot, values in inputs.items():
             translation.values.update(zip(names[slot], values))

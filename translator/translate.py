@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import Any
 
-import newir.translator.ops  # noqa: F401  (fills the table)
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
 from newir.ir.passes.regions import merge_branches, prune_branch_results
@@ -14,40 +14,20 @@ from newir.ir.rewriter import apply_patterns
 from newir.ir.types import ArrayType, TensorType, Type, is_vague
 from newir.support.collector import collector_paused
 from newir.support.errors import LimitError, OpError, TranslationError, UnsupportedError
-from newir.translator import embedded
-from newir.translator.deferred import defer
+from newir.translator.deferred import as_program, defer, legacy_op
+from newir.translator.entries import ANY_TYPES, entry_for
 from newir.translator.legacy.blocks import BRANCH_GRADIENT, REGION_OPS, Blocks
 from newir.translator.legacy.program import EMPTY, LegacyOp, LegacyProgram, VarKind
 from newir.translator.ops.boundary import FETCH_OPS, INPUT_OPS, SHADOW_OPS
-from newir.translator.ops.collectives import COLLECTIVES
 from newir.translator.ops.control_arrays import ON_ARRAYS
 from newir.translator.reader import OpReader
-from newir.translator.table import TABLE, Entry, Outputs, Row
+from newir.translator.table import Entry, Outputs, Row
 
 # These need sequences whose lengths travel with the tensor. So does every `sequence_*` op that has no translation.
 _LOD_OPS = frozenset(
     """array_to_lod_tensor beam_search beam_search_decode gru lod_rank_table lod_reset lod_tensor_to_array lstm lstmp
     max_sequence_len merge_lod_tensor reorder_lod_tensor_by_rank shrink_rnn_memory split_lod_tensor""".split()  # noqa: SIM905
 )
-# These translate the same way whatever the types of their inputs, so they are never deferred.
-_ANY_TYPES = frozenset(
-    [*REGION_OPS, *FETCH_OPS, *SHADOW_OPS, *COLLECTIVES, "assert", "assign", "print", "select_input", "write_to_array"]
-)
-
-
-def entry_for(op_type: str) -> Entry | None:
-    """A gradient op with no entry of its own goes through that of its forward op."""
-    if op_type == embedded.EMBEDDED:
-        return embedded.ENTRY
-    if op_type in TABLE or (forward := op_type.removesuffix("_grad")) not in TABLE or forward in REGION_OPS:
-        return TABLE.get(op_type)
-    from newir.translator.gradients import translate_gradient
-
-    return Entry(translate_gradient, ())
-
-
-def can_defer(op_type: str) -> bool:
-    return entry_for(op_type) is not None and op_type not in _ANY_TYPES and op_type not in INPUT_OPS
 
 
 def simplified(program: LegacyProgram) -> LegacyProgram:
@@ -119,6 +99,10 @@ class Translation:
         self._stored = {name: var.type for name, var in program.stored.items()} if stored is None else stored
         self._parameters: dict[str, Value] = {}
 
+    def apart(self, b: Builder) -> Translation:
+        """Another translation of ops of this program, in which no variable has a value yet."""
+        return Translation(self.program, b, {})
+
     def find(self, name: str) -> Value | None:
         """A variable's value. Before any op writes it, a parameter has its saved one and a tensor array is empty."""
         if name in self.values:
@@ -184,7 +168,7 @@ class Translation:
     def expand(self, b: Builder, op: LegacyOp) -> None:
         """Like `op`, for a caller that says where an error came from."""
         self._block = op.block
-        types = [] if op.type in _ANY_TYPES else [value.type for name in op.reads if (value := self.find(name))]
+        types = [] if op.type in ANY_TYPES else [value.type for name in op.reads if (value := self.find(name))]
         entry, reader = entry_for(op.type), OpReader(op, self, b)
         assert entry is not None
         outputs: Outputs | None
@@ -245,3 +229,14 @@ def _try_vague(b: Builder, entry: Entry, reader: OpReader, types: list[Type]) ->
         while b.block.last is not None and b.block.last is not last:
             b.block.last.erase()
         return None
+
+
+@legacy_op.decomposition
+def translate_deferred(b: Builder, *reads: Value, **attrs: Any) -> list[Value]:
+    """Translate an op that has waited for the types of its inputs."""
+    program = as_program(**attrs)
+    (op,) = program.ops()
+    translation = Translation(program, b)
+    translation.values.update(zip(op.reads, reads, strict=True))
+    translation.expand(b, op)
+    return [translation.values[name] or b.undefined() for name in op.writes]

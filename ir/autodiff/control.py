@@ -8,9 +8,10 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from newir.ir.autodiff.reverse import Sweep, depending
+from newir.ir.autodiff.backward_pass import BackwardPass
 from newir.ir.autodiff.rules import Cotangent
 from newir.ir.autodiff.saving import borrowed, redirect
+from newir.ir.autodiff.tracking import depending
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Operation, Region, Value
 from newir.ir.ops.control import joined
@@ -20,16 +21,26 @@ from newir.support.errors import GradientError
 _COUNT = TensorType(I64, ())
 
 
-def through_branch(
+class StructuredPass(BackwardPass):
+    """The backward pass of programs with branches and loops. Each body gets a pass of its own."""
+
+    def through_regions(
+        self, b: Builder, op: Operation, cotangents: Sequence[Cotangent], active: set[Value]
+    ) -> Iterable[tuple[Value, Value]]:
+        through = _through_branch if op.name == "pd.if" else _through_loop
+        return through(b, op, cotangents, active)
+
+
+def _through_branch(
     b: Builder, op: Operation, cotangents: Sequence[Cotangent], active: set[Value]
 ) -> Iterable[tuple[Value, Value]]:
     """A value that the path taken does not use gets an undefined gradient."""
     sources, blocks = _captured(op, active), (Block(), Block())
     for side, (region, block) in enumerate(zip(op.regions, blocks)):
         inner = Builder(block, location=b.location)
-        sweep = Sweep(inner, list(region.block), sources)
-        sweep.run(zip(region.block.yielded, cotangents), loose=True)
-        inner.call("cf.yield", *(sweep.loosely(source) for source in sources))
+        backward = StructuredPass(inner, list(region.block), sources)
+        backward.run(zip(region.block.yielded, cotangents), loose=True)
+        inner.call("cf.yield", *(backward.loosely(source) for source in sources))
         for value in borrowed(block, region.block):
             for index, each in enumerate(op.regions):
                 yield_too(each.block, value if index == side else Builder(each.block, each.block.last).undefined())
@@ -37,7 +48,7 @@ def through_branch(
     return zip(sources, b.call("pd.if", op.inputs[0], regions=[Region(block) for block in blocks]))
 
 
-def through_loop(
+def _through_loop(
     b: Builder, op: Operation, cotangents: Sequence[Cotangent], active: set[Value]
 ) -> Iterable[tuple[Value, Value]]:
     """The backward loop carries the trip's number, the gradients of the carried values, and the sums for the others."""
@@ -46,10 +57,10 @@ def through_loop(
     args, updates = [body.args[i] for i in positions], [body.yielded[1 + i] for i in positions]
     block = Block([_COUNT, *(value.type for value in (*args, *captured))])
     inner, (remaining, *carried) = Builder(block, location=b.location), block.args
-    sweep = Sweep(inner, list(body), [*args, *captured])
-    sweep.run(zip([*updates, *captured], carried), loose=True)
+    backward = StructuredPass(inner, list(body), [*args, *captured])
+    backward.run(zip([*updates, *captured], carried), loose=True)
     trip = Builder(block, block.first, b.location).subtract(remaining, 1)
-    inner.call("cf.yield", inner.greater_than(trip, 0), trip, *map(sweep.loosely, (*args, *captured)))
+    inner.call("cf.yield", inner.greater_than(trip, 0), trip, *map(backward.loosely, (*args, *captured)))
 
     before, end = Builder(_block_of(op), op, op.location), Builder(body, body.last, op.location)
     for value in borrowed(block, body):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from newir.ir.autodiff.reverse import erase_dead
+from newir.ir.autodiff.tracking import erase_dead
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Value
 from newir.ir.types import ListType
