@@ -17,8 +17,6 @@ __all__ = [
     "in_to_static_mode", "load", "no_grad", "save", "seed", "set_default_dtype", "set_flags", "use_pir_api",
 ]  # fmt: skip
 
-VERSION = "3.3.1"
-
 Variable = Tensor
 EagerParamBase = Parameter
 in_dygraph_mode = in_dynamic_mode

@@ -45,7 +45,12 @@ MODULES: dict[str, tuple[str, ...]] = {
 
 #: Single names, and what each is.
 NAMES: dict[str, str] = {
-    "paddle.__version__": "newir.as_paddle.framework:VERSION",
+    "paddle.__version__": "newir.version:full_version",
+    "paddle.is_compiled_with_cinn": "newir.device:is_compiled_with_cinn",
+    "paddle.is_compiled_with_custom_device": "newir.device:is_compiled_with_custom_device",
+    "paddle.is_compiled_with_ipu": "newir.device:is_compiled_with_ipu",
+    "paddle.is_compiled_with_rocm": "newir.device:is_compiled_with_rocm",
+    "paddle.is_compiled_with_xpu": "newir.device:is_compiled_with_xpu",
     "paddle.disable_signal_handler": "newir.as_paddle.framework:disable_signal_handler",
     "paddle.enable_static": "newir.as_paddle.framework:enable_static",
     "paddle.get_cudnn_version": "newir.as_paddle.framework:get_cudnn_version",

@@ -55,10 +55,15 @@ def _other_device(name: str) -> Callable[..., None]:
 class PassBuilder:
     """Paddle's list of passes, which is empty here."""
 
-    append_pass = delete_pass = insert_pass = set_passes = turn_on_debug = _accepted
+    append_pass = append_analysis_pass = delete_pass = insert_pass = set_passes = turn_on_debug = _accepted
 
     def all_passes(self) -> list[str]:
         return []
+
+    analysis_passes = all_passes
+
+    def debug_string(self) -> str:
+        return ""
 
 
 class Config:
@@ -139,6 +144,13 @@ class Config:
     def memory_pool_init_size_mb(self) -> int:
         return self._pool_mb
 
+    def fraction_of_gpu_memory_for_pool(self) -> float:
+        """No memory is set aside before it is needed."""
+        return 0.0
+
+    def xpu_device_id(self) -> int:
+        return 0
+
     def enable_custom_device(self, device_type: str, *args: Any, **kwargs: Any) -> None:
         self._device = device_type
 
@@ -171,6 +183,19 @@ class Config:
     tensorrt_engine_enabled = tensorrt_dynamic_shape_enabled = tuned_tensorrt_dynamic_shape = _state("engine")
     lite_engine_enabled = onnxruntime_enabled = openvino_engine_enabled = _state("engine")
     mkldnn_int8_enabled = onednn_int8_enabled = shape_range_info_collected = _state("engine")
+    tensorrt_dla_enabled = tensorrt_inspector_enabled = tensorrt_varseqlen_enabled = _state("engine")
+    tensorrt_explicit_quantization_enabled = trt_allow_build_at_runtime = use_opencl = _state("engine")
+
+    def tensorrt_precision_mode(self) -> PrecisionType:
+        return PrecisionType.Float32
+
+    def tensorrt_optimization_level(self) -> int:
+        """Paddle's default."""
+        return 3
+
+    def shape_range_info_path(self) -> str:
+        """No such file is read or written."""
+        return ""
 
     # Passes, memory and logging.
     delete_pass = enable_custom_passes = set_optimization_level = switch_ir_debug = enable_cinn = _accepted
@@ -188,9 +213,10 @@ class Config:
     enable_tensorrt_inspector = enable_tensorrt_explicit_quantization = set_tensorrt_optimization_level = _accepted
     enable_tuned_tensorrt_dynamic_shape = set_trt_dynamic_shape_info = collect_shape_range_info = _accepted
     exp_disable_tensorrt_ops = exp_disable_tensorrt_subgraph = mark_trt_engine_outputs = _accepted
+    exp_disable_tensorrt_dynamic_shape_ops = exp_specify_tensorrt_subgraph_precision = _accepted
     enable_onnxruntime = disable_onnxruntime = enable_ort_optimization = _accepted
-    enable_lite_engine = enable_openvino_engine = exp_enable_use_cutlass = _accepted
-    set_xpu_config = set_xpu_device_id = set_ipu_config = _accepted
+    enable_lite_engine = enable_openvino_engine = enable_dlnne = enable_opencl = exp_enable_use_cutlass = _accepted
+    set_xpu_config = set_xpu_device_id = set_ipu_config = load_ipu_config = set_ipu_custom_info = _accepted
 
 
 def _contents(buffer: bytes, size: int) -> bytes:
