@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from newir.tensor.arguments import missing
+from newir.absent import missing
 
 _SUBMODULES = ("datasets", "models", "ops", "transforms")
 
