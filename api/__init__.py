@@ -71,14 +71,16 @@ _HOMES = {
     "DataParallel": "distributed",
     "Model": "model",
     "load_model": "model",
-    **dict.fromkeys(["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"], "dygraph"),
+    **dict.fromkeys(["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"], "tensor"),
 }
-_PACKAGES = ("batch", "debug", "distributed", "jit", "linalg", "nn", "optimizer", "regularizer", "static", "tensor")
 
 
 def __dir__() -> list[str]:
     """With the names that are not yet imported, for completion."""
-    return sorted({*globals(), *__all__, *_HOMES, *_PACKAGES, *importlib.import_module("newir.tensor").__all__})
+    import pkgutil
+
+    modules = [module.name for module in pkgutil.iter_modules(__path__) if not module.name.startswith("_")]
+    return sorted({*globals(), *__all__, *_HOMES, *modules, *importlib.import_module("newir.tensor").__all__})
 
 
 def __getattr__(name: str) -> Any:

@@ -28,5 +28,3 @@ __all__ = [
     "set_grad_enabled",
     "view",
 ]
-
-import newir.tensor  # noqa: F401  (gives Tensor its methods)

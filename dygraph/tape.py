@@ -76,14 +76,16 @@ def _required_edge(tensor: Tensor, what: str) -> Edge:
     return edge
 
 
-def add_hook(tensor: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Removable:
-    node, index = _required_edge(tensor, "register_hook")
+def register_hook(self: Tensor, hook: Callable[[Tensor], Tensor | None]) -> Removable:
+    """`hook` sees each gradient of this tensor, and may return another to take its place."""
+    node, index = _required_edge(self, "register_hook")
     return Removable(node.hooks, (index, hook))
 
 
-def retain(tensor: Tensor) -> None:
-    node, index = _required_edge(tensor, "retain_grads")
-    node.keepers[index] = weakref.ref(tensor)
+def retain_grads(self: Tensor) -> None:
+    """Fill `grad` although this tensor is no leaf."""
+    node, index = _required_edge(self, "retain_grads")
+    node.keepers[index] = weakref.ref(self)
 
 
 def _refuse_in_trace(what: str, instead: str) -> None:
@@ -154,7 +156,7 @@ def _seeds(tensors: Any, gradients: Any) -> Iterable[tuple[Edge | None, Tensor]]
         raise OpError(f"there are {len(tensors)} tensors, but {len(gradients)} gradients")
     for tensor, gradient in zip(tensors, gradients):
         if gradient is None:
-            gradient = Tensor(filled_like(tensor._array, 1))
+            gradient = Tensor.wrap(filled_like(tensor._array, 1))
         elif not isinstance(gradient, Tensor) or gradient._type != tensor._type:
             raise OpError(f"the gradient of a {tensor._type} must be such a tensor, got {gradient!r}")
         yield edge_of(tensor), gradient
@@ -163,7 +165,8 @@ def _seeds(tensors: Any, gradients: Any) -> Iterable[tuple[Edge | None, Tensor]]
 def _accumulate(node: Node, index: int, gradient: Tensor) -> Tensor:
     if node.keepers and (keeper := node.keepers.get(index)) and (tensor := keeper()) is not None:
         earlier = tensor._grad
-        tensor._grad = Tensor(gradient._data) if earlier is None or earlier is CLEARED else earlier + gradient
+        is_first = earlier is None or earlier is CLEARED
+        tensor._grad = Tensor.wrap(gradient._data) if is_first else earlier + gradient
     return gradient
 
 

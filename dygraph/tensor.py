@@ -1,20 +1,17 @@
-"""The tensor of eager mode. `newir.tensor` gives it its operators and most of its methods."""
+"""The tensor of eager mode. `newir.tensor` gives it its operators, and each method that needs an op or the tape."""
 
 from __future__ import annotations
 
 import copy
 import itertools
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from newir.device import get_device
-from newir.dygraph.devices import filled_like, on_device, place_of, to_host
-from newir.dygraph.modes import modes, no_grad
-from newir.executor.device import Device
+from newir.dygraph.devices import filled_like, place_of, to_host
+from newir.dygraph.modes import modes
 from newir.ir.core import Value
 from newir.ir.types import Array, DType, TensorType
 from newir.support.errors import ConversionError, OpError, require
@@ -22,10 +19,9 @@ from newir.support.errors import ConversionError, OpError, require
 if TYPE_CHECKING:
     import weakref
 
-    from newir.dygraph.tape import Edge, Removable
+    from newir.dygraph.tape import Edge
     from newir.dygraph.writes import View
 
-_NUMBER_TYPE = re.compile(r"bool|(b?float|u?int|complex)\d+")
 _serial = itertools.count()
 #: The gradient of a tensor after `clear_gradient`: zeros, which are made only if someone looks.
 CLEARED: Any = object()
@@ -36,6 +32,8 @@ class Tensor:
 
     __array_ufunc__ = None  # so that `array * tensor` is the tensor's to compute
     persistable = False
+    #: Initialisers take the static block that a parameter is in. An eager one is in none.
+    block = None
     inplace_version = 0
     _name: str | None = None
     _edge: Edge | None = None
@@ -47,6 +45,15 @@ class Tensor:
         self._data, self._stop = data, stop_gradient
         if modes.trace is not None:
             modes.trace.created(self)
+
+    @classmethod
+    def wrap(cls, data: Array, stop_gradient: bool = True) -> Tensor:
+        """A tensor of this very array, which nobody may write from now on. `Tensor(array)` makes a copy."""
+        tensor = object.__new__(cls)
+        tensor._data, tensor._stop = data, stop_gradient
+        if modes.trace is not None:
+            modes.trace.created(tensor)
+        return tensor
 
     @property
     def _type(self) -> TensorType:
@@ -112,7 +119,7 @@ class Tensor:
         if modes.trace is not None:
             modes.trace.refuse("a gradient cannot be read here", "read it outside the converted function")
         if self._grad is CLEARED:
-            self._grad = Tensor(filled_like(self._data, 0))
+            self._grad = Tensor.wrap(filled_like(self._data, 0))
         found: Tensor | None = self._grad
         return found
 
@@ -131,57 +138,6 @@ class Tensor:
         self._grad = CLEARED if set_to_zero and self._grad is not None else None
 
     clear_grad = clear_gradient
-
-    def backward(self, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
-        """Add the gradient of this tensor to the `grad` of each leaf that it was computed from."""
-        tape.backward([self], [grad_tensor], retain_graph)
-
-    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> Removable:
-        """`hook` sees each gradient of this tensor, and may return another to take its place."""
-        return tape.add_hook(self, hook)
-
-    def retain_grads(self) -> None:
-        """Fill `grad` although this tensor is no leaf."""
-        tape.retain(self)
-
-    def detach(self) -> Tensor:
-        """The same elements, with no history."""
-        return writes.view(self, writes.detached, writes.reattached)
-
-    def set_value(self, value: Any) -> None:
-        """Take other elements, of the same shape and element type."""
-        if not isinstance(value, Tensor):
-            require(isinstance(value, np.ndarray), f"set_value takes an array or a tensor, got {type(value).__name__}")
-            value = Tensor(np.array(value, order="C"))
-        require(value._type == self._type, f"{self.name} is a {self._type}, and cannot be set to a {value._type}")
-        with no_grad():
-            writes.rebind(self, value.to(self.place))
-
-    def to(self, *targets: Any, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Tensor:
-        """On another device, of another element type, or like another tensor in both. Gradients pass back.
-
-        A converted function runs on one device, so there only the element type counts.
-        """
-        for target in targets:
-            if isinstance(target, Tensor):
-                device, dtype = target.place, target.dtype
-            elif isinstance(target, Device) or (isinstance(target, str) and not _NUMBER_TYPE.fullmatch(target)):
-                device = target
-            elif target is not None and not isinstance(target, bool):
-                dtype = target
-        result = self
-        if device is not None and modes.trace is None and (array := on_device(self._array, device)) is not self._data:
-            result, source = Tensor(array), self.place
-            tape.record([result], [self], lambda gradients: [g if g is None else g.to(source) for g in gradients])
-        return result if dtype is None else result.astype(dtype)
-
-    def cpu(self) -> Tensor:
-        return self.to("cpu")
-
-    def cuda(self, device_id: int | None = None, blocking: bool = True) -> Tensor:
-        """By default on its own card, or else on that of `set_device`, or else on the first."""
-        cards = [place.gpu_id for place in (self.place, Device.of(get_device())) if place.device_type == "gpu"]
-        return self.to(Device(gpu_id=next(iter(cards), 0) if device_id is None else device_id))
 
     def numpy(self) -> Array:
         """A copy of the elements."""
@@ -230,7 +186,8 @@ class Tensor:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
         twin = memo[id(self)] = copy.copy(self)
-        twin._name = None
+        # As in Paddle, the old name stays in the new one, since weight decay is often chosen by it.
+        twin._name = self._name and f"{self._name}_deep_copy_{next(_serial)}"
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -267,6 +224,7 @@ class Parameter(Tensor):
     """A tensor that a layer owns and an optimizer changes."""
 
     persistable = True
+    is_distributed = False
 
     def __init__(self, data: Array, trainable: bool = True, name: str | None = None) -> None:
         super().__init__(data, not trainable)
@@ -285,6 +243,3 @@ class Parameter(Tensor):
 
 class Number(Tensor):
     """While tracing, a Python number that only the run will tell: a 0-D bool, int64 or float64."""
-
-
-from newir.dygraph import tape, writes  # noqa: E402  (they need Tensor)

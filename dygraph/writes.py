@@ -69,7 +69,7 @@ def is_eager(tensor: Tensor) -> bool:
 
 
 def detached(tensor: Tensor) -> Tensor:
-    return Tensor(tensor._array) if modes.trace is None else modes.trace.detached(tensor)
+    return Tensor.wrap(tensor._array) if modes.trace is None else modes.trace.detached(tensor)
 
 
 def reattached(base: Tensor, new: Tensor) -> Tensor:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from newir import CPUPlace, CUDAPlace, get_device
 from newir.as_paddle.flags import get_flags, set_flags
-from newir.as_paddle.stand_ins import StandIn
+from newir.as_paddle.legacy_ops import LayerHelper
 from newir.dygraph import Parameter, Tensor, is_tracing, no_grad
 from newir.places import Place, as_place
 from newir.tensor import ParamAttr, get_default_dtype, in_dynamic_mode, load, save, seed, set_default_dtype
@@ -59,10 +59,3 @@ def check_type(*arguments: object, **keywords: object) -> None:
 
 
 check_dtype = check_variable_and_dtype = check_type
-
-
-class LayerHelper(StandIn):
-    """Model code makes one before it knows whether it will build a static program, so only using it is refused."""
-
-    def __init__(self, layer_type: str, /, **keywords: object) -> None:
-        super().__init__("paddle.base.layer_helper.LayerHelper")

@@ -4,12 +4,15 @@ _FRAMEWORK = ("newir.as_paddle.framework",)
 
 #: For a module of Paddle's, the modules of newir's that hold its names.
 MODULES: dict[str, tuple[str, ...]] = {
+    "paddle._C_ops": ("newir.as_paddle.c_ops",),
+    "paddle._legacy_C_ops": ("newir.as_paddle.legacy_ops",),
     "paddle.base": _FRAMEWORK,
     "paddle.base.core": ("newir.device", "newir.places"),
     "paddle.base.data_feeder": _FRAMEWORK,
     "paddle.base.dygraph": _FRAMEWORK,
     "paddle.base.dygraph.base": _FRAMEWORK,
     "paddle.base.framework": _FRAMEWORK,
+    "paddle.base.layer_helper": _FRAMEWORK,
     "paddle.base.param_attr": _FRAMEWORK,
     "paddle.common_ops_import": _FRAMEWORK,
     "paddle.distributed": ("newir.as_paddle.distributed",),
@@ -30,7 +33,7 @@ MODULES: dict[str, tuple[str, ...]] = {
     "paddle.nn.layer.distance": ("newir.nn.stateless",),
     "paddle.nn.layer.layers": ("newir.nn.layer", *_FRAMEWORK),
     "paddle.nn.layer.loss": ("newir.nn.stateless",),
-    "paddle.nn.layer.norm": ("newir.nn.norm", "newir.nn.stateless"),
+    "paddle.nn.layer.norm": ("newir.nn.norm", "newir.nn.sync_norm", "newir.nn.stateless"),
     "paddle.nn.layer.pooling": ("newir.nn.stateless",),
     "paddle.nn.layer.rnn": ("newir.nn.rnn",),
     "paddle.nn.layer.transformer": ("newir.nn.transformer",),
@@ -52,6 +55,8 @@ NAMES: dict[str, str] = {
     "paddle.is_compiled_with_rocm": "newir.device:is_compiled_with_rocm",
     "paddle.is_compiled_with_xpu": "newir.device:is_compiled_with_xpu",
     "paddle.disable_signal_handler": "newir.as_paddle.framework:disable_signal_handler",
+    "paddle.distributed.fleet.recompute": "newir.autograd:recompute",
+    "paddle.distributed.fleet.utils.recompute": "newir.autograd:recompute",
     "paddle.enable_static": "newir.as_paddle.framework:enable_static",
     "paddle.get_cudnn_version": "newir.as_paddle.framework:get_cudnn_version",
     "paddle.get_flags": "newir.as_paddle.flags:get_flags",

@@ -22,7 +22,6 @@ GAPS = [
     Gap(
         "newir builds no static program op by op; convert eager code with `jit.to_static`",
         {
-            "paddle.base.layer_helper": "LayerHelper",
             "paddle.pir_utils": "OldIrGuard",
             "paddle.static": """BuildStrategy CompiledProgram data default_main_program default_startup_program
                 device_guard load_program_state program_guard set_program_state""",

@@ -12,12 +12,16 @@ from newir.nn.initializer import Normal
 from newir.nn.layer import Layer
 from newir.support.errors import require
 from newir.tensor.arguments import choice, per_axis
+from newir.tensor.attributes import Unsupported, alias
 
 __all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
 
 
 class _ConvBase(Layer):
     _layout: ClassVar[str]
+    _updated_padding = alias("_padding")
+    _padding_algorithm = Unsupported('set _padding to "SAME", "VALID" or numbers')
+    _reversed_padding_repeated_twice = Unsupported("set _padding")
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any, padding: Any, dilation: Any,
@@ -37,6 +41,7 @@ class _ConvBase(Layer):
 
     def _create(self, channels: list[int], weight_attr: Any, bias_attr: Any, initializer: Any = None) -> None:
         require(weight_attr is not False, "a convolution needs a weight")
+        self._param_attr, self._bias_attr = weight_attr, bias_attr
         self.weight = self.create_parameter(channels + self._kernel_size, weight_attr, default_initializer=initializer)
         self.bias = self.create_parameter([self._out_channels], bias_attr, is_bias=True)
 

@@ -7,15 +7,20 @@ import re
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 import numpy as np
 
-from newir.dygraph import Parameter, Tensor, no_grad, ops, rebind
+from newir.dygraph import Parameter, Tensor, no_grad, rebind
 from newir.dygraph.modes import modes
 from newir.dygraph.tape import Removable
-from newir.support.errors import OpError, require
+from newir.dygraph.writes import is_eager
+from newir.support.errors import require
+from newir.tensor.attributes import Unsupported, alias, refuse_ignored_overrides
+from newir.tensor.dtypes import as_dtype, get_default_dtype
 from newir.tensor.parameters import scoped_parameter
+from newir.tensor.promotion import as_type
 
 Self = TypeVar("Self", bound="Layer")
 _TABLES = ("_parameters", "_sub_layers", "_buffers")
@@ -25,7 +30,18 @@ _serials: dict[str, Iterator[int]] = defaultdict(itertools.count)
 class Layer:
     """Parameters, buffers and sublayers are found by assigning them to attributes. Calling it runs `forward`."""
 
+    #: Layers that are written like Paddle's own ask this for the default element type.
+    _helper = SimpleNamespace(get_default_dtype=get_default_dtype)
+    _non_persistable_buffer_names_set = alias("_transient")
+    _apply = Unsupported("override to")
+    _build_once = Unsupported("make the parameters in __init__")
+    _dygraph_call_func = Unsupported("override __call__")
+    _state_dict_impl = Unsupported("override state_dict")
+    _to_impl = Unsupported("override to")
+    _transform = Unsupported("override to")
+
     def __init__(self, name_scope: str | None = None, dtype: Any = "float32") -> None:
+        refuse_ignored_overrides(type(self))
         scope = name_scope or re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", type(self).__name__).lower()
         self._parameters: dict[str, Parameter | None] = {}
         self._sub_layers: dict[str, Layer | None] = {}
@@ -141,18 +157,32 @@ class Layer:
     def sublayers(self, include_self: bool = False) -> list[Layer]:
         return [layer for _, layer in self.named_sublayers(include_self=include_self)]
 
-    def _named(self, table: str, prefix: str, deep: bool) -> Iterator[tuple[str, Any]]:
+    def _named(
+        self, members: Callable[[Layer], Mapping[str, Any]], prefix: str, deep: bool, remove_duplicate: bool
+    ) -> Iterator[tuple[str, Any]]:
         layers = self._tree(prefix) if deep else [(prefix, self)]
-        return _distinct((_joined(at, name), each) for at, layer in layers for name, each in vars(layer)[table].items())
+        named = ((_joined(at, name), each) for at, layer in layers for name, each in members(layer).items())
+        return _distinct(named) if remove_duplicate else ((name, each) for name, each in named if each is not None)
 
-    def named_parameters(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Parameter]]:
-        return self._named("_parameters", prefix, include_sublayers)
+    def _tensor_attributes(self) -> dict[str, Tensor]:
+        """As in Paddle, these count as buffers that a state dict leaves out."""
+        return {name: each for name, each in vars(self).items() if type(each) is Tensor and is_eager(each)}
+
+    def named_parameters(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        return self._named(lambda layer: layer._parameters, prefix, include_sublayers, remove_duplicate)
 
     def parameters(self, include_sublayers: bool = True) -> list[Parameter]:
         return [each for _, each in self.named_parameters(include_sublayers=include_sublayers)]
 
-    def named_buffers(self, prefix: str = "", include_sublayers: bool = True) -> Iterator[tuple[str, Tensor]]:
-        return self._named("_buffers", prefix, include_sublayers)
+    def named_buffers(
+        self, prefix: str = "", include_sublayers: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        def buffers_of(layer: Layer) -> dict[str, Tensor | None]:
+            return layer._buffers | layer._tensor_attributes()
+
+        return self._named(buffers_of, prefix, include_sublayers, remove_duplicate)
 
     def buffers(self, include_sublayers: bool = True) -> list[Tensor]:
         return [each for _, each in self.named_buffers(include_sublayers=include_sublayers)]
@@ -178,46 +208,64 @@ class Layer:
         for parameter in self.parameters():
             parameter.clear_gradient(set_to_zero)
 
+    def _replace_tensors(self, change: Callable[[Tensor], Tensor]) -> None:
+        """Parameters and buffers change in place, for their optimizer's sake. A plain attribute may be the caller's."""
+        with no_grad():
+            for _, tensor in self._named(lambda layer: layer._parameters | layer._buffers, "", True, True):
+                gradient = tensor.grad
+                rebind(tensor, change(tensor))
+                tensor.grad = None if gradient is None else change(gradient)
+        for layer in self.sublayers(include_self=True):
+            vars(layer).update({name: change(each) for name, each in layer._tensor_attributes().items()})
+
     def astype(self: Self, dtype: Any) -> Self:
         """Cast the floating-point parameters and buffers."""
-        with no_grad():
-            for tensor in (*self.parameters(), *self.buffers()):
-                if tensor.dtype.kind == "f":
-                    rebind(tensor, ops.cast(tensor, dtype=np.dtype(dtype)))
-                    tensor.clear_gradient(False)
+        self._replace_tensors(lambda each: as_type(each, as_dtype(dtype)) if each.dtype.kind == "f" else each)
         for layer in self.sublayers(include_self=True):
             layer._dtype = dtype
         return self
 
     def to(self: Self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
         """Move and cast the parameters and buffers, in place."""
-        with no_grad():
-            for tensor in (*self.parameters(), *self.buffers()) if device is not None else ():
-                rebind(tensor, tensor.to(device))
-                tensor.grad = None if tensor.grad is None else tensor.grad.to(device)
+        if device is not None:
+            self._replace_tensors(lambda each: each.to(device))
         return self if dtype is None else self.astype(dtype)
 
-    def state_dict(self, *, include_sublayers: bool = True, structured_name_prefix: str = "") -> dict[str, Tensor]:
-        """The parameters and the persistable buffers themselves, by dotted name."""
-        return {
-            structured_name_prefix + _joined(at, name): tensor
-            for at, layer in (self._tree("") if include_sublayers else [("", self)])
-            for name, tensor in (*layer._parameters.items(), *layer._buffers.items())
-            if tensor is not None and name not in layer._transient
-        }
+    def state_dict(
+        self, destination: dict[str, Tensor] | None = None, include_sublayers: bool = True,
+        structured_name_prefix: str = "", use_hook: bool = True, keep_vars: bool = True,
+    ) -> dict[str, Tensor]:  # fmt: skip
+        """The parameters and the persistable buffers themselves, by dotted name. newir has no hooks on this."""
+        found = {} if destination is None else destination
+        for at, layer in self._tree("") if include_sublayers else [("", self)]:
+            for name, tensor in (layer._parameters | layer._buffers).items():
+                if tensor is not None and name not in layer._transient:
+                    found[structured_name_prefix + _joined(at, name)] = tensor if keep_vars else tensor.detach()
+        return found
 
-    def set_state_dict(self, state_dict: Mapping[str, Any]) -> tuple[list[str], list[str]]:
-        """Returns the keys that were missing and those that were unexpected. If one does not fit, nothing is set."""
+    def set_state_dict(
+        self, state_dict: Mapping[str, Any], use_structured_name: bool = True
+    ) -> tuple[list[str], list[str]]:
+        """Returns the keys that were missing and those that were unexpected. One of another shape is both.
+
+        Without `use_structured_name`, the keys are the tensors' own names. If an element type differs, nothing is set.
+        """
         own = self.state_dict()
+        if not use_structured_name:
+            own = {tensor.name: tensor for tensor in own.values()}
         given = {name: np.asarray(state_dict[name]) for name in own if name in state_dict}
+        fitting = {name: array for name, array in given.items() if list(array.shape) == own[name].shape}
+        for name, array in fitting.items():
+            require(array.dtype == own[name].dtype, f"{name} is a {own[name]._type}, but the state has {array.dtype}")
         for name, array in given.items():
-            if (list(array.shape), array.dtype) != (own[name].shape, own[name].dtype):
-                raise OpError(f"{name} is a {own[name]._type}, but the state has a {Tensor(array)._type} for it")
-        for name, array in given.items():
-            own[name].set_value(array)
-        if missing := [name for name in own if name not in given]:
-            warnings.warn(f"the state has no {', '.join(missing)}, so they are left as they were", stacklevel=2)
-        return missing, [name for name in state_dict if name not in own]
+            if name in fitting:
+                own[name].set_value(array)
+            else:
+                problem = f"{name} has the shape {own[name].shape}, but the state has {list(array.shape)} for it"
+                warnings.warn(f"{problem}, so it is left as it was", stacklevel=2)
+        if absent := [name for name in own if name not in given]:
+            warnings.warn(f"the state has no {', '.join(absent)}, so they are left as they were", stacklevel=2)
+        return [name for name in own if name not in fitting], [name for name in state_dict if name not in fitting]
 
     set_dict = load_dict = set_state_dict
 

@@ -7,13 +7,14 @@ from typing import Any, ClassVar
 
 from newir.dygraph import Tensor, expect_shape, ops
 from newir.nn import functional as F
-from newir.nn.functional.activation import activated
 from newir.nn.functional.norm import layout_of
 from newir.nn.initializer import Constant
 from newir.nn.layer import Layer
 from newir.support.errors import require
 from newir.tensor import ParamAttr
 from newir.tensor.arguments import Name, axis_list
+from newir.tensor.attributes import alias
+from newir.tensor.math import activated
 
 __all__ = [
     "BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "InstanceNorm1D", "InstanceNorm2D",
@@ -29,10 +30,11 @@ class _Norm(Layer):
         self._num_features, self._epsilon, self._data_format = num_features, epsilon, layout_of(data_format)
 
     def _affine(self, weight_attr: Any, bias_attr: Any, dtype: Any = None) -> tuple[Any, Any]:
+        self._weight_attr, self._bias_attr = weight_attr, bias_attr
         weight = self.create_parameter([self._num_features], weight_attr, dtype, default_initializer=Constant(1.0))
         return weight, self.create_parameter([self._num_features], bias_attr, dtype, is_bias=True)
 
-    def _expect(self, x: Tensor) -> None:
+    def _check_input_dim(self, x: Tensor) -> None:
         ranks, axis = " or ".join(map(str, self._ranks)), 1 if self._data_format == "NCHW" else -1
         message = f"{type(self).__name__} takes {ranks} dimensions, with {self._num_features} channels on axis {axis}"
         expect_shape(x, message, self._ranks, {axis: self._num_features})
@@ -41,16 +43,10 @@ class _Norm(Layer):
         return f"{self._num_features}, epsilon={self._epsilon}"
 
 
-class _BatchNormBase(_Norm):
+class _RunningNorm(_Norm):
     """As in Paddle, the running statistics are parameters that are not trainable."""
 
-    def __init__(
-        self, num_features: int, momentum: float = 0.9, epsilon: float = 1e-5, weight_attr: Any = None,
-        bias_attr: Any = None, data_format: str = "NCHW", use_global_stats: bool | None = None, name: Name = None,
-    ) -> None:  # fmt: skip
-        super().__init__(num_features, epsilon, data_format)
-        self._momentum, self._use_global_stats = momentum, use_global_stats
-        self._create(weight_attr, bias_attr, name and f"{name}_mean", name and f"{name}_variance")
+    _momentum: float
 
     def _create(self, weight_attr: Any, bias_attr: Any, mean: Name, variance: Name, dtype: Any = None) -> None:
         self.weight, self.bias = self._affine(weight_attr, bias_attr, dtype)
@@ -59,10 +55,25 @@ class _BatchNormBase(_Norm):
             for name, value in ((mean, 0.0), (variance, 1.0))
         )
 
+    def _normalized(self, x: Tensor, use_global_stats: bool | None) -> Any:
+        self._check_input_dim(x)
+        settings = self.training, self._momentum, self._epsilon, self._data_format, use_global_stats
+        return F.batch_norm(x, self._mean, self._variance, self.weight, self.bias, *settings)
+
+
+class _BatchNormBase(_RunningNorm):
+    """Model code tests for this class, which in Paddle is not a base of the older `BatchNorm`."""
+
+    def __init__(
+        self, num_features: int, momentum: float = 0.9, epsilon: float = 1e-5, weight_attr: Any = None,
+        bias_attr: Any = None, data_format: str = "NCHW", use_global_stats: bool | None = None, name: Name = None,
+    ) -> None:  # fmt: skip
+        super().__init__(num_features, epsilon, data_format)
+        self._momentum, self._use_global_stats, self._name = momentum, use_global_stats, name
+        self._create(weight_attr, bias_attr, name and f"{name}_mean", name and f"{name}_variance")
+
     def forward(self, input: Tensor) -> Any:
-        self._expect(input)
-        settings = self.training, self._momentum, self._epsilon, self._data_format, self._use_global_stats
-        return F.batch_norm(input, self._mean, self._variance, self.weight, self.bias, *settings)
+        return self._normalized(input, self._use_global_stats)
 
 
 class BatchNorm1D(_BatchNormBase):
@@ -77,8 +88,11 @@ class BatchNorm3D(_BatchNormBase):
     _ranks = (5,)
 
 
-class BatchNorm(_BatchNormBase):
+class BatchNorm(_RunningNorm):
     """The older layer, for any rank. As in Paddle's eager mode, `is_test` and `in_place` change nothing."""
+
+    _data_layout = alias("_data_format")
+    _param_attr = alias("_weight_attr")
 
     def __init__(
         self, num_channels: int, act: str | None = None, is_test: bool = False, momentum: float = 0.9,
@@ -87,13 +101,18 @@ class BatchNorm(_BatchNormBase):
         moving_variance_name: Name = None, do_model_average_for_mean_and_var: bool = True,
         use_global_stats: bool = False, trainable_statistics: bool = False,
     ) -> None:  # fmt: skip
-        _Norm.__init__(self, num_channels, epsilon, data_layout)
+        super().__init__(num_channels, epsilon, data_layout)
         self._act, self._momentum = act, momentum
-        self._use_global_stats = True if use_global_stats else False if trainable_statistics else None
+        self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics
         self._create(param_attr, bias_attr, moving_mean_name, moving_variance_name, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        return activated(super().forward(input), self._act)
+        is_stored = self._use_global_stats or not (self.training or self._trainable_statistics)
+        return activated(self._normalized(input, is_stored), self._act)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 kept both settings in `_use_global_stats`."""
+        vars(self).update({"_trainable_statistics": state["_use_global_stats"] is False, **state})
 
 
 class _InstanceNormBase(_Norm):
@@ -102,10 +121,11 @@ class _InstanceNormBase(_Norm):
         bias_attr: Any = None, data_format: str = "NCHW", name: Name = None,
     ) -> None:  # fmt: skip
         super().__init__(num_features, epsilon, data_format)
+        self._momentum = momentum
         self.scale, self.bias = self._affine(weight_attr, bias_attr)
 
     def forward(self, input: Tensor) -> Tensor:
-        self._expect(input)
+        self._check_input_dim(input)
         return F.instance_norm(
             input, weight=self.scale, bias=self.bias, eps=self._epsilon, data_format=self._data_format
         )
@@ -125,6 +145,8 @@ class InstanceNorm3D(_InstanceNormBase):
 
 class GroupNorm(_Norm):
     """As in Paddle, a weight or bias that is turned off is still in the state dict, and is not trained."""
+
+    _num_channels = alias("_num_features")
 
     def __init__(
         self, num_groups: int, num_channels: int, epsilon: float = 1e-5, weight_attr: Any = None, bias_attr: Any = None,

@@ -15,10 +15,12 @@ from newir.nn.layer import Layer
 from newir.support.errors import require
 from newir.tensor import ParamAttr, full, stack, zeros
 from newir.tensor.arguments import Name, choice, is_list
+from newir.tensor.attributes import Unsupported
 
 __all__ = ["GRU", "LSTM", "RNN", "BiRNN", "GRUCell", "LSTMCell", "RNNBase", "RNNCellBase", "SimpleRNN", "SimpleRNNCell"]
 
 _WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+_OWN_CELL = "write the cell's forward in a subclass of RNNCellBase"
 
 
 def _mapped(function: Callable[..., Any], first: Any, *others: Any) -> Any:
@@ -35,8 +37,12 @@ class RNNCellBase(Layer):
         self, batch_ref: Tensor, shape: Any = None, dtype: Any = None, init_value: float = 0.0, batch_dim_idx: int = 0
     ) -> Any:
         shape = self.state_shape if shape is None else shape
+        dtype = getattr(self, "state_dtype", None) if dtype is None else dtype
         if is_list(shape[0]):
-            return tuple(self.get_initial_states(batch_ref, each, dtype, init_value, batch_dim_idx) for each in shape)
+            dtypes = dtype if is_list(dtype) else [dtype] * len(shape)
+            return tuple(
+                self.get_initial_states(batch_ref, *each, init_value, batch_dim_idx) for each in zip(shape, dtypes)
+            )
         dtype = batch_ref.dtype if dtype is None and batch_ref.dtype.kind == "f" else dtype
         return full([batch_ref.shape[batch_dim_idx], *shape[shape[0] == -1 :]], init_value, dtype)
 
@@ -44,6 +50,9 @@ class RNNCellBase(Layer):
 class _Cell(RNNCellBase):
     _gates: ClassVar[int] = 1
     mode: str
+    _activation = Unsupported(_OWN_CELL)
+    _activation_fn = Unsupported(_OWN_CELL)
+    _gate_activation = Unsupported(_OWN_CELL)
 
     def __init__(
         self, input_size: int, hidden_size: int, weight_ih_attr: Any = None, weight_hh_attr: Any = None,
@@ -88,6 +97,7 @@ class SimpleRNNCell(_Cell):
         weight_hh_attr: Any = None, bias_ih_attr: Any = None, bias_hh_attr: Any = None, name: Name = None,
     ) -> None:  # fmt: skip
         super().__init__(input_size, hidden_size, weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)
+        self.activation = activation
         self.mode = f"RNN_{choice('activation', activation, ['tanh', 'relu']).upper()}"
 
 
@@ -144,6 +154,7 @@ class RNNBase(LayerList):
     """As in Paddle, the state dict has each weight twice: as `weight_ih_l0`, and as `0.cell.weight_ih`."""
 
     _cell: Any
+    _cudnn_impl = Unsupported("override forward")
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, direction: str = "forward",

@@ -11,6 +11,7 @@ from newir.dygraph import Tensor
 from newir.nn import functional as F
 from newir.nn.layer import Layer
 from newir.tensor.arguments import per_axis
+from newir.tensor.attributes import alias
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "SELU", "AdaptiveAvgPool1D", "AdaptiveAvgPool2D", "AdaptiveAvgPool3D",
@@ -27,8 +28,24 @@ __all__ = [
 ]  # fmt: skip
 
 
+#: The layers in which Paddle's name for each setting has a `_` before it.
+_PRIVATE = """
+    AdaptiveAvgPool2D AdaptiveAvgPool3D AdaptiveMaxPool2D AdaptiveMaxPool3D CELU ChannelShuffle CosineSimilarity ELU
+    GELU GLU Hardshrink Hardtanh LeakyReLU LogSoftmax Maxout NLLLoss Pad1D Pad2D Pad3D PixelShuffle PixelUnshuffle RReLU
+    SELU Softmax Softplus Softshrink ThresholdedReLU ZeroPad2D
+"""
+
+
+def _paddles_name(layer: str, setting: str) -> str:
+    if layer in _PRIVATE.split():
+        return "_pad" if setting == "padding" else f"_{setting}"
+    if layer.endswith(("Pool2D", "Pool3D")):
+        return {"kernel_size": "ksize", "divisor_override": "divisor"}.get(setting, setting)
+    return setting
+
+
 class _Stateless(Layer):
-    """Each argument of the constructor is an attribute, which may be changed."""
+    """Each argument of the constructor is an attribute, which may be changed, also under Paddle's name for it."""
 
     _function: ClassVar[Callable[..., Any]]
     _settings: ClassVar[tuple[str, ...]]
@@ -65,6 +82,7 @@ def _layer(name: str, function: Callable[..., Any], inputs: int = 1, order: str 
         "_function": staticmethod(function),
         "_settings": (*settings, *({"training"} & parameters.keys())),
     }
+    members |= {_paddles_name(name, each): alias(each) for each in settings if _paddles_name(name, each) != each}
     return type(name, (_Stateless,), members)
 
 

@@ -71,17 +71,28 @@ class MultiHeadAttention(Layer):
             key, value = (zeros([key.shape[0], self.num_heads, 0, self.head_dim], key.dtype) for _ in range(2))
         return self.Cache(key, value)
 
+    def _prepare_qkv(self, query: Tensor, key: Tensor, value: Tensor, cache: Any = None) -> tuple[Any, ...]:
+        """The projections, as [batch, heads, positions, features], and then the cache if there is one.
+
+        Subclasses override this to encode positions.
+        """
+        q = self._heads(self.q_proj(query))
+        k, v = cache if isinstance(cache, self.StaticCache) else self.compute_kv(key, value)
+        if isinstance(cache, self.Cache):
+            k, v = cache = self.Cache(ops.concat([cache.k, k], 2), ops.concat([cache.v, v], 2))
+        return (q, k, v) if cache is None else (q, k, v, cache)
+
     def forward(
         self, query: Tensor, key: Any = None, value: Any = None, attn_mask: Any = None, cache: Any = None
     ) -> Any:
         """Gives the output, then the weights if they are needed, then the cache if there is one."""
-        if isinstance(cache, self.StaticCache):
-            k, v = cache
+        key = query if key is None else key
+        value = query if value is None else value
+        if cache is None:
+            q, k, v = self._prepare_qkv(query, key, value, cache)
         else:
-            k, v = self.compute_kv(query if key is None else key, query if value is None else value)
-        if isinstance(cache, self.Cache):
-            k, v = cache = self.Cache(ops.concat([cache.k, k], 2), ops.concat([cache.v, v], 2))
-        weights = attention_weights(self._heads(self.q_proj(query)), k, attn_mask, self.dropout, self.training)
+            q, k, v, cache = self._prepare_qkv(query, key, value, cache)
+        weights = attention_weights(q, k, attn_mask, self.dropout, self.training, self.head_dim**-0.5)
         mixed = ops.transpose(ops.matmul(weights, v), perm=[0, 2, 1, 3])
         outputs = [self.out_proj(ops.reshape(mixed, [0, 0, self.embed_dim]))]
         outputs += [weights] * self.need_weights + [cache] * (cache is not None)
@@ -91,9 +102,9 @@ class MultiHeadAttention(Layer):
 def attr_for_each(attr: Any, count: int) -> list[Any]:
     if is_list(attr):
         require(len(attr) == count, f"this layer takes one attr or a list of {count}, got {len(attr)}")
-        return list(attr)
-    is_named = isinstance(attr, ParamAttr) and attr.name
-    return [dataclasses.replace(attr, name=f"{attr.name}_{index}") if is_named else attr for index in range(count)]
+        return [ParamAttr._to_attr(each) for each in attr]
+    attr = ParamAttr._to_attr(attr)
+    return [attr and dataclasses.replace(attr, name=attr.name and f"{attr.name}_{index}") for index in range(count)]
 
 
 class _Block(Layer):
@@ -104,7 +115,7 @@ class _Block(Layer):
     def __init__(
         self, d_model: int, nhead: int, dim_feedforward: int, dropout: float = 0.1, activation: str = "relu",
         attn_dropout: float | None = None, act_dropout: float | None = None, normalize_before: bool = False,
-        weight_attr: Any = None, bias_attr: Any = None,
+        weight_attr: Any = None, bias_attr: Any = None, layer_norm_eps: float = 1e-5,
     ) -> None:  # fmt: skip
         self._config = {name: value for name, value in locals().items() if name not in ("self", "__class__")}
         super().__init__()
@@ -117,7 +128,7 @@ class _Block(Layer):
         self.dropout = Dropout(dropout if act_dropout is None else act_dropout)
         self.linear2 = Linear(dim_feedforward, d_model, *last)
         for stage in range(stages):
-            self.add_sublayer(f"norm{stage + 1}", LayerNorm(d_model))
+            self.add_sublayer(f"norm{stage + 1}", LayerNorm(d_model, layer_norm_eps))
         for stage in range(stages):
             self.add_sublayer(f"dropout{stage + 1}", Dropout(dropout))
         self.activation, self.normalize_before = getattr(F, activation), normalize_before

@@ -2,6 +2,9 @@
 
 # ruff: noqa: F403
 
+from newir.absent import missing_from
+from newir.dygraph import Parameter as Parameter
+from newir.dygraph import Tensor, enable_grad, grad, is_grad_enabled, no_grad, set_grad_enabled
 from newir.tensor import (
     checkpoints,
     creation,
@@ -16,7 +19,6 @@ from newir.tensor import (
     reduction,
     search,
 )
-from newir.tensor.arguments import missing_from
 from newir.tensor.checkpoints import *
 from newir.tensor.creation import *
 from newir.tensor.dtypes import *
@@ -30,7 +32,8 @@ from newir.tensor.reduction import *
 from newir.tensor.search import *
 
 _FAMILIES = [checkpoints, creation, dtypes, linalg, logic, manipulation, math, parameters, random, reduction, search]
-__all__ = [name for family in _FAMILIES for name in family.__all__]
+__all__ = ["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
+__all__ += [name for family in _FAMILIES for name in family.__all__]
 __getattr__ = missing_from(__name__)
 
 methods.install()

@@ -12,9 +12,9 @@ import numpy as np
 from newir.dygraph import Tensor
 from newir.ir.types import DTYPE_NAMES
 from newir.support.errors import ModelFileError
+from newir.support.writing import whole_file
 from newir.tensor.arguments import choice
 from newir.tensor.creation import to_tensor
-from newir.translator.export.replacing import replacing, write_durably
 from newir.translator.files.pickles import VARIABLE_NAMES, mapped, read_checkpoint
 from newir.translator.files.sources import BytesSource, FileSource
 
@@ -38,8 +38,9 @@ def save(obj: Any, path: Any, protocol: int = 4) -> None:
     if not os.path.basename(path) or (target := Path(path)).is_dir():
         raise ModelFileError(f"cannot write {path}: it is a folder")
     try:
-        with replacing([target]) as staged:
-            write_durably(staged[target], [data])
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with whole_file(target, follow_links=False) as file:
+            file.write(data)
     except OSError as error:
         raise ModelFileError(f"cannot write {path}: {error.strerror or error}") from error
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from newir.dygraph import Tensor, apply, ops, rebind
-from newir.tensor.arguments import Function, Name, named
+from newir.tensor.arguments import Function, Name, choice, named
 from newir.tensor.creation import to_tensor
 from newir.tensor.promotion import as_type, promoted
 
@@ -20,6 +20,11 @@ __all__ = [
     "lerp", "log", "log1p", "log2", "log10", "logaddexp", "logit", "maximum", "minimum", "mod", "multiply",
     "nan_to_num", "neg", "nextafter", "pow", "rad2deg", "real", "reciprocal", "remainder", "round", "rsqrt", "scale",
     "sigmoid", "sign", "sin", "sinh", "sqrt", "square", "stanh", "subtract", "tan", "tanh", "trunc",
+]  # fmt: skip
+
+_ACTIVATIONS = [
+    "elu", "gelu", "hard_swish", "hardswish", "leaky_relu", "mish", "relu", "relu6", "sigmoid", "silu", "softmax",
+    "swish", "tanh",
 ]  # fmt: skip
 
 
@@ -78,6 +83,14 @@ def frac(x: Tensor, name: Name = None) -> Tensor:
     return x - trunc(x)
 
 
+def activated(x: Tensor, act: str | None) -> Tensor:
+    """For the arguments that name a legacy op, which then has that op's defaults."""
+    if act is None:
+        return x
+    result: Tensor = apply(f"pd.{choice('act', act, _ACTIVATIONS).replace('hard_', 'hard')}", x)
+    return result
+
+
 def scale(
     x: Tensor,
     scale: Any = 1.0,
@@ -86,8 +99,6 @@ def scale(
     act: str | None = None,
     name: Name = None,
 ) -> Tensor:
-    from newir.nn.functional.activation import activated
-
     return activated(ops.scale(x, scale, bias=bias, bias_after_scale=bias_after_scale), act)
 
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from newir.dygraph import Tensor, no_grad, ops, rebind
+from newir.absent import missing
+from newir.dygraph import Parameter, Tensor, no_grad, ops, rebind, tape
 from newir.dygraph.writes import is_eager
-from newir.tensor import creation, indexing, linalg, logic, manipulation, math, random, reduction, search
-from newir.tensor.arguments import Function, Name, in_place, missing
+from newir.tensor import creation, indexing, linalg, logic, manipulation, math, random, reduction, search, storage
+from newir.tensor.arguments import Function, Name, in_place
 from newir.tensor.promotion import inexact
 
 _CHANGING = """
@@ -63,6 +64,11 @@ def fill_diagonal_(x: Tensor, value: float, offset: int = 0, wrap: bool = False,
     return rebind(x, ops.fill_diagonal(x, value=value, offset=offset, wrap=wrap))
 
 
+def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
+    """Add the gradient of this tensor to the `grad` of each leaf that it was computed from."""
+    tape.backward([self], [grad_tensor], retain_graph)
+
+
 def _absent(x: Tensor, name: str) -> Any:
     if name[0] == "_" or hasattr(Tensor, name):
         return object.__getattribute__(x, name)  # which fails with the real cause, also for a property
@@ -70,18 +76,20 @@ def _absent(x: Tensor, name: str) -> Any:
 
 
 def install() -> None:
-    modules = [linalg, logic, manipulation, math, reduction, search]
+    modules = [linalg, logic, manipulation, math, reduction, search, storage]
     members: dict[str, Any] = {name: getattr(module, name) for module in modules for name in module.__all__}
     del members["in_dynamic_mode"], members["disable_static"]
     members |= {name: getattr(creation, name) for name in ("clone", "diag", "diag_embed", "diagflat", "tril", "triu")}
     members |= {f"{name}_": in_place(members[name]) for name in _CHANGING.split()}
-    members |= {each.__name__: each for each in (copy_, fill_, fill_diagonal_, normal_, uniform_)}
+    members |= {each.__name__: each for each in (backward, copy_, fill_, fill_diagonal_, normal_, uniform_)}
     members |= {
         "multinomial": random.multinomial,
+        "register_hook": tape.register_hook,
+        "retain_grads": tape.retain_grads,
         "astype": manipulation.cast,
         "zero_": lambda x: fill_(x, 0),
         "T": property(lambda x: manipulation.transpose(x, range(x.ndim)[::-1])),
-        "data": property(lambda x: x, Tensor.set_value),  # Paddle's keeps the history
+        "data": property(lambda x: x, storage.set_value),  # Paddle's keeps the history
         "dim": lambda x: x.ndim,
         "ndimension": lambda x: x.ndim,
         "element_size": lambda x: x.dtype.itemsize,
@@ -120,3 +128,5 @@ def install() -> None:
     for name, member in (members | {f"__{name}__": each for name, each in operators.items()}).items():
         if name not in vars(Tensor):
             setattr(Tensor, name, member)
+    # A pickle names this module, so loading one installs the methods too.
+    Tensor.__module__ = Parameter.__module__ = "newir.tensor"

@@ -12,9 +12,11 @@ import numpy as np
 
 from newir.dygraph import Parameter
 from newir.dygraph.devices import on_device
+from newir.regularizer import WeightDecayRegularizer
 from newir.support.errors import require
 from newir.tensor.arguments import axis_list
 from newir.tensor.dtypes import as_dtype
+from newir.tensor.initializers import default_for
 
 __all__ = ["ParamAttr", "create_parameter"]
 
@@ -33,11 +35,14 @@ class ParamAttr:
     do_model_average: bool = True
     need_clip: bool = True
 
+    @staticmethod
+    def _to_attr(arg: Any) -> Any:
+        """Paddle's name for `as_attr`, which passes False on."""
+        return False if arg is False else as_attr(arg)
+
 
 def as_attr(attr: Any) -> ParamAttr:
     """Where a `ParamAttr` is taken, so is a name, an initialiser or a regularizer."""
-    from newir.regularizer import WeightDecayRegularizer
-
     if attr is None or attr is True or isinstance(attr, str):
         return ParamAttr(attr if isinstance(attr, str) else None)
     if isinstance(attr, WeightDecayRegularizer):
@@ -65,8 +70,6 @@ def create_parameter(
 
 def scoped_parameter(scope: str, shape: Sequence[int], dtype: Any, attr: Any, is_bias: bool, default: Any) -> Any:
     """It gets the name that Paddle would give it, such as `linear_0.w_0`, since optimizers' files go by that."""
-    from newir.nn.initializer import default_for
-
     if attr is False:
         return None
     attr, sizes = as_attr(attr), axis_list(shape)

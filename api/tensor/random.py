@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 from newir.dygraph import Tensor, no_grad, ops
@@ -12,14 +13,23 @@ from newir.tensor.arguments import Int, Ints, Name, int_operand
 from newir.tensor.dtypes import as_dtype
 
 __all__ = [
-    "bernoulli", "multinomial", "normal", "rand", "randint", "randint_like", "randn", "randperm", "seed",
-    "standard_normal", "uniform",
+    "bernoulli", "get_rng_state", "multinomial", "normal", "rand", "randint", "randint_like", "randn", "randperm",
+    "seed", "set_rng_state", "standard_normal", "uniform",
 ]  # fmt: skip
 
 
 def seed(seed: int) -> None:
     """Make what is drawn from here on repeat. The distributions are Paddle's, and the numbers are not."""
     randomness.seed(operator.index(seed) % 2**64)
+
+
+def get_rng_state(device: str | None = None) -> list[Any]:
+    """Where the stream is now, for `set_rng_state`. All devices draw from the one stream."""
+    return [randomness.generator().bit_generator.state]
+
+
+def set_rng_state(state_list: Sequence[Any], device: str | None = None) -> None:
+    (randomness.generator().bit_generator.state,) = state_list
 
 
 def uniform(

@@ -6,8 +6,8 @@ from typing import Any
 
 from newir.dygraph import Tensor, ops
 from newir.support.errors import require
-from newir.tensor import cast, rand, sigmoid, tanh
-from newir.tensor.arguments import Name, choice, in_place
+from newir.tensor import cast, rand, sigmoid
+from newir.tensor.arguments import Name, in_place
 
 __all__ = [
     "celu", "elu", "elu_", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
@@ -140,15 +140,3 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: Name = None) -> Tensor:
 
 relu_, leaky_relu_, elu_ = in_place(relu), in_place(leaky_relu), in_place(elu)
 hardtanh_, softmax_ = in_place(hardtanh), in_place(softmax)
-
-_BY_NAME: dict[str, Any] = {
-    **{each.__name__: each for each in (elu, gelu, mish, relu, relu6, sigmoid, silu, softmax, swish, tanh)},
-    "hardswish": hardswish,
-    "hard_swish": hardswish,
-    "leaky_relu": lambda x: leaky_relu(x, 0.02),
-}
-
-
-def activated(x: Tensor, act: str | None) -> Tensor:
-    """For the arguments that name a legacy op, which then has that op's defaults."""
-    return x if act is None else _BY_NAME[choice("act", act, _BY_NAME)](x)

@@ -150,12 +150,14 @@ def additive_mask(mask: Tensor, dtype: DType) -> Tensor:
     return cast if mask.dtype.kind == "f" else (cast - 1.0) * 1e9
 
 
-def attention_weights(query: Tensor, key: Tensor, mask: Tensor | None, p: float, training: bool) -> Tensor:
+def attention_weights(
+    query: Tensor, key: Tensor, mask: Tensor | None, p: float, training: bool, scale: float
+) -> Tensor:
     """Of [batch, heads, positions, features]."""
-    scores = ops.matmul(query * query.shape[-1] ** -0.5, key, transpose_y=True)
-    return dropout(
-        ops.softmax(scores if mask is None else scores + additive_mask(mask, scores.dtype)), p, training=training
-    )
+    scores = ops.matmul(query * scale, key, transpose_y=True)
+    if mask is not None:
+        scores = scores + additive_mask(mask, scores.dtype)
+    return dropout(ops.softmax(scores), p, training=training)
 
 
 def scaled_dot_product_attention(
@@ -167,5 +169,5 @@ def scaled_dot_product_attention(
     if is_causal:
         causal = additive_mask(ops.tril(ones([query.shape[2], key.shape[2]], "bool")), query.dtype)
         attn_mask = causal if attn_mask is None else causal + additive_mask(attn_mask, query.dtype)
-    weights = attention_weights(query, key, attn_mask, dropout_p, training)
+    weights = attention_weights(query, key, attn_mask, dropout_p, training, query.shape[-1] ** -0.5)
     return ops.transpose(ops.matmul(weights, value), perm=[0, 2, 1, 3])
