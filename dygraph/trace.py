@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import FrameType
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -36,11 +37,17 @@ class Binding(NamedTuple):
     stale: str = ""
 
 
-def user_line() -> tuple[str, int, str]:
-    """The file, line and function of the innermost frame that is not newir's."""
+def user_frame() -> FrameType:
+    """The innermost frame that is not newir's."""
     frame = sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("newir", "numpy", "contextlib"):
         frame = frame.f_back
+    return frame
+
+
+def user_line() -> tuple[str, int, str]:
+    """The file, line and function that the user's code is at."""
+    frame = user_frame()
     return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name
 
 
@@ -56,6 +63,8 @@ class Trace:
         self.rewritten: set[int] = set()
         #: Shapes to give inputs in place of their own, by id.
         self.declared: dict[int, Shape] = {}
+        #: The ids of the inputs that stop gradients when they come, and are then told not to.
+        self.awakened: set[int] = set()
         #: The first refusal. It ends the conversion even if the user's code catches it.
         self.refusal: ConversionError | None = None
         #: Once the function has returned, its own first line, for a refusal to point at.
@@ -126,7 +135,7 @@ class Trace:
             top = Builder(self.program.block, self.program.block.first)
             value = top.data(name=f"input.{len(self.inputs)}", shape=shape, dtype=tensor._data.dtype)
             stop = tensor._stop or not is_differentiable(value.type)
-            self.inputs[id(tensor)] = Binding(tensor, value, stop, not stop)
+            self.inputs[id(tensor)] = Binding(tensor, value, stop, not stop or id(tensor) in self.awakened)
         return self.inputs[id(tensor)]
 
     def binding(self, tensor: Tensor) -> Binding:
@@ -157,8 +166,12 @@ class Trace:
 
     def set_stop(self, tensor: Tensor, stop: bool) -> None:
         binding = self.binding(tensor)
-        if not stop and not binding.live and id(tensor) in self.inputs and is_differentiable(binding.value.type):
-            self.refuse("a tensor from outside cannot begin to need a gradient here", "set that before the call")
+        if not stop and binding.stop and id(tensor) in self.inputs and is_differentiable(binding.value.type):
+            if not binding.live and len(self.blocks) > 1:
+                problem = "a tensor from outside cannot begin to need a gradient on some paths only"
+                self.refuse(problem, "set that before the branch or the loop")
+            if not self.original(tensor).live:
+                self.awakened.add(id(tensor))
         if stop != binding.stop:
             self.changed[id(tensor)] = binding._replace(stop=stop)
 
@@ -203,6 +216,10 @@ class Trace:
         dtype, value = NUMBER_TYPES[self.dtype(tensor).kind], operand(b, binding, cut=True)
         value = value if type_.shape == () else b.reshape(value, [])
         return Number(value if type_.dtype == dtype else b.cast(value, dtype=dtype))
+
+    def knows_contents(self, tensor: Tensor) -> bool:
+        value = self.value(tensor)
+        return value.producer("builtin.constant") is not None or value.tensor.contents is not None
 
     def contents(self, tensor: Tensor) -> Array:
         value = self.value(tensor)

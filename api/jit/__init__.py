@@ -1,5 +1,6 @@
 """Stands in for `paddle.jit`: convert eager code to programs, and save and load those."""
 
+from newir.jit import library  # noqa: F401  (it only registers)
 from newir.jit.function import StaticFunction, enable_to_static, not_to_static, to_static
 from newir.jit.loading import TranslatedLayer, load
 from newir.jit.paddle_bridge import from_paddle

@@ -14,12 +14,11 @@ import numpy as np
 from newir.device import get_device
 from newir.dygraph import Tensor
 from newir.dygraph.conversion.conversion import Conversion
-from newir.dygraph.conversion.heap import Snapshot
 from newir.dygraph.conversion.replay import Replay
 from newir.dygraph.conversion.roles import Options, Roles
-from newir.dygraph.conversion.specs import checked_spec, declared_shapes, parameter_names
 from newir.dygraph.modes import modes
 from newir.ir.core import Program
+from newir.jit.specs import checked_spec, declared_shapes, parameter_names
 from newir.nn.layer import Layer
 from newir.support.errors import ConversionError, Error, OptionError
 from newir.support.flags import NEW_IR, flag
@@ -133,7 +132,7 @@ class StaticFunction:
         if self.conversions == WARN_AFTER:
             self._warn(miss)
         try:
-            *apart, has_twins = _apart(self.dygraph_function, args, kwargs)
+            *apart, has_twins = _apart(args, kwargs)
             conversion = self._conversion(*apart)
             if has_twins and (conversion.minds_identity or conversion.effects):
                 conversion = self._conversion(args, kwargs)
@@ -142,7 +141,7 @@ class StaticFunction:
                 raise
             warnings.warn(f"{self._name} runs eagerly: {error}", stacklevel=5)
             return _Entry(setting, lambda *roots: [], [], None)
-        guards, layer = conversion.guards(), getattr(self.dygraph_function, "__self__", None)
+        guards, layer = conversion.guards, getattr(self.dygraph_function, "__self__", None)
         replay = Replay(conversion, self._roles, isinstance(layer, Layer) and not layer.training, setting[1])
         check = guards.compile(conversion.results.wanted, conversion.minds_identity, bool(conversion.effects))
         later = parameter_names(self.dygraph_function)[len(args) :][: len(kwargs)]
@@ -163,9 +162,10 @@ class StaticFunction:
         warnings.warn(f"{self._name} has been converted {WARN_AFTER} times{cause}; {advice}", stacklevel=6)
 
 
-def _apart(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, bool]:
+def _apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, bool]:
     """Arguments in which a tensor that comes twice has a twin, so that the program also serves two different ones."""
-    seen, twins = set(Snapshot([function]).heap.objects), list[Tensor]()
+    seen: set[int] = set()
+    twins: list[Tensor] = []
 
     def own(value: Any) -> Any:
         if type(value) in (tuple, list, dict):

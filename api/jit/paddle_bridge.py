@@ -8,10 +8,10 @@ from dataclasses import replace
 from typing import Any
 
 from newir.dygraph.conversion.roles import Options, Roles
-from newir.dygraph.conversion.specs import mapped
 from newir.executor.pairs import Pair
 from newir.ir.autodiff.pairs import GRAD, split_pair
 from newir.ir.core import Program
+from newir.jit.specs import mapped
 from newir.static.spec import InputSpec
 from newir.support.errors import OptionError, UnsupportedError
 from newir.support.flags import NEW_IR, flag

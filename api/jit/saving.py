@@ -12,13 +12,13 @@ import numpy as np
 from newir.dygraph import Parameter, Tensor, no_grad
 from newir.dygraph.conversion.conversion import Conversion
 from newir.dygraph.conversion.replay import with_parameters
-from newir.dygraph.conversion.specs import checked_spec, declared_shapes, mapped, parameter_names
 from newir.dygraph.conversion.values import choice_of
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
 from newir.ir.passes.dce import dce
 from newir.ir.types import compatible
 from newir.jit.function import StaticFunction
+from newir.jit.specs import checked_spec, declared_shapes, mapped, parameter_names
 from newir.nn.layer import Layer
 from newir.static.spec import InputSpec
 from newir.support.errors import ConversionError, OptionError

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-import newir.tensor
 from newir.dygraph import Number, Tensor, apply
-from newir.dygraph.conversion.control import both, branch, either, for_loop, require_own, steps_of, truth
+from newir.dygraph.conversion.arrays import HostArray, example_of
+from newir.dygraph.conversion.control import both, branch, either, for_loop, require_own, search, steps_of, truth
 from newir.dygraph.conversion.converter import current
-from newir.dygraph.conversion.lists import Listed
+from newir.dygraph.conversion.indexing import indexed
 from newir.dygraph.conversion.numbers import as_number, held_as, kind_of, unary
-from newir.dygraph.conversion.values import Choice, Spill, Steps, choice_of, is_spilled
+from newir.dygraph.conversion.values import Choice, Steps, choice_of, is_spilled
 from newir.ir.types import F64, I64
 
 #: By the id of the function that each replaces.
@@ -23,7 +23,7 @@ REPLACEMENTS: dict[int, Callable[..., Any]] = {}
 _EXAMPLES = {"b": False, "i": 0, "f": 0.0}
 
 
-def _replaces(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def replaces(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     def register(function: Callable[..., Any]) -> Callable[..., Any]:
         REPLACEMENTS.update(dict.fromkeys(map(id, originals), function))
         return function
@@ -35,13 +35,13 @@ def _has_tensor(*values: Any) -> bool:
     return any(isinstance(each, Tensor) for each in values)
 
 
-@_replaces(len)
+@replaces(len)
 def _len(value: Any) -> Any:
     steps = steps_of(value)
     return NotImplemented if steps is None else steps.length
 
 
-@_replaces(range)
+@replaces(range)
 def _range(*bounds: Any) -> Any:
     if not _has_tensor(*bounds):
         return NotImplemented
@@ -55,22 +55,20 @@ def _range(*bounds: Any) -> Any:
     return Steps(length * (length > 0), lambda index: start + (index if is_plain else index * step))
 
 
-@_replaces(enumerate)
+@replaces(enumerate)
 def _enumerate(iterable: Any, start: Any = 0) -> Any:
     steps = steps_of(iterable)
     return NotImplemented if steps is None else Steps(steps.length, lambda index: (start + index, steps.at(index)))
 
 
-@_replaces(reversed)
+@replaces(reversed)
 def _reversed(sequence: Any) -> Any:
     steps = steps_of(sequence)
     return NotImplemented if steps is None else Steps(steps.length, lambda index: steps.at(steps.length - 1 - index))
 
 
-@_replaces(zip)
+@replaces(zip)
 def _zip(*iterables: Any, strict: bool = False) -> Any:
-    from newir.dygraph.conversion.indexing import indexed
-
     def fixed(iterable: Any) -> Steps:
         items = iterable if isinstance(iterable, Tensor) else list(iterable)
         return Steps(len(items), lambda index: indexed(items)[index])
@@ -86,7 +84,7 @@ def _zip(*iterables: Any, strict: bool = False) -> Any:
     return Steps(shortest, lambda index: tuple(each.at(index) for each in parts))
 
 
-@_replaces(map)
+@replaces(map)
 def _map(function: Any, *iterables: Any) -> Any:
     function = current().converted(function)
     if (steps := _zip(*iterables)) is NotImplemented:
@@ -94,7 +92,7 @@ def _map(function: Any, *iterables: Any) -> Any:
     return Steps(steps.length, lambda index: function(*steps.at(index)))
 
 
-@_replaces(list)
+@replaces(list)
 def _list(iterable: Any = ()) -> Any:
     if steps_of(iterable) is None:
         return NotImplemented
@@ -103,7 +101,7 @@ def _list(iterable: Any = ()) -> Any:
     return items
 
 
-@_replaces(tuple)
+@replaces(tuple)
 def _tuple(iterable: Any = ()) -> Any:
     return NotImplemented if (items := _list(iterable)) is NotImplemented else tuple(items)
 
@@ -117,25 +115,13 @@ def _folded(iterable: Any, total: Any, combine: Callable[[Any, Any], Any]) -> An
     return total
 
 
-@_replaces(sum)
-def _sum(iterable: Any, start: Any = 0) -> Any:
+@replaces(sum)
+def summed(iterable: Any, start: Any = 0) -> Any:
     return NotImplemented if steps_of(iterable) is None else _folded(iterable, start, lambda total, item: total + item)
 
 
-def _search(iterable: Any, wanted: bool) -> Any:
-    """Stops at the first item whose truth is `wanted`, as far as Python can tell."""
-    found: Any = not wanted
-
-    def look(item: Any) -> None:
-        nonlocal found
-        found = truth(item)
-
-    for_loop(iterable, look, lambda: found == wanted)
-    return found
-
-
-any_ = _replaces(any)(lambda iterable: _search(iterable, True))
-_replaces(all)(lambda iterable: _search(iterable, False))
+replaces(any)(functools.partial(search, wanted=True))
+replaces(all)(functools.partial(search, wanted=False))
 
 
 def _extreme(is_better: Callable[[Any, Any], Any]) -> Callable[..., Any]:
@@ -151,9 +137,9 @@ def _extreme(is_better: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     return extreme
 
 
-_replaces(max)(_extreme(lambda a, b: a > b))
-_replaces(min)(_extreme(lambda a, b: a < b))
-_replaces(bool)(lambda value=False: truth(value))
+replaces(max)(_extreme(lambda a, b: a > b))
+replaces(min)(_extreme(lambda a, b: a < b))
+replaces(bool)(lambda value=False: truth(value))
 
 
 def _on_numbers(original: Any, function: Callable[..., Any]) -> None:
@@ -163,7 +149,7 @@ def _on_numbers(original: Any, function: Callable[..., Any]) -> None:
         numbers = list(map(as_number, args))
         return function(*numbers) if _has_tensor(*numbers) else original(*numbers)
 
-    _replaces(original)(replacement)
+    replaces(original)(replacement)
 
 
 _on_numbers(int, lambda x: as_number(held_as(x, I64)))
@@ -177,16 +163,18 @@ for _name in ("sqrt", "exp", "log2", "log10", "sin", "cos", "tanh", "isnan", "is
     _on_numbers(getattr(math, _name), functools.partial(unary, _name, dtype=F64))
 
 
-@_replaces(np.prod)
+@replaces(np.prod)
 def _prod(sizes: Any = None, *args: Any, **keywords: Any) -> Any:
     is_shape = type(sizes) in (list, tuple) and all(map(kind_of, sizes)) and _has_tensor(*sizes)
     return math.prod(sizes) if is_shape and not args and not keywords else NotImplemented
 
 
-@_replaces(isinstance)
+@replaces(isinstance)
 def _isinstance(value: Any, kinds: Any) -> Any:
     if type(value) is Choice:
         return value.each(lambda option: _isinstance(option, kinds))
+    if isinstance(value, HostArray):
+        return isinstance(example_of(value), kinds)
     found = isinstance(_EXAMPLES[kind_of(value) or ""] if isinstance(value, Number) else value, kinds)
     if (choice := choice_of(value)) is None:
         return found
@@ -194,13 +182,13 @@ def _isinstance(value: Any, kinds: Any) -> Any:
     return either(both(is_there, lambda: found), lambda: isinstance(None, kinds) and is_there == 0)
 
 
-@_replaces(next)
+@replaces(next)
 def _next(iterator: Any, *default: Any) -> Any:
     require_own(iterator)
     return NotImplemented
 
 
-@_replaces(print)
+@replaces(print)
 def _print(*values: Any, **keywords: Any) -> Any:
     """Tensors are printed by each run, with the text before them."""
     if not _has_tensor(*values):
@@ -211,16 +199,3 @@ def _print(*values: Any, **keywords: Any) -> Any:
             apply("pd.print", value, message=" ".join(words))
         words = [] if isinstance(value, Tensor) else [*words, str(value)]
     return None
-
-
-def _joining(use_stack: bool) -> Callable[..., Any]:
-    def join(x: Any, axis: Any = 0, name: Any = None) -> Any:
-        has_spill = type(x) in (list, tuple) and any(isinstance(each, Spill) for each in x)
-        return Listed(x).joined(axis, use_stack=use_stack) if has_spill else NotImplemented
-
-    return join
-
-
-_replaces(newir.tensor.add_n)(lambda inputs, name=None: _sum(inputs) if is_spilled(inputs) else NotImplemented)
-_replaces(newir.tensor.stack)(_joining(True))
-_replaces(newir.tensor.concat)(_joining(False))

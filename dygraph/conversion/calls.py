@@ -1,107 +1,124 @@
-"""What a call in converted code really calls."""
+"""Calls from converted code to code that is not converted, which must not be handed anything that it would misread."""
 
 from __future__ import annotations
 
 import datetime
-import functools
 import random
-from collections.abc import Callable
-from types import FunctionType, MethodType, ModuleType
+from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from newir.dygraph import is_tracing
+from newir.dygraph import Tensor
+from newir.dygraph.conversion.arrays import to_list, to_numpy
 from newir.dygraph.conversion.builtins import REPLACEMENTS
 from newir.dygraph.conversion.control import require_own, require_whole
-from newir.dygraph.conversion.converter import refuse
+from newir.dygraph.conversion.converter import current, refuse
 from newir.dygraph.conversion.indexing import pop
-from newir.dygraph.conversion.source import converted, is_library, is_users
+from newir.dygraph.conversion.names import BY_NAME, READ_ARGUMENTS, Names
+from newir.dygraph.conversion.objects import is_layer, is_plain
 from newir.dygraph.conversion.values import Choice, Unusable, is_spilled, may_be_missing, spill_in
-from newir.nn import RNN, Layer
 
 #: These only keep what they are given, or ask what it is.
-_KEEPERS = {
-    "append",
-    "extend",
-    "insert",
-    "update",
-    "setdefault",
-    "setattr",
-    "dict",
-    "SimpleNamespace",
-    "partial",
-    "id",
-    "type",
-}
-_ANY_LENGTH = {"append", "extend", "copy", "clear"}
-#: Those of newir's own functions that loop over a size, and so are converted like the user's.
-_LOOPING = {RNN.forward}
+_KEEPERS = frozenset({
+    "append", "extend", "insert", "update", "setdefault", "setattr", "dict", "SimpleNamespace", "partial", "id", "type",
+})  # fmt: skip
+#: These never call what they are given.
+_INSPECTORS = (isinstance, issubclass, callable, len, getattr, hasattr, enumerate, zip, list, tuple, print)
+#: The methods of a list that work whatever its length is.
+_ANY_LENGTH = frozenset({"append", "extend", "copy", "clear"})
+_ADVANCING = frozenset({"__next__", "send", "read", "readline"})
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
 
-def callee(function: Any) -> Any:
-    if not is_tracing():
-        return function
-    from newir.dygraph.conversion import runtime
-
-    kind = type(function)
-    if kind is FunctionType and (is_users(function) or function in _LOOPING):
-        return converted(function, runtime)
-    if (
-        kind is MethodType
-        and type(inner := function.__func__) is FunctionType
-        and (is_users(inner) or inner in _LOOPING)
-    ):
-        return MethodType(callee(function.__func__), function.__self__)
-    if kind is functools.partial:
-        return functools.partial(callee(function.func), *function.args, **function.keywords)
-    if not isinstance(function, type) and type(call := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
-        return MethodType(callee(call), function) if is_users(call) else function
-    is_own_class = isinstance(function, type) and not is_library(function.__module__)
-    return function if is_own_class or isinstance(function, Layer) else functools.partial(_call_library, function)
+def call_unconverted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a class of the user's, or a function whose source is not to be had."""
+    current().escape([each for each in _leaves([function, args, kwargs]) if callable(each)])
+    return function(*args, **kwargs)
 
 
-def _call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Code that is not converted must not be handed anything that it would misread."""
+def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     name = getattr(function, "__name__", "")
     owner: Any = getattr(function, "__self__", None)
     _require_repeatable(function, name, owner)
     if is_spilled(owner) and name not in _ANY_LENGTH and not (name == "insert" and repr(args[0]) == "0"):
         return pop(owner, *args) if name == "pop" else spill_in(owner).refuse()
+    if name in BY_NAME and len(args) > 1 and type(args[1]) is str:
+        _note_computed_name(name, args[0], args[1])
+    if isinstance(owner, Tensor) and name in ("numpy", "tolist") and not args and not kwargs:
+        return to_numpy(owner) if name == "numpy" else to_list(owner)
     if name in _KEEPERS:
         return function(*args, **kwargs)
     for key, value in (*enumerate(args), *kwargs.items()):
         if type(value) is Choice and function is not isinstance:
             return value.each(lambda option: _call_with(function, args, kwargs, key, option))  # noqa: B023
-    if (replacement := REPLACEMENTS.get(id(function))) and (
-        found := replacement(*args, **kwargs)
-    ) is not NotImplemented:
-        return found
+    if replacement := REPLACEMENTS.get(id(function)):
+        found = replacement(*args, **kwargs)
+        if found is not NotImplemented:
+            return found
     if function in (hasattr, getattr) and may_be_missing(getattr(args[0], args[1], None)):
         refuse(f"whether there is a {args[1]!r} depends on a tensor", "set it on every path, to None if need be")
-    for value in (owner, *args, *kwargs.values()):
-        require_whole(value)
-        if value is not owner or name in ("__next__", "send", "read", "readline"):
-            require_own(value if function is not print else None)
-        if isinstance(value, Unusable) or (value is not owner and is_spilled(value)):
-            (value if isinstance(value, Unusable) else spill_in(value)).refuse()
+    require_whole(owner)
+    if name in _ADVANCING:
+        require_own(owner)
+    if isinstance(owner, Unusable):
+        owner.refuse()
+    for value in (*args, *kwargs.values()):
+        _require_ordinary(value)
+        if function is not print:
+            require_own(value)
+    if function not in _INSPECTORS:
+        _hand_over(name, [args, kwargs])
     return function(*args, **kwargs)
 
 
-def _call_with(function: Any, args: Any, kwargs: dict[str, Any], key: Any, value: Any) -> Any:
-    if isinstance(key, str):
-        return _call_library(function, *args, **{**kwargs, key: value})
-    return _call_library(function, *args[:key], value, *args[key + 1 :], **kwargs)
+def _call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: object, value: object) -> Any:
+    """Call it with one argument replaced."""
+    if isinstance(key, int):
+        return call_library(function, *args[:key], value, *args[key + 1 :], **kwargs)
+    return call_library(function, *args, **{**kwargs, str(key): value})
 
 
-def _require_repeatable(function: Any, name: str, owner: Any) -> None:
+def _note_computed_name(function_name: str, owner: object, attribute: str) -> None:
+    trace = current()
+    if function_name in ("setattr", "delattr"):
+        trace.add_names(Names(stores={attribute}))
+    else:
+        trace.add_names(Names(loads={attribute}, used={attribute}))
+        trace.note_attribute_read(owner, attribute)
+
+
+def _hand_over(function_name: str, arguments: object) -> None:
+    """A library may call the functions that it is given, and a few of its own read every attribute of an object."""
+    objects = list(_leaves(arguments))
+    if objects and function_name in READ_ARGUMENTS:
+        current().add_names(Names(reflection={function_name}))
+    current().escape([each for each in objects if callable(each) and not is_layer(each)])
+
+
+def _leaves(tree: object, depth: int = 4) -> Iterator[object]:
+    """The objects in some arguments that are neither data nor containers. `depth` ends a container's cycle."""
+    if type(tree) in (list, tuple, dict):
+        for each in (tree.values() if type(tree) is dict else tree) if depth else ():  # type: ignore[attr-defined]
+            yield from _leaves(each, depth - 1)
+    elif not is_plain(tree) and not isinstance(tree, (Tensor, np.ndarray)):
+        yield tree
+
+
+def _require_ordinary(value: object) -> None:
+    require_whole(value)
+    if isinstance(value, Unusable):
+        value.refuse()
+    if is_spilled(value):
+        spill_in(value).refuse()
+
+
+def _require_repeatable(function: object, name: str, owner: object) -> None:
     """A program would keep for ever what such a call gave once."""
     module = owner.__name__ if isinstance(owner, ModuleType) else getattr(function, "__module__", None) or ""
     if isinstance(owner, _GENERATORS) or module in ("secrets", "uuid") or name == "urandom":
         refuse(f"{name}() would be drawn only once", "draw with newir.rand and its kin, or pass the value as a tensor")
-    is_clock = (module == "time" and name != "sleep") or (
-        owner in (datetime.datetime, datetime.date) if isinstance(owner, type) else False
-    )
+    is_clock = (module == "time" and name != "sleep") or owner is datetime.datetime or owner is datetime.date
     if is_clock or function is input or function is open or (name == "seed" and module.startswith("newir")):
         refuse(f"{name}() would be called only once", "call it outside the converted function")

@@ -10,11 +10,11 @@ from typing import Any, TypeAlias
 
 from newir.dygraph import Number, Tensor, is_tracing, ops
 from newir.dygraph.conversion.converter import Converter, current, refuse
-from newir.dygraph.conversion.heap import Snapshot
 from newir.dygraph.conversion.lists import listed
 from newir.dygraph.conversion.merging import ANY, Merge, Path
 from newir.dygraph.conversion.numbers import as_number
-from newir.dygraph.conversion.source import is_library
+from newir.dygraph.conversion.objects import is_library
+from newir.dygraph.conversion.snapshot import Snapshot
 from newir.dygraph.conversion.values import Choice, Steps, choice_of, is_spilled, may_be_missing
 from newir.dygraph.trace import user_line
 from newir.ir.core import Block, Region, Value
@@ -246,6 +246,18 @@ def for_loop(iterable: Any, body: Callable[[Any], Any], stopped: Body | None) ->
             refuse("a tensor decides when to leave this long loop", "loop over a range, or write a while loop")
         else:
             branch(stop, lambda: None, lambda: (body(item), None)[1])
+
+
+def search(iterable: Any, wanted: bool) -> Any:
+    """`any`, or with `wanted` false `all`. It stops at the first item that decides, as far as Python can tell."""
+    found: Any = not wanted
+
+    def look(item: Any) -> None:
+        nonlocal found
+        found = truth(item)
+
+    for_loop(iterable, look, lambda: found == wanted)
+    return found
 
 
 def _long_rest(iterable: Any, index: int, item: Any) -> Steps | None:

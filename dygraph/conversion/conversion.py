@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from newir.dygraph import Tensor
-from newir.dygraph.conversion import holders
+from newir.dygraph.conversion import control, holders, runtime
 from newir.dygraph.conversion.converter import Converter
 from newir.dygraph.conversion.guards import Guards
-from newir.dygraph.conversion.heap import Snapshot
 from newir.dygraph.conversion.holders import CONTENTS, MISSING
+from newir.dygraph.conversion.objects import is_layer, is_record, sorted_keys
 from newir.dygraph.conversion.results import Maker, Results, Run
+from newir.dygraph.conversion.snapshot import Contents, Snapshot
+from newir.dygraph.conversion.values import Rows, Spill
 from newir.ir.builder import Builder
 from newir.ir.passes.assertions import drop_proven_assertions
 from newir.ir.passes.canonicalize import canonicalize
 from newir.ir.passes.dce import dce
 from newir.ir.types import Shape
-from newir.nn.layer import Layer
+from newir.support.locks import cached_property
 
 
 class Write(NamedTuple):
@@ -38,8 +41,22 @@ class Effect(NamedTuple):
     new: Any
 
 
+class _Converter(Converter):
+    def converted(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self.called[id(function)] = function
+        found: Callable[..., Any] = runtime.callee(function)
+        return found
+
+    def switch(self, selector: Any, cases: Sequence[int], body: Callable[[int], Any]) -> Any:
+        return control.switch(selector, cases, body)
+
+
 class Conversion:
-    """`program` takes `inputs`, which are the first of `results.wanted`, and fetches `results.outputs`."""
+    """`program` takes `inputs`, which are the first of `results.wanted`, and fetches `results.outputs`.
+
+    declared: shapes to give tensors from outside in place of their own, by id.
+    feeds:    for a program that is to stand alone. It takes them all, and gives every tensor that is returned.
+    """
 
     def __init__(
         self,
@@ -49,37 +66,48 @@ class Conversion:
         declared: Mapping[int, Shape],
         feeds: Sequence[Tensor] | None = None,
     ) -> None:
-        """With `feeds` the program is to stand alone: it takes them all, and gives every tensor returned."""
-        self._roots = [args, kwargs, function]
-        self.trace = trace = Converter()
+        self._roots = (args, kwargs, function)
+        self._trace_call(declared, awakened=set())
+        # An input that the function tells to need a gradient was traced as one that can never have any.
+        if self.trace.awakened and any(has_gradient for _, has_gradient in self.results.outputs):
+            self._trace_call(declared, self.trace.awakened)
+        #: With `feeds`, the output for each tensor that is returned.
+        self.fetched = [] if feeds is None else [self.results.output(each) for each in _tensors_in(self._result)]
+        self._finish({id(self.trace.original(each).tensor) for each in feeds or ()})
+
+    def _trace_call(self, declared: Mapping[int, Shape], awakened: set[int]) -> None:
+        args, kwargs, function = self._roots
+        self.trace = trace = _Converter()
         trace.declared.update(declared)
-        trace.snapshots.append(snapshot := Snapshot(self._roots))
-        self._names, self.results = snapshot.heap.names, Results(trace, snapshot)
+        trace.awakened.update(awakened)
+        self._snapshot = Snapshot(self._roots)
+        trace.snapshots.append(self._snapshot)
+        self.results = Results(trace, self._snapshot)
         with trace.active():
             try:
-                result = trace.converted(function)(*args, **kwargs)
+                self._result = trace.converted(function)(*args, **kwargs)
             finally:
-                changes = snapshot.undo()
+                changes = self._snapshot.undo()
             trace.entry = _entry_of(function)
-            self.make: Maker = self.results.maker(result)
+            self.make: Maker = self.results.maker(self._result)
             self.has_choice = self.results.has_choice
-            #: With `feeds`, the output for each tensor that is returned.
-            self.fetched = [self.results.output(each) for each in self.results.tensors if feeds is not None]
-            self.effects = [
-                Effect(holder, key, before.get(key, MISSING), now.get(key, MISSING))
-                for at, now in changes.items()
-                for holder, before in [(snapshot.holders[at], snapshot.before[at])]
-                for key in holder.changed_keys(before, now)
-            ]
+            self.effects = list(self._effects(changes))
             self.replays = [self._replay(effect) for effect in self.effects]
-            self.writes = [write for each in list(trace.inputs.values()) if (write := self._write(each.tensor))]
-        self._finish({id(trace.original(each).tensor) for each in feeds or ()})
+            written = [each.tensor for each in trace.inputs.values() if id(each.tensor) in trace.changed]
+            self.writes = [self._write(tensor) for tensor in written]
+
+    def _effects(self, changes: Contents) -> Iterator[Effect]:
+        for holder_id, now in changes.items():
+            holder = self._snapshot.holders[holder_id]
+            before = self._snapshot.before[holder_id]
+            for key in holder.changed_keys(before, now):
+                yield Effect(holder, key, before.get(key, MISSING), now.get(key, MISSING))
 
     def _is_log(self, effect: Effect) -> bool:
         """Whether a list was only added to, whichever path is taken."""
         holder, _, old, new = effect
         is_longer = type(holder.target) is list and holder.is_same(old, new[: len(old)])
-        return is_longer and (id(holder.target), CONTENTS) not in self.trace.merged
+        return is_longer and (id(holder.target), CONTENTS) not in self.trace.kept
 
     def _replay(self, effect: Effect) -> Callable[[Run], None]:
         (holder, key, old, new), results = effect, self.results
@@ -91,11 +119,10 @@ class Conversion:
         name = results.maker(key)
         return lambda run: holder.put(run.found[target], name(run), make(run))
 
-    def _write(self, tensor: Tensor) -> Write | None:
-        trace = self.trace
-        if id(tensor) not in trace.changed:
-            return None
-        old, new, has_history = trace.original(tensor), trace.binding(tensor), id(tensor) in trace.rewritten
+    def _write(self, tensor: Tensor) -> Write:
+        old = self.trace.original(tensor)
+        new = self.trace.binding(tensor)
+        has_history = id(tensor) in self.trace.rewritten
         output = None if new.value is old.value else self.results.output(tensor, cut=not has_history)
         stop = None if has_history or new.stop == old.stop else new.stop
         return Write(self.results.position(tensor), output, has_history, stop)
@@ -124,23 +151,55 @@ class Conversion:
         return bool(self.writes) or self.trace.compares_tensors
 
     def is_read(self, effect: Effect) -> bool:
-        """Whether the next call may see this change."""
-        holder, key, names = effect.holder, effect.key, self._names
+        """Whether the next call may see this change, because this one may have seen the value before it."""
+        holder, key = effect.holder, effect.key
+        names = self._snapshot.names
         if self._is_log(effect):
-            return id(holder.target) not in self.guards().logs
-        is_only_set = key in names.stores | names.global_stores and key not in names.loads | names.global_loads
-        return not is_only_set or bool(names.reflection) or (id(holder.target), key) in self.trace.merged
+            return id(holder.target) not in self.guards.logs
+        if names.reflection or (id(holder.target), key) in self.trace.kept:
+            return True
+        if id(holder.target) in self._snapshot.attribute_tables and "__" not in key:  # a private name is mangled
+            return (
+                key not in names.stores or key in names.unconverted or (id(holder.target), key) in self.trace.read_first
+            )
+        if id(holder.target) in self._snapshot.globals or isinstance(holder, (holders.Class, holders.Slots)):
+            return key in names.loads or key in names.global_loads
+        return True
 
+    @cached_property
     def guards(self) -> Guards:
-        """An entry that is set and never read does not matter, and nor does a list that is only appended to."""
-        entries = [effect for effect in self.effects if not self._is_log(effect)]
-        ignored = {(id(effect.holder.target), effect.key) for effect in entries if not self.is_read(effect)}
+        """An entry that is set before it is read does not matter, and nor does a list that is only appended to."""
+        ignored: dict[int, set[str]] = defaultdict(set)
+        logs = set()
+        for effect in self.effects:
+            if self._is_log(effect):
+                logs.add(id(effect.holder.target))
+            elif not self.is_read(effect):
+                ignored[id(effect.holder.target)].add(effect.key)
         # A layer keeps its converted function, or a wrapper of that, under this name.
         layer = getattr(self._roots[2], "__self__", None)
-        if isinstance(layer, Layer) and id(vars(layer).get("forward")) not in self.trace.called:
-            ignored.add((id(vars(layer)), "forward"))
-        logs = {id(effect.holder.target) for effect in self.effects if self._is_log(effect)}
-        return Guards(self._roots, self._names, self.trace.declared, ignored, logs)
+        if is_layer(layer) and id(vars(layer).get("forward")) not in self.trace.called:
+            ignored[id(vars(layer))].add("forward")
+        return Guards(self._roots, self._snapshot, self.trace.declared, ignored, logs)
+
+
+def _tensors_in(result: Any) -> Iterator[Tensor]:
+    """In the order in which Paddle flattens a result: those of a dict by key."""
+    if isinstance(result, Tensor):
+        yield result
+        return
+    if isinstance(result, Spill):
+        parts = result.columns if isinstance(result, Rows) else [result.array]
+    elif isinstance(result, dict):
+        parts = [dict.__getitem__(result, key) for key in sorted_keys(result)]
+    elif isinstance(result, (list, tuple, deque)):
+        parts = list(result)
+    elif is_record(type(result)):
+        parts = [*getattr(result, "__dict__", {}).values(), *holders.slots_of(result).values()]
+    else:
+        parts = []
+    for part in parts:
+        yield from _tensors_in(part)
 
 
 def _entry_of(function: Any) -> tuple[str, int, str] | None:

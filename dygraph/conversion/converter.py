@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from types import CodeType, FunctionType
+from typing import Any, NoReturn
 
 from newir.dygraph import Tensor
+from newir.dygraph.conversion.holders import Holder
+from newir.dygraph.conversion.names import Names
+from newir.dygraph.conversion.objects import LAYER_TABLES, is_layer
+from newir.dygraph.conversion.snapshot import Snapshot
 from newir.dygraph.modes import modes
-from newir.dygraph.trace import Binding, Trace
+from newir.dygraph.trace import Binding, Trace, user_frame
 from newir.ir.builder import Builder
-
-if TYPE_CHECKING:
-    from newir.dygraph.conversion.heap import Snapshot
 
 _ALIASED = "on some path this tensor shares its elements with one that was changed in place"
 
 
-class Converter(Trace):
+class Converter(Trace, ABC):
     def __init__(self) -> None:
         super().__init__()
         #: The Python state before the call, and before each region that is open.
@@ -25,20 +28,53 @@ class Converter(Trace):
         #: What the user's code raised in a region, by the message of the `cf.fail` that stands for it.
         self.failures: dict[str, Exception] = {}
         #: The entries whose old value may survive, since only some path sets them: by the holder's id and the key.
-        self.merged: set[tuple[int, Any]] = set()
+        self.kept: set[tuple[int, object]] = set()
+        #: The attributes that converted code read before any code set them: by their dict's id and their name.
+        self.read_first: set[tuple[int, object]] = set()
         self.called: dict[int, Any] = {}
+        self.without_source: set[CodeType] = set()
         self.compares_tensors = False
         #: How many `try` blocks with handlers are open, and whether an error's message is being made.
         self.catching = self.describing = 0
         self._sources: dict[int, list[Tensor]] = defaultdict(list)
         self._heirs: dict[int, list[Tensor]] = defaultdict(list)
 
-    def converted(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        from newir.dygraph.conversion.calls import callee
+    @abstractmethod
+    def switch(self, selector: Any, cases: Sequence[int], body: Callable[[int], Any]) -> Any:
+        """`control.switch`, for the values that `control` itself is built on."""
 
-        self.called[id(function)] = function
-        found: Callable[..., Any] = callee(function)
-        return found
+    def refuse(self, problem: str, instead: str) -> NoReturn:
+        if (code := user_frame().f_code) in self.without_source:
+            problem += f" (the source of {code.co_name} is missing, or has changed since it was loaded)"
+        super().refuse(problem, instead)
+
+    def enter(self, function: FunctionType, code: CodeType) -> None:
+        for snapshot in self.snapshots:
+            snapshot.enter(function, code)
+
+    def add_names(self, names: Names) -> None:
+        for snapshot in self.snapshots:
+            snapshot.add_names(names)
+
+    def escape(self, callables: Sequence[object]) -> None:
+        for snapshot in self.snapshots if callables else ():
+            snapshot.escape(callables)
+
+    def note_attribute_read(self, owner: object, name: str) -> None:
+        first = self.snapshots[0]
+        if id(owner) not in first.namespaces:
+            return
+        own = first.namespaces[id(owner)][0].entries
+        tables = [own[table] for table in LAYER_TABLES] if is_layer(owner) else []
+        for table in (own, *tables):
+            if first.is_untouched(table, name):
+                self.read_first.add((id(table), name))
+
+    def note_kept(self, holder: Holder, key: Any) -> None:
+        """Some path through a region leaves this entry as it is now."""
+        first = self.snapshots[0]
+        if id(holder.target) not in first.attribute_tables or first.is_untouched(holder.target, key):
+            self.kept.add((id(holder.target), key))
 
     def read(self, b: Builder, tensor: Tensor) -> Binding:
         if (choice := vars(tensor).get("_choice")) is not None:

@@ -6,68 +6,77 @@ Objects are compared by structure and tensors by type, so a parameter that was r
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from newir.dygraph import Tensor
-from newir.dygraph.conversion.heap import Heap, Route
-from newir.dygraph.conversion.names import Names
+from newir.dygraph.conversion.heap import LAYER_BOOKKEEPING, Heap, Route
+from newir.dygraph.conversion.snapshot import Snapshot
 from newir.ir.types import Shape
 
 _ROOTS = ("args", "kwargs", "function")
+#: Takes the roots. Gives the objects that were asked for, or the number of the line whose check failed.
+Check: TypeAlias = Callable[[Any, Any, Any], list[Any] | int]
 
 
 class Guards(Heap):
-    """
-    names:    those of an earlier walk from the same roots.
+    """Walks the heap again, as the snapshot did, and writes a line of Python for each step.
+
     declared: shapes to accept in place of the tensors' own, by id.
-    ignored:  entries that do not matter, by the id of their dict and their name.
+    ignored:  the names of the entries that do not matter, by the id of their dict.
     extended: the ids of the lists that were only appended to.
     """
 
     def __init__(
         self,
-        roots: Sequence[Any],
-        names: Names,
+        roots: Sequence[object],
+        snapshot: Snapshot,
         declared: Mapping[int, Shape],
-        ignored: Collection[tuple[int, str]],
+        ignored: Mapping[int, Collection[str]],
         extended: Collection[int],
     ) -> None:
-        self._declared, self._ignored, self._extended = declared, ignored, extended
+        self._all_names = snapshot.names
+        self._declared = declared
+        self._ignored = ignored
+        self._extended = extended
         self._lines: list[str] = []
         self._constants: dict[str, Any] = {}
         #: What each line looks at.
         self.paths: list[str] = []
         #: The lists whose contents are not checked, by id.
         self.logs: dict[int, Route] = {}
-        super().__init__([(Route(name, name), root) for name, root in zip(_ROOTS, roots)], names)
+        super().__init__([(Route(name, name), root) for name, root in zip(_ROOTS, roots)])
+        for report in snapshot.reports:
+            report(self)
+        self._expect_no_new_names()
 
-    def _add(self, route: Route, text: str, constants: Sequence[Any]) -> None:
+    def _add(self, route: Route, text: str, constants: Sequence[object]) -> None:
         """No text of the user's enters the source: names and values are constants."""
         names = [f"k{len(self._constants) + index}" for index in range(len(constants))]
         self._constants.update(zip(names, constants))
         self._lines.append(text.format(route.variable, *names))
         self.paths.append(route.path)
 
-    def expect(self, route: Route, fact: str, *constants: Any) -> None:
+    def expect(self, route: Route, fact: str, *constants: object) -> None:
         self._add(route, f"if not ({fact}): return {len(self._lines)}", constants)
 
-    def follow(self, route: Route, access: str, label: str, *constants: Any) -> Route:
+    def follow(self, route: Route, access: str, label: str, *constants: object) -> Route:
         found = Route(f"v{len(self._lines)}", route.path + label)
         self._add(route._replace(path=found.path), f"{found.variable} = {access}", constants)
         return found
 
-    def entry(self, route: Route, space: Any, name: str, value: Any) -> None:
-        if id(value) in self._extended and name not in self.names.used and not self.names.reflection:
+    def entry(self, route: Route, owner: object, name: str, value: object) -> None:
+        if id(value) in self._extended and name not in self._all_names.used and not self._all_names.reflection:
             self.expect(route, "type({0}) is list")
             self.logs[id(value)] = route
         else:
-            super().entry(route, space, name, value)
+            super().entry(route, owner, name, value)
 
-    def is_ignored(self, space: Any, name: str) -> bool:
-        return (id(space), name) in self._ignored
+    def is_ignored(self, entries: Mapping[str, Any], name: str) -> bool:
+        return name in self._ignored.get(id(entries), ())
 
     def tensor(self, route: Route, tensor: Tensor) -> None:
-        array, data = tensor._data, self.follow(route, "{0}._data", "")
+        array = tensor._data
+        data = self.follow(route, "{0}._data", "")
         self.expect(route, "{0}._stop is {1}", tensor._stop)
         self.expect(data, "type({0}) is {1}", type(array))
         if not hasattr(array, "dtype"):  # left over from another conversion, and an error if it is used
@@ -80,22 +89,38 @@ class Guards(Heap):
         if type(array).__module__ != "numpy":
             self.expect(data, "{0}.device == {1}", array.device)
 
-    def compile(self, wanted: Sequence[Any], are_tensors_apart: bool, are_holders_apart: bool) -> Callable[..., Any]:
-        """A function of the roots. It gives the objects that now stand where `wanted` stood, or the failing line.
+    def _expect_no_new_names(self) -> None:
+        """A name that was looked for and not found must still be absent, such as a global that would hide a builtin."""
+        for namespace in self.globals.values():
+            absent = namespace.visited - namespace.entries.keys() - set(self._ignored.get(id(namespace.entries), ()))
+            self.expect(namespace.route, "{0}.keys().isdisjoint({1})", frozenset(absent))
+        named = frozenset(self.names.loads | self.names.stores)
+        for namespaces in self.namespaces.values():
+            for namespace in namespaces:
+                known = LAYER_BOOKKEEPING.union(namespace.entries, self._ignored.get(id(namespace.entries), ()))
+                if self.names.reflection and not namespace.is_code:
+                    self.expect(namespace.route, "{1}.issuperset({0})", known)
+                elif self.names.reflection and id(namespace.entries) not in self.globals:  # copying adds to a class
+                    self.expect(namespace.route, "{1}.issuperset({0})", known | {"__slotnames__"})
+                else:
+                    fact = "{1}.issuperset({0}) or {2}.isdisjoint({0}.keys() - {1})"
+                    self.expect(namespace.route, fact, known, named)
+
+    def compile(self, wanted: Sequence[object], are_tensors_apart: bool, are_holders_apart: bool) -> Check:
+        """The check gives the objects that now stand where `wanted` stood.
 
         Where some are changed, objects that were distinct must still be: the change would reach the other too.
         """
         objects = self.objects.values()
-        apart = [route.variable for route, each in objects if isinstance(each, Tensor) and are_tensors_apart]
-        apart += [route.variable for route, each in objects if id(each) in self.holders and are_holders_apart]
+        apart = [route.variable for route, each in objects if are_tensors_apart and issubclass(type(each), Tensor)]
+        apart += [route.variable for route, each in objects if are_holders_apart and id(each) in self.holders]
         if len(apart) > 1:
-            self.expect(
-                Route(path="which objects are the same"), f"len(set(map(id, [{', '.join(apart)}]))) == {len(apart)}"
-            )
+            fact = f"len(set(map(id, [{', '.join(apart)}]))) == {len(apart)}"
+            self.expect(Route(path="which objects are the same"), fact)
         routes = self.logs | {key: route for key, (route, _) in self.objects.items()}
         found = [(routes.get(id(each)) or self.follow(Route(), "{1}", "", each)).variable for each in wanted]
         body = "".join(f"\n  {line}" for line in [*self._lines, f"return [{', '.join(found)}]"])
         failed = "except (KeyError, ValueError) as error:\n  return error.__traceback__.tb_lineno - 3"
         exec(compile(f"def check({', '.join(_ROOTS)}):\n try:{body}\n {failed}", "<guards>", "exec"), self._constants)
-        check: Callable[..., Any] = self._constants.pop("check")
+        check: Check = self._constants.pop("check")
         return check

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from typing import Any
 
 from newir.dygraph import Number, Tensor, is_tracing
-from newir.dygraph.conversion.control import both, branch, either, negation, steps_of, switch, truth
+from newir.dygraph.conversion.control import both, branch, either, negation, search, steps_of, switch, truth
 from newir.dygraph.conversion.converter import current
 from newir.dygraph.conversion.holders import MISSING
 from newir.dygraph.conversion.lists import element_kind, listed
 from newir.dygraph.conversion.numbers import as_number, kind_of
+from newir.dygraph.conversion.objects import is_layer
 from newir.dygraph.conversion.values import (
     Choice,
     Spill,
@@ -21,11 +22,10 @@ from newir.dygraph.conversion.values import (
     may_be_missing,
     spill_in,
 )
-from newir.nn.layer import Layer
 
 
 def indexed(value: Any) -> Any:
-    is_container = isinstance(value, (list, tuple, dict, range, str, Layer, Choice, Steps))
+    is_container = isinstance(value, (list, tuple, dict, range, str, Choice, Steps)) or is_layer(value)
     return _Indexed(value) if is_container and is_tracing() else value
 
 
@@ -142,9 +142,7 @@ def is_among(item: Any, container: Any) -> Any:
     if type(item) is Choice:
         return item.each(lambda option: is_among(option, container))
     if (steps := steps_of(container)) is not None:
-        from newir.dygraph.conversion.builtins import any_
-
-        return any_(Steps(steps.length, lambda index: steps.at(index) == item))
+        return search(Steps(steps.length, lambda index: steps.at(index) == item), wanted=True)
     is_traced = isinstance(item, Tensor) and is_tracing()
     if isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number):
         if isinstance(container, dict) and may_be_missing(entry := dict.get(container, item)):

@@ -11,12 +11,13 @@ import numpy as np
 
 from newir.dygraph import Number, Tensor
 from newir.dygraph.conversion import holders
+from newir.dygraph.conversion.arrays import HostArray, HostScalar
 from newir.dygraph.conversion.converter import Converter
-from newir.dygraph.conversion.heap import Snapshot, is_plain, same_plain
 from newir.dygraph.conversion.holders import CONTENTS, MISSING
 from newir.dygraph.conversion.lists import as_array, column, element_kind, row_form
 from newir.dygraph.conversion.numbers import kind_of, widest
-from newir.dygraph.conversion.source import is_library
+from newir.dygraph.conversion.objects import is_library, is_plain, same_plain
+from newir.dygraph.conversion.snapshot import Snapshot
 from newir.dygraph.conversion.values import Choice, Rows, Spill, Unusable, choice_of, is_spilled
 from newir.dygraph.trace import Binding, operand
 from newir.ir.builder import Builder
@@ -77,7 +78,8 @@ class Merge:
         ):
             pair = [ANY if path.error else path.changes.get(key, before).get(name, MISSING) for path in self._paths]
             self.outline.append((key, name))
-            self._trace.merged.add((key, name))
+            if isinstance(holder, holders.Items) or any(each is before.get(name, MISSING) for each in pair):
+                self._trace.note_kept(holder, name)
             if isinstance(holder, (holders.Members, holders.Elements)):
                 problem = f"a {type(holder.target).__name__} is changed in a branch or a loop that depends on a tensor"
                 self._trace.refuse(problem, "keep that in a tensor or a list")
@@ -210,7 +212,7 @@ class Merge:
             return self._unusable(problem, "carry tensors, numbers and containers of those from trip to trip")
         self.outline.append(form)
         if form[0] in ("tensor", "number"):
-            merged = self._tensors(pair, Number if all(each is ANY or kind_of(each) for each in pair) else Tensor)
+            merged = self._tensors(pair, _class_of([each for each in pair if each is not ANY]))
             if isinstance(merged, Tensor) and not isinstance(merged, Number):
                 self._trace.may_be(merged, [each for each in pair if isinstance(each, Tensor)])
             return merged
@@ -281,6 +283,14 @@ class Merge:
             for path, each, binding in zip(self._paths, pair, bindings)
         ]
         return self._column(values, kind, all(each.stop for each in bindings if each))
+
+
+def _class_of(values: Sequence[Any]) -> type[Tensor]:
+    """That of the tensor which stands for any of these tensors and numbers."""
+    kinds = {type(each) for each in values if not kind_of(each)}
+    if not kinds:
+        return Number
+    return next((kind for kind in (HostScalar, HostArray) if all(issubclass(each, kind) for each in kinds)), Tensor)
 
 
 def _blank(b: Builder, like: Any) -> Value:

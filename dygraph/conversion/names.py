@@ -8,14 +8,22 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from types import CodeType
 
-from newir.dygraph.conversion.source import CONSTANT_LOADS, nested_code
+from newir.dygraph.conversion.source import is_converted
 
-#: These reach attributes whose names the code does not spell.
-_REFLECTION = frozenset(
-    """getattr hasattr setattr delattr vars globals dir eval exec __dict__ __getattribute__ attrgetter methodcaller
-    asdict astuple replace copy deepcopy format format_map""".split()  # noqa: SIM905
-)
+#: These take an attribute's name as a string.
+BY_NAME = frozenset({"getattr", "hasattr", "setattr", "delattr"})
+#: These may read any attribute of their arguments. Most often they are just the methods of a string or a list.
+READ_ARGUMENTS = frozenset({"asdict", "astuple", "replace", "copy", "deepcopy", "format", "format_map"})
+#: These give access to any attribute, and conversion does not see to which.
+_REFLECTION = frozenset({"vars", "dir", "__dict__", "__getattribute__", "attrgetter", "methodcaller"})
+_GLOBAL_REFLECTION = frozenset({"globals", "eval", "exec"})
+
+_ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM")
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _SIMPLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR", "PUSH_NULL")
+#: Python 3.14 took small numbers and common constants out of the table.
+_CONSTANT_LOADS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+_LOOKAHEAD = 12  # instructions
 
 
 @dataclass
@@ -27,43 +35,62 @@ class Names:
     global_stores: set[str] = field(default_factory=set)
     #: The attributes, globals and cells that are read for more than to append to them.
     used: set[str] = field(default_factory=set)
+    #: The attributes and globals that are read by code which is not converted, so that no one sees when or what for.
+    unconverted: set[str] = field(default_factory=set)
     imports: set[str] = field(default_factory=set)
+    #: What it uses to reach names that it does not spell.
     reflection: set[str] = field(default_factory=set)
 
     def add(self, other: Names) -> None:
         for mine, theirs in zip(vars(self).values(), vars(other).values()):
             mine |= theirs
 
+    @property
+    def reads_any_global(self) -> bool:
+        return not self.reflection.isdisjoint(_GLOBAL_REFLECTION)
 
-@lru_cache(maxsize=4096)
+
+@lru_cache(maxsize=16384)
 def names_in(code: CodeType) -> Names:
+    """Those of a code object and of all that are nested in it. The result is shared, and must not be changed."""
+    found = _own_names(code)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            found.add(names_in(constant))
+    return found
+
+
+def _own_names(code: CodeType) -> Names:
     found = Names()
-    kinds = {
-        **dict.fromkeys(("LOAD_ATTR", "LOAD_METHOD", "LOAD_SUPER_ATTR", "IMPORT_FROM"), found.loads),
+    sets = {
+        **dict.fromkeys(_ATTRIBUTE_LOADS, found.loads),
         **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), found.stores),
-        **dict.fromkeys(("LOAD_GLOBAL", "LOAD_NAME"), found.global_loads),
+        **dict.fromkeys(_GLOBAL_LOADS, found.global_loads),
         **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), found.global_stores),
         "IMPORT_NAME": found.imports,
     }
-    for each in nested_code(code):
-        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
-        for position, step in enumerate(steps):
-            name, following = step.argval, steps[position + 1 : position + 12]
-            kinds.get(step.opname, set()).add(name) if isinstance(name, str) else None
-            is_load = step.opname.startswith(("LOAD_", "IMPORT_FROM")) and step.opname not in (
-                *CONSTANT_LOADS,
-                "LOAD_CLOSURE",
-            )
-            if is_load and isinstance(name, str):
-                if following[0].opname not in ("LOAD_ATTR", "LOAD_METHOD") or following[0].argval != "append":
-                    found.used.add(name)
-                if name in ("getattr", "hasattr") and (spelt := _spelt_attribute(following)):
-                    found.loads.add(spelt)
-                    found.used.add(spelt)
-                elif name in _REFLECTION:
-                    found.reflection.add(name)
-            elif step.opname == "MATCH_CLASS":
-                found.reflection.add("match")
+    reflection = _REFLECTION | _GLOBAL_REFLECTION
+    if not is_converted(code):  # in converted code, the runtime sees the arguments of these
+        reflection |= BY_NAME | READ_ARGUMENTS
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for position, step in enumerate(steps):
+        name = step.argval
+        if step.opname == "MATCH_CLASS":
+            found.reflection.add("match")
+        if step.opname in sets:
+            sets[step.opname].add(name)
+        if step.opname not in (*_ATTRIBUTE_LOADS, *_GLOBAL_LOADS, "LOAD_DEREF"):
+            continue
+        following = steps[position + 1 : position + _LOOKAHEAD]
+        if following[0].opname not in _ATTRIBUTE_LOADS or following[0].argval != "append":
+            found.used.add(name)
+        if name in ("getattr", "hasattr") and (spelt := _spelt_attribute(following)):
+            found.loads.add(spelt)
+            found.used.add(spelt)
+        elif name in reflection:
+            found.reflection.add(name)
+    if not is_converted(code):
+        found.unconverted = found.loads | found.global_loads
     return found
 
 
@@ -74,6 +101,6 @@ def _spelt_attribute(steps: Sequence[dis.Instruction]) -> str | None:
         rest.pop(0)
     for count in (1, 2):
         is_call = len(rest) > count and "CALL" in rest[count].opname and rest[count].arg == count + 1
-        if is_call and all(step.opname in CONSTANT_LOADS for step in rest[:count]) and isinstance(rest[0].argval, str):
+        if is_call and all(step.opname in _CONSTANT_LOADS for step in rest[:count]) and isinstance(rest[0].argval, str):
             return rest[0].argval
     return None

@@ -109,14 +109,17 @@ class Replay:
         except OpError as error:
             raise self._original(error) from None
         outputs = [_wrapped(array, device) for array in arrays[: self._count]]
+        for target, _, _, stop in self._writes:
+            if stop is False:  # before the node is made, which has edges only to tensors that need a gradient
+                found[target].stop_gradient = False
         if self._reach:
             self._record(found, arrays, outputs, partial(self._backward, saved or scope, saved is None, device))
         for target, output, has_history, stop in self._writes:
             if output is not None:
                 with set_grad_enabled(has_history):
                     rebind(found[target], outputs[output])
-            if stop is not None:
-                found[target].stop_gradient = stop
+            if stop:
+                found[target].stop_gradient = True
         run = Run(found, outputs)
         for effect in self._effects:
             effect(run)

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from newir.dygraph import Number, Tensor
+from newir.dygraph.conversion.arrays import HostArray, HostScalar
 from newir.dygraph.conversion.converter import Converter
-from newir.dygraph.conversion.heap import Snapshot, is_plain
 from newir.dygraph.conversion.holders import CONTENTS, MISSING, Holder, Items, slots_of
-from newir.dygraph.conversion.source import is_library
+from newir.dygraph.conversion.objects import is_library, is_plain, is_record
+from newir.dygraph.conversion.snapshot import Snapshot
 from newir.dygraph.conversion.values import Rows, Spill, Steps, Unusable, choice_of
 from newir.dygraph.trace import operand
 from newir.ir.core import Value
@@ -41,8 +42,7 @@ class Results:
         self.outputs: list[tuple[Value, bool]] = []
         #: The objects from outside, for which a later call may have others.
         self.wanted: list[Any] = []
-        #: The tensors handed back so far, in order, and whether the run chooses among any.
-        self.tensors: list[Tensor] = []
+        #: Whether the run chooses among any of the values so far.
         self.has_choice = False
         self._columns: dict[tuple[int, bool], int] = {}
         self._makers: dict[int, tuple[Any, Maker]] = {}
@@ -64,7 +64,6 @@ class Results:
         return self._columns[id(tensor), cut]
 
     def maker(self, value: Any) -> Maker:
-        self.tensors += [value] if isinstance(value, Tensor) else []
         if id(value) not in self._makers:
             self._makers[id(value)] = value, _circular
             self._makers[id(value)] = value, self._maker(value)
@@ -79,7 +78,7 @@ class Results:
             self.has_choice, selector = True, self.maker(choice.selector)
             options = [self._tensor(each) if each is value else self.maker(each) for each in choice.options]
             return lambda run: options[selector(run)](run)
-        if isinstance(value, Tensor) and (id(value) not in self._snapshot.heap.objects and type(value._data) is Value):
+        if isinstance(value, Tensor) and (value not in self._snapshot and type(value._data) is Value):
             return self._tensor(value)
         if isinstance(value, Tensor) or (value in self._snapshot and type(value) is not tuple):
             position = self.position(value)
@@ -91,6 +90,10 @@ class Results:
         position = self.output(tensor)
         if isinstance(tensor, Number):
             return lambda run: _defined(run.outputs[position]).item()
+        if isinstance(tensor, HostScalar):
+            return lambda run: _defined(run.outputs[position]).numpy()[()]
+        if isinstance(tensor, HostArray):
+            return lambda run: _defined(run.outputs[position]).numpy()
         return lambda run: _defined(run.outputs[position])
 
     def items(self, items: Any) -> Maker:
@@ -124,9 +127,7 @@ class Results:
         if kind in (set, np.ndarray):
             kept = value.copy()
             return lambda run: kept.copy()
-        bases = [each for each in kind.__mro__[:-1] if is_library(each.__module__)]
-        is_record = kind is SimpleNamespace or all(each.__module__ in ("abc", "typing") for each in bases)
-        if not (is_record or isinstance(value, (dict, list, deque))):
+        if not (is_record(kind) or isinstance(value, (dict, list, deque))):
             return lambda run: value
         return self._record(value)
 

@@ -2,24 +2,76 @@
 
 from __future__ import annotations
 
+import functools
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from types import FunctionType, MethodType
+from typing import Any, TypeVar
 
-from newir.dygraph.conversion.calls import callee
+from newir.dygraph.conversion.arrays import ArrayAttributes, HostArray
+from newir.dygraph.conversion.calls import call_library, call_unconverted
 from newir.dygraph.conversion.control import both, branch, either, for_loop, negation, truth, while_loop
+from newir.dygraph.conversion.converter import Converter, current
 from newir.dygraph.conversion.indexing import indexed, is_among, is_equal, is_same
+from newir.dygraph.conversion.objects import is_layer, is_library, is_users
+from newir.dygraph.conversion.source import converted, is_converted
 from newir.dygraph.modes import modes
 
 __all__ = [
     "both", "branch", "callee", "catching", "describing", "either", "for_loop", "indexed", "is_among", "is_equal",
-    "is_same", "negation", "truth", "while_loop",
+    "is_same", "negation", "reading", "truth", "while_loop",
 ]  # fmt: skip
+
+T = TypeVar("T")
+
+#: Those of newir's own functions that loop over a size, and so are converted like the user's. `newir.jit` adds them.
+CONVERTED_TOO: set[Callable[..., Any]] = set()
+
+
+def callee(function: Any) -> Any:
+    """What a call of `function` in converted code really calls."""
+    if not isinstance(modes.trace, Converter):
+        return function
+    kind = type(function)
+    if _is_convertible(function):
+        return _entered(function)
+    if kind is MethodType and _is_convertible(function.__func__):
+        return MethodType(_entered(function.__func__), function.__self__)
+    if kind is functools.partial:
+        return functools.partial(callee(function.func), *function.args, **function.keywords)
+    if isinstance(function, type):
+        return functools.partial(call_library if is_library(function.__module__) else call_unconverted, function)
+    if type(call := getattr(kind, "__call__", None)) is FunctionType:  # noqa: B004
+        return MethodType(_entered(call), function) if is_users(call) else function
+    return function if is_layer(function) else functools.partial(call_library, function)
+
+
+def _is_convertible(function: object) -> bool:
+    return type(function) is FunctionType and (is_users(function) or function in CONVERTED_TOO)
+
+
+def _entered(function: FunctionType) -> Callable[..., Any]:
+    twin = converted(function, sys.modules[__name__])
+    if is_users(function):
+        current().enter(function, twin.__code__)
+    if is_converted(twin.__code__):
+        return twin
+    if twin is function:
+        current().without_source.add(function.__code__)
+    return functools.partial(call_unconverted, twin)
+
+
+def reading(owner: object, name: str) -> object:
+    """Comes before each read of an attribute, and gives the object to read it from."""
+    if isinstance(modes.trace, Converter):
+        modes.trace.note_attribute_read(owner, name)
+    return ArrayAttributes(owner) if issubclass(type(owner), HostArray) else owner  # type: ignore[arg-type]
 
 
 @contextmanager
 def _counting(what: str) -> Iterator[None]:
-    counts = vars(modes.trace) if modes.trace else {what: 0}
+    counts = vars(modes.trace) if isinstance(modes.trace, Converter) else {what: 0}
     counts[what] += 1
     try:
         yield
@@ -28,9 +80,11 @@ def _counting(what: str) -> Iterator[None]:
 
 
 def catching() -> Any:
+    """Surrounds the body of a `try` that has handlers."""
     return _counting("catching")
 
 
-def describing(make_error: Callable[[], Any]) -> Any:
+def describing(make_error: Callable[[], T]) -> T:
+    """Makes the exception of a `raise`, whose message may mention numbers that only the run will tell."""
     with _counting("describing"):
         return make_error()

@@ -197,6 +197,27 @@ class _Scope(ast.NodeTransformer):
         text = _COMPARISONS[type(op)]
         return self._expression(text, node, A=node.left, B=node.comparators[0])
 
+    def visit_Attribute(self, node: ast.Attribute) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load) and node.attr != "append":  # `names` looks for that right after its list
+            self._note_read(node)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> Any:
+        self.generic_visit(node)
+        if isinstance(node.target, ast.Attribute):
+            self._note_read(node.target)
+        return node
+
+    def visit_match_case(self, node: ast.match_case) -> Any:
+        """A pattern may hold dotted names, which must stay as they are."""
+        node.guard = node.guard and self.visit(node.guard)
+        node.body = self._block(node.body)
+        return node
+
+    def _note_read(self, node: ast.Attribute) -> None:
+        node.value = self._expression(f"@reading(A, {node.attr!r})", node.value, A=node.value)
+
     def visit_Subscript(self, node: ast.Subscript) -> Any:
         self.generic_visit(node)
         node.value = self._expression("@indexed(A)", node.value, A=node.value)

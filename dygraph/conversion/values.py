@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from newir.dygraph import Tensor
-from newir.dygraph.conversion.converter import refuse
+from newir.dygraph.conversion.converter import current, refuse
 from newir.dygraph.conversion.holders import MISSING
 
 
@@ -26,15 +26,11 @@ class Choice:
         return next((index for index, each in enumerate(self.options) if each is option), -1)
 
     def each(self, use: Callable[[Any], Any]) -> Any:
-        from newir.dygraph.conversion.control import switch
-
         options = self.options
-        return switch(self.selector, range(len(options)), lambda index: use(options[index]))
+        return current().switch(self.selector, range(len(options)), lambda index: use(options[index]))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        from newir.dygraph.conversion.calls import callee
-
-        return self.each(lambda option: callee(option)(*args, **kwargs))
+        return self.each(lambda option: current().converted(option)(*args, **kwargs))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):

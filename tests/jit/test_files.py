@@ -91,3 +91,13 @@ def test_state_is_saved_or_refused(tmp_path):
     with pytest.raises(pd.OptionError, match="needs an input_spec"):
         pd.jit.save(Counts(), tmp_path / "refused")
     assert not list(tmp_path.glob("refused*"))
+
+
+def test_dicts_are_saved_in_the_order_of_their_keys(tmp_path):
+    def both(batch):
+        return {"loss": batch["y"] - batch["x"], "acc": [{"b": batch["x"], "a": batch["y"] * 2}]}
+
+    pd.jit.save(both, tmp_path / "both", [{name: InputSpec([1], name=name) for name in ("y", "x")}])
+    loaded = pd.jit.load(tmp_path / "both")
+    assert [each.name for each in loaded.input_spec] == ["x", "y"]
+    assert [each.item() for each in loaded(tensor([1]), tensor([5]))] == [10, 1, 4]

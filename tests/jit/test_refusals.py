@@ -17,14 +17,26 @@ NUMBERS = iter(range(100))
 
 
 def reads_the_value(x):
-    return x * x.numpy()[0]  # here
+    return x * np.median(x.numpy())  # here
 
 
 def swallows_the_error(x):
     try:
-        return x * x.tolist()[0]  # here
+        return x * x.numpy().std()  # here
     except Exception:
         return x
+
+
+def writes_an_array(x):
+    array = x.numpy()
+    array += 1  # here
+    return array
+
+
+def wakes_a_tensor_on_one_path(x):
+    if x[0] > 0:
+        x.stop_gradient = False  # here
+    return x * 2
 
 
 def draws(x):
@@ -119,7 +131,7 @@ def test_without_a_full_graph_it_runs_eagerly():
     converted = to_static(reads_the_value, full_graph=False)
     with pytest.warns(UserWarning, match="runs eagerly"):
         converted(X)
-    assert_alike([converted(X + 1)], [(X + 1) * 2])
+    assert_alike([converted(X + 1)], [(X + 1) * 2.5])
 
 
 def test_code_without_source_converts_unless_it_branches_on_a_tensor():

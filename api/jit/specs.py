@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from newir.dygraph import Tensor
+from newir.dygraph.conversion.objects import sorted_keys
 from newir.executor.runtime.feeds import describe
 from newir.ir.types import Shape
 from newir.static.spec import InputSpec
@@ -16,10 +18,13 @@ from newir.support.errors import FeedError, OptionError
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
-    """Lists, tuples and dicts with `function` applied to all else in them."""
+    """Lists, tuples and dicts with `function` applied to all else in them. As in Paddle, a dict is visited by key."""
     if type(tree) in (list, tuple):
         return type(tree)(mapped(each, function) for each in tree)
-    return {key: mapped(each, function) for key, each in tree.items()} if type(tree) is dict else function(tree)
+    if type(tree) not in (dict, OrderedDict):
+        return function(tree)
+    values = {key: mapped(tree[key], function) for key in sorted_keys(tree)}
+    return type(tree)((key, values[key]) for key in tree)
 
 
 def checked_spec(input_spec: Any) -> list[Any] | None:

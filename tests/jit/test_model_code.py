@@ -1,0 +1,183 @@
+"""What the code of real models does, and conversion must take."""
+
+import copy
+import types
+
+import numpy as np
+import pytest
+
+import newir as pd
+from newir import nn
+from newir.jit import to_static
+from newir.static import InputSpec
+from tests.jit.agreement import assert_alike, tensor
+
+REFERENCE = {"options": {role: {"backend": "reference"} for role in ("train", "infer")}}
+X = tensor([1, 2])
+GAIN = 2
+
+
+class Detector(nn.Layer):
+    def __init__(self):
+        super().__init__()
+        self.inputs = {}
+
+    def forward(self, inputs):
+        self.inputs = inputs
+        self.count = inputs["image"].shape[0]
+        return self.predict()
+
+    def predict(self):
+        return self.inputs["image"] * self.count
+
+
+def test_an_attribute_that_is_set_before_it_is_read_is_no_state(tmp_path):
+    net = to_static(Detector(), [{"image": InputSpec([None])}], **REFERENCE)
+    for count in (2, 1, 3):
+        batch = {"image": pd.ones([count])}
+        assert net(batch).tolist() == [count] * count
+        assert net.inputs is batch and net.count == count
+    assert net.forward.conversions == 1
+    pd.jit.save(net, tmp_path / "net")
+    assert pd.jit.load(tmp_path / "net", **REFERENCE)(pd.ones([2])).tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("how", ["plainly", "by name", "in a property", "on one path"])
+def test_an_attribute_that_is_read_before_it_is_set_is_state(how):
+    class Delay(nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.last = 0
+
+        def forward(self, x, step):
+            before = 0
+            if how == "plainly":
+                before = self.last
+            elif how == "by name":
+                before = getattr(self, "LAST".lower())
+            elif x[0] < 0:
+                self.last = step
+            after = self.last if how == "on one path" else before
+            self.last = step
+            return x + after
+
+    class InProperty(Delay):
+        def forward(self, x, step):
+            before, self.last = self.earlier, step
+            return x + before
+
+        @property
+        def earlier(self):
+            return self.last
+
+    net = to_static((InProperty if how == "in a property" else Delay)(), **REFERENCE)
+    assert [net(X, 5)[0].item() for _ in range(3)] == [1, 6, 6]
+
+
+def test_code_that_does_not_run_is_not_guarded():
+    helpers = types.ModuleType("helpers")
+    exec("TABLE = [1]\ndef unused(x): return x * TABLE[0]", vars(helpers))
+
+    def forward(x, verbose=False):
+        if verbose:
+            print("{}".format(helpers.unused(x)))  # noqa: UP032
+        return x + 1
+
+    converted = to_static(forward, **REFERENCE)
+    converted(X)
+    helpers.TABLE.append(2)
+    converted(X)
+    assert converted.conversions == 1
+
+
+def gain(value=1):
+    return value * GAIN
+
+
+class Gains:
+    def __init__(self, function=None):
+        self.value = function() if function else 0
+
+    def __radd__(self, other):
+        return other + gain()
+
+    def stage1(self):
+        return gain()
+
+
+class Attention(nn.Linear):
+    def extra_repr(self):
+        return str(gain())
+
+
+GAINS, ATTENTION, SETTINGS = Gains(), Attention(1, 1), types.SimpleNamespace(value=2)
+UNSEEN = {
+    "operator": lambda x: x * (0 + GAINS),
+    "library callback": lambda x: x * np.vectorize(gain)(1).item(),
+    "constructor": lambda x: x * Gains(gain).value,
+    "computed name": lambda x: x * getattr(GAINS, f"stage{len(x) - 1}")(),
+    "override": lambda x: x * int(repr(ATTENTION)[-2]),
+    "copy": lambda x: x * sum(vars(copy.copy(SETTINGS)).values()),
+    "format": lambda x: x * int("{0.value}".format(SETTINGS)),  # noqa: UP030, UP032
+}
+
+
+@pytest.mark.parametrize("name", UNSEEN)
+def test_what_unconverted_code_reads_is_guarded(name, monkeypatch):
+    converted = to_static(UNSEEN[name], **REFERENCE)
+    before = converted(X).tolist()
+    monkeypatch.setitem(globals(), "GAIN", 3)
+    monkeypatch.setattr(SETTINGS, "value", 3)
+    assert converted(X).tolist() == UNSEEN[name](X).tolist() != before
+
+
+def test_a_global_that_only_the_second_branch_names_is_merged(monkeypatch):
+    def set_first():
+        global FIRST
+        FIRST = 5
+
+    def set_second():
+        global SECOND
+        SECOND = 7
+
+    monkeypatch.setitem(globals(), "FIRST", 0)
+    monkeypatch.setitem(globals(), "SECOND", 0)
+    converted = to_static(lambda x: set_first() if x[0] > 0 else set_second(), **REFERENCE)
+    converted(X)
+    assert (FIRST, SECOND) == (5, 0)
+    converted(-X)
+    assert (FIRST, SECOND) == (5, 7)
+
+
+def test_an_argument_is_told_to_need_a_gradient():
+    def warp(x):
+        before = x * 5
+        x.stop_gradient = False
+        return x * x + before
+
+    converted, x = to_static(warp, **REFERENCE), tensor([3])
+    converted(x).backward()
+    assert (x.stop_gradient, x.grad.tolist()) == (False, [6])
+    with pd.no_grad():
+        x = tensor([1])
+        assert converted(x).tolist() == [6]
+    assert not x.stop_gradient
+
+
+def test_numpy_of_a_tensor_keeps_to_numpys_rules():
+    def step(x, counts):
+        array = counts.numpy()
+        if x.mean().numpy() > 0 and (array > 0).all():
+            x = x + 1
+        for _ in range(array[0]):
+            x = x * array.max()
+        facts = isinstance(array, np.ndarray), array.shape == (2,), int(array.sum()), counts.tolist()
+        return x, pd.to_tensor(array * 2), facts, array / 2, array[1] - 0.5, 1 - array.astype("float32")
+
+    converted = to_static(step, **REFERENCE)
+    for x, counts in ((X, [2, 3]), (-X, [1, 4]), (X, [0, 1])):
+        got, want = (run(x, tensor(counts, dtype="int32")) for run in (converted, step))
+        assert_alike(got[:3], want[:3])
+        for mine, theirs in zip(got[3:], want[3:]):
+            assert (type(mine), mine.dtype, mine.tolist()) == (type(theirs), theirs.dtype, theirs.tolist())
+    assert converted.conversions == 1
