@@ -37,7 +37,8 @@ class Value:
         self.owner = owner
         self.name = name
         self.fixed = False
-        self.users: dict[Operation, None] = {}  # a set that keeps its order
+        #: Each user, in order, and the positions among its operands at which it reads the value.
+        self.users: dict[Operation, list[int]] = {}
 
     @property
     def tensor(self) -> TensorType:
@@ -59,7 +60,9 @@ class Value:
     def replace_uses_with(self, other: Value) -> None:
         changed = list(self.users)
         for user in changed:
-            user.set_operands([other if operand is self else operand for operand in user.operands])
+            for position in self.users.pop(user):
+                user.operands[position] = other
+                other.users.setdefault(user, []).append(position)
         while changed and other.fixed != self.fixed:
             if (user := changed.pop()).update_fixed():
                 changed += [following for result in user.results for following in result.users]
@@ -104,7 +107,7 @@ class Operation:
         self.block: Block | None = None
         self.previous: Operation | None = None
         self.next: Operation | None = None
-        self.operands: tuple[Value | None, ...] = ()
+        self.operands: list[Value | None] = []
         self.set_operands(operands)
         for region in regions:
             region.owner = self
@@ -113,8 +116,10 @@ class Operation:
     def update_fixed(self) -> bool:
         """Returns whether that changed anything."""
         fixed = self.definition.pure and not self.regions
-        for operand in self.operands:
-            fixed = fixed and (operand is None or operand.fixed)
+        for operand in reversed(self.operands):  # passes work from the first, so the last is the likeliest to vary
+            if operand is not None and not operand.fixed:
+                fixed = False
+                break
         changed = bool(self.results) and self.results[0].fixed != fixed
         for result in self.results:
             result.fixed = fixed
@@ -124,10 +129,10 @@ class Operation:
         for operand in self.operands:
             if operand is not None:
                 operand.users.pop(self, None)
-        self.operands = tuple(operands)
-        for operand in self.operands:
+        self.operands = list(operands)
+        for position, operand in enumerate(self.operands):
             if operand is not None:
-                operand.users[self] = None
+                operand.users.setdefault(self, []).append(position)
 
     @property
     def inputs(self) -> list[Value]:

@@ -44,8 +44,13 @@ def infer(
 def _stand_in(type_: Type, holes: bool) -> Any:
     """An array with what is known of the contents, or None if that is not enough."""
     if isinstance(type_, ListType) and type_.elements is not None:
-        arrays = [_stand_in(element, holes) for element in type_.elements]
-        return None if any(array is None for array in arrays) else arrays
+        arrays = []
+        for element in type_.elements:
+            array = _stand_in(element, holes)
+            if array is None:
+                return None
+            arrays.append(array)
+        return arrays
     if not isinstance(type_, TensorType) or type_.size is None or type_.size > MAX_KNOWN or None in type_.dims:
         return None
     items = type_.contents

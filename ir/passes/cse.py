@@ -19,7 +19,7 @@ def _merge(block: Block, available: dict[Any, Operation]) -> None:
         for region in op.regions:
             _merge(region.block, available)
         if op.definition.pure and not op.regions:
-            twin = available.setdefault((op.definition, op.operands, *map(attribute_key, op.attrs.values())), op)
+            twin = available.setdefault((op.definition, tuple(op.operands), *map(attribute_key, op.attrs.values())), op)
             if twin is not op:
                 for old, new in zip(op.results, twin.results):
                     old.replace_uses_with(new)
