@@ -37,6 +37,7 @@ format: .venv/installed-dev
 
 docs: .venv/installed-dev
 	$(BIN)/newir ops --markdown > docs/ops.md
+	$(BIN)/python scripts/stand_ins_page.py > docs/stand-ins.md
 	NEWIR_UPDATE_DOCS=1 $(BIN)/pytest -q tests/manual/test_examples.py
 
 $(BIN)/python:

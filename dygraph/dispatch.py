@@ -67,7 +67,7 @@ def _described(items: Any, tensors: list[Tensor]) -> tuple[Any, ...]:
     found: list[Any] = []
     for item in items:
         if isinstance(item, np.ndarray):
-            item = _Literal(item.copy())
+            item = _Literal.wrap(item.copy())
         if isinstance(item, Tensor):
             tensors.append(item)
             found.append((Tensor, item._array.dtype, item._data.shape))
@@ -90,7 +90,7 @@ def _rebuilt(described: tuple[Any, ...], block: Block) -> list[Any]:
 def _wrapped(value: Any, outputs: list[Tensor]) -> Any:
     if isinstance(value, list):
         return [_wrapped(element, outputs) for element in value]
-    outputs.append(Tensor(value))
+    outputs.append(Tensor.wrap(value))
     return outputs[-1]
 
 
@@ -175,15 +175,15 @@ class _Step:
         values = code.run(self._values | {arg: each._data for arg, each in zip(block.args, given)})
         if self._primitive.device != HOST:  # a gradient goes where its tensor is
             pairs = zip(results, self._primitive.block.args)
-            return [None if each is None else Tensor(moved_like(values[each], values[arg])) for each, arg in pairs]
-        return [None if result is None else Tensor(values[result]) for result in results]
+            return [None if each is None else Tensor.wrap(moved_like(values[each], values[arg])) for each, arg in pairs]
+        return [None if result is None else Tensor.wrap(values[result]) for result in results]
 
     def _on_tape(self) -> dict[Any, Any]:
         """The forward values with their history, for a gradient that is to have a gradient."""
         block, outputs = self._primitive.block, list[Tensor]()
         tensors: dict[Any, Any] = {None: None}
         for arg, edge in zip(block.args, self._edges):
-            tensors[arg] = Tensor(self._values[arg], edge is None)
+            tensors[arg] = Tensor.wrap(self._values[arg], edge is None)
             tensors[arg]._edge = edge
         _reapply(list(block)[:-1], tensors)
         tensors |= {result: _wrapped(self._values[result], outputs) for result in self._primitive.op.results}
@@ -199,7 +199,7 @@ def _reapply(operations: Any, tensors: dict[Any, Any]) -> None:
 def reapplied(op: Operation, operands: list[Any]) -> Sequence[Any]:
     """The results of an operation of some program, applied to tensors."""
     if op.name == "builtin.constant":
-        return [Tensor(op.attrs["value"])]
+        return [Tensor.wrap(op.attrs["value"])]
     if op.name == "builtin.combine":
         return [operands]
     if op.name == "builtin.slice":

@@ -29,7 +29,7 @@ def run_fused(function: Callable[..., None], tensors: Sequence[Tensor], *setting
         for position, array in zip(written, half.run(dict(zip(names, arrays)), device)):
             tensor = tensors[position]
             if device != HOST or tensor._view or tensor._views:
-                rebind(tensor, Tensor(moved_like(array, arrays[position])))
+                rebind(tensor, Tensor.wrap(moved_like(array, arrays[position])))
             else:
                 tensor._data, tensor.inplace_version = array, tensor.inplace_version + 1
 
@@ -37,7 +37,7 @@ def run_fused(function: Callable[..., None], tensors: Sequence[Tensor], *setting
 @lru_cache(maxsize=32)
 def _traced(function: Any, settings: tuple[Any, ...], types: tuple[Any, ...]) -> tuple[Half, list[str], list[int]]:
     """The program, the name of each input, and the positions of the tensors that it gives new values for."""
-    blanks, trace = [Tensor(np.broadcast_to(np.zeros((), dtype), shape)) for shape, dtype in types], Trace()
+    blanks, trace = [Tensor.wrap(np.broadcast_to(np.zeros((), dtype), shape)) for shape, dtype in types], Trace()
     with trace.active():
         for blank in blanks:
             trace.original(blank)

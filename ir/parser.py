@@ -32,7 +32,7 @@ _NUMBER = r"[-+]?(?:inf\b|nan\b|[0-9]{1,400}(?:\.[0-9]*)?(?:[eE][-+]?[0-9]+)?)"
 
 def parse_program(text: str) -> Program:
     """Parse and verify. Result types may be left out; those given must agree with what is inferred."""
-    parser = _Parser(text.removeprefix("\ufeff"))
+    parser = _Parser(text)
     if (version := parser.accept(r"newir +([0-9]{1,9})")) and int(version[1]) > FORMAT_VERSION:
         raise parser.error(f"this text has format {version[1]}, and this release reads up to {FORMAT_VERSION}")
     require_within("ops", sum(1 for _ in re.finditer(r"\w\.\w+\s*\(", text)), "the number of ops in the text")

@@ -20,6 +20,7 @@ from newir.ir.printer import Printer
 from newir.ir.runtime.transfer import HOST
 from newir.model import Model
 from newir.support.errors import OptionError
+from newir.support.writing import write_text
 
 
 def dump(model: Model, stage: str = "ir", *, full: bool = False, locations: bool = False) -> str:
@@ -60,7 +61,7 @@ def pass_texts(program: Program, options: CompileOptions, device: str, full: boo
 def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, text in texts.items():
-        (folder / name).write_text(text, encoding="utf-8")
+        write_text(folder / name, text)
 
 
 def changes(texts: Mapping[str, str]) -> Iterator[str]:

@@ -20,6 +20,7 @@ from newir.ir.printer import Printer
 from newir.ir.types import TensorType
 from newir.model import Model
 from newir.support.errors import Error, OptionError
+from newir.support.writing import write_text
 
 FORMATS = ("html", "dot")
 
@@ -45,7 +46,7 @@ def view(model: Model, path: str | os.PathLike[str] | None = None, *, format: st
     graph = _Graph(model.program)
     text = graph.dot() if format == "dot" else _page(model, graph)
     if path is not None:
-        Path(path).write_text(text, encoding="utf-8")
+        write_text(path, text)
     return text
 
 

@@ -11,7 +11,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from time import perf_counter_ns
 from typing import Any, NamedTuple
 
@@ -29,6 +28,7 @@ from newir.kernels.cpu.plan import Plan, Planner
 from newir.model import Model
 from newir.support.errors import OptionError
 from newir.support.randomness import seeded
+from newir.support.writing import write_text
 
 _OVERHEAD = "(interpreter)"
 
@@ -113,7 +113,7 @@ class Profile:
             | {"args": {"ops": each.ops, "output": each.output, "shape": each.shape}}
             for each, start, end in self._timeline
         ]
-        Path(path).write_text(json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}), encoding="utf-8")
+        write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
 
 
 def profile(model: Model, feed: Mapping[str, Any], *, runs: int = 10) -> Profile:
