@@ -17,10 +17,10 @@ class Registry(MutableMapping[str, Declaration]):
         #: For each name that is declared on demand, the module that declares it.
         self.homes: dict[str, str] = {}
 
-    def on_demand(self, package: str, families: Mapping[str, str], prefix: str = "") -> None:
+    def on_demand(self, package: str, families: Mapping[str, str]) -> None:
         """Say which names, separated by spaces, each of these modules of a package declares."""
         for family, names in families.items():
-            self.homes.update({prefix + name: f"{package}.{family}" for name in names.split()})
+            self.homes.update(dict.fromkeys(names.split(), f"{package}.{family}"))
 
     def import_all(self) -> None:
         for module in dict.fromkeys(self.homes.values()):

@@ -6,6 +6,7 @@ import numpy as np
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
+from newir.ir.types import F64
 from newir.translator.reader import OpReader
 
 
@@ -39,3 +40,12 @@ def promoted(b: Builder, op: OpReader, x: Value, y: Value) -> tuple[Value, Value
 def equality_tolerance(op: OpReader, x: Value) -> float:
     """Before 3.x, floating-point numbers that are closer than this are equal."""
     return 1e-8 if op.release < 3 and x.tensor.kind == "f" else 0.0
+
+
+def rank_above(b: Builder, x: Value, tolerance: Value | float | None, *, hermitian: bool) -> Value:
+    """A matrix's rank as it was before 3.x added `rtol`: by one absolute tolerance, or None for the default."""
+    zero = b.constant(0, F64)
+    if tolerance is None:
+        return b.matrix_rank_atol_rtol(x, zero, None, hermitian=hermitian)
+    atol = b.constant(tolerance, F64) if isinstance(tolerance, (int, float)) else tolerance
+    return b.matrix_rank_atol_rtol(x, atol, zero, hermitian=hermitian)

@@ -1,7 +1,102 @@
-"""The ops, by family. `pd.*` ops have Paddle 3's names and operand order. Importing this declares them all."""
+"""The ops, by family. `pd.*` ops have Paddle 3's names and operand order.
 
-import importlib
-import pkgutil
+Importing this declares the common families. A rare one is imported when one of its ops is first named.
+"""
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+# ruff: noqa: F401
+
+from typing import TYPE_CHECKING
+
+from newir.ir.ops import (
+    activation,
+    arrays,
+    binary,
+    box_coding,
+    builtin,
+    collectives,
+    complex_numbers,
+    control,
+    convolution,
+    convolution_grad,
+    copies,
+    creation,
+    cross_entropy,
+    diagonals,
+    einsum,
+    gamma,
+    gating,
+    gradients,
+    indexing,
+    joining,
+    linalg,
+    logic,
+    losses,
+    matrices,
+    normalization,
+    norms,
+    optimizers,
+    padding,
+    patches,
+    pooling,
+    pooling_grad,
+    priors,
+    proposals,
+    quantization,
+    recurrent,
+    recurrent_grad,
+    reduction,
+    repeating,
+    reshaping,
+    resizing,
+    roi_pooling,
+    scans,
+    scattering,
+    searching,
+    sequences,
+    shuffling,
+    slicing,
+    softmax,
+    sorting,
+    stochastic,
+    storage,
+    suppression,
+    tapes,
+    unary,
+    unpooling,
+    warping,
+    warping_grad,
+)
+from newir.ir.schema import OPS
+
+if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that these are needed
+    from newir.ir.ops import (
+        alignment,
+        distributions,
+        factorizations,
+        fourier,
+        fused_layers,
+        graphs,
+        sequence_layers,
+        solvers,
+        special_functions,
+        statistics,
+        uncommon,
+    )
+
+#: The ops of each rare family.
+_RARE = {
+    "alignment": "pd.edit_distance pd.warpctc pd.warprnnt",
+    "distributions": "pd.binomial pd.dirichlet pd.exponential pd.gumbel_softmax pd.poisson pd.standard_gamma",
+    "factorizations": "pd.eig pd.eigh pd.eigvals pd.lu pd.lu_unpack pd.qr pd.svd pd.svdvals",
+    "fourier": "pd.fft_c2c pd.fft_c2r pd.fft_r2c pd.frame pd.overlap_add pd.stft",
+    "fused_layers": """pd.add_position_encoding pd.embedding_with_scaled_gradient pd.fused_bias_residual_layernorm
+        pd.fused_rms_norm_quant pd.fused_softmax_mask""",
+    "graphs": "pd.reindex_graph pd.segment_pool pd.send_u_recv pd.send_ue_recv pd.send_uv",
+    "sequence_layers": "lod.gru lod.lstm lod.sequence_pool lod.sequence_pool_grad",
+    "solvers": "pd.cholesky_solve pd.lstsq pd.lu_solve pd.matrix_rank_atol_rtol pd.slogdet",
+    "special_functions": "pd.erfinv pd.gammaincc pd.i0 pd.i0e pd.i1 pd.i1e",
+    "statistics": "pd.median pd.nanmedian pd.nansum pd.std pd.var",
+    "uncommon": "pd.range_v2 pd.round_bfloat16 pd.tensor_unfold pd.trunc_divide pd.view_dtype",
+}
+
+OPS.on_demand(__name__, _RARE)

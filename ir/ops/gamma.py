@@ -91,7 +91,7 @@ def lgamma(x: Tensor) -> Tensor:
 
 
 @lgamma.reference
-def _(xp: Xp, x: Array) -> Array:
+def log_gamma(xp: Xp, x: Array) -> Array:
     x = x.astype("float64")
     start = xp.where(x < 0, 1 - x, x)
     far = start + _STEPS

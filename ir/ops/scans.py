@@ -7,6 +7,7 @@ from newir.ir.ops.sorting import picked_gradient
 from newir.ir.rules.adjoints import Gradients, negated, reshape_like
 from newir.ir.rules.shapes import axis_in
 from newir.ir.runtime.portable import accumulate
+from newir.ir.runtime.sums import accumulator
 from newir.ir.samples import f32, f64, i32, i64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Scalar, Tensor, Xp
@@ -49,7 +50,9 @@ def cumsum(x: Tensor, axis: Scalar, *, flatten: bool = False, exclusive: bool = 
 @cumsum.reference
 def _(xp: Xp, x: Array, axis: int, *, flatten: bool, exclusive: bool, reverse: bool) -> Array:
     x = x.ravel() if flatten else x
-    return _scan(xp, lambda line: xp.cumsum(line, -1, x.dtype), 0, x, axis, exclusive, reverse)
+    return _scan(
+        xp, lambda line: xp.cumsum(line, -1, accumulator(x.dtype, line.shape[-1])), 0, x, axis, exclusive, reverse
+    )
 
 
 @cumsum.gradient

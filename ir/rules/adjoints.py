@@ -29,6 +29,11 @@ def dims_of(b: Builder, like: Value) -> list[int | Value]:
     return [dim_of(b, like, axis) for axis in range(like.tensor.rank)]
 
 
+def count_up_to(b: Builder, end: int | Value) -> Value:
+    """The int64 vector 0, 1, ... `end` - 1."""
+    return b.arange(b.constant(0, I64), end, 1)
+
+
 def blank_like(b: Builder, value: Value) -> Value:
     """A tensor of the value's type that needs no more of it than its shape, and nothing if that is known."""
     if not isinstance(value.type, TensorType) or is_vague(value.type):
@@ -42,6 +47,16 @@ def reshape_like(b: Builder, x: Value, like: Value) -> Value:
 
 def expand_like(b: Builder, x: Value, like: Value) -> Value:
     return b.expand(x, b.shape64(like))
+
+
+def fitted(b: Builder, x: Value, axis: int, size: int | Value) -> Value:
+    """`x` cut short, or filled up with zeros, to `size` along an axis."""
+    if isinstance(size, int) and size == x.tensor.dims[axis]:
+        return x
+    dims = dims_of(b, x)
+    dims[axis] = size
+    zeros = b.full_with_tensor(0, dims, dtype=x.tensor.dtype)
+    return b.slice(b.concat([x, zeros], axis), [0], [size], axes=[axis])
 
 
 def sum_to(b: Builder, gradient: Value, like: Value, others: Sequence[Value] | None = None) -> Value:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from newir.ir.types import Dim, DType, Shape, TensorType
 from newir.support.errors import OpError
 
@@ -61,6 +63,15 @@ def same_dtype(*tensors: TensorType | None) -> DType | None:
     if len(dtypes) != 1:
         raise OpError(f"element types must be equal, got {' and '.join(sorted(map(str, dtypes))) or 'no tensor'}")
     return dtypes.pop()
+
+
+def real_dtype(dtype: DType | None) -> DType:
+    """The element type of a complex number's parts. Any other stays as it is."""
+    return np.empty(0, dtype).real.dtype
+
+
+def complex_dtype(dtype: DType | None) -> DType:
+    return np.result_type(dtype, "complex64")
 
 
 def broadcast(*shapes: Shape | None) -> Shape | None:

@@ -20,6 +20,7 @@ UNTRAINED = {
     "pd.bce_loss": {"label"},
     "pd.cross_entropy": {"label"},
     "pd.cross_entropy_with_softmax": {"label"},
+    "pd.gammaincc": {"x"},
     "pd.kldiv_loss": {"label"},
     "pd.label_smooth": {"prior_dist"},
     "pd.nll_loss": {"weight"},

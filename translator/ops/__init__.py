@@ -1,7 +1,82 @@
-"""The translation of each legacy op, by family. Importing this fills the table."""
+"""The translation of each legacy op, by family.
 
-import importlib
-import pkgutil
+Importing this fills the table with the common families. A rare one is imported when one of its ops is first named.
+"""
 
-for _module in pkgutil.iter_modules(__path__):
-    importlib.import_module(f"{__name__}.{_module.name}")
+# ruff: noqa: F401
+
+from typing import TYPE_CHECKING
+
+from newir.translator.ops import (
+    activation,
+    binary,
+    boundary,
+    collectives,
+    control,
+    control_arrays,
+    convolution,
+    creation,
+    detection,
+    diagonals,
+    indexing,
+    joining,
+    layer_gradients,
+    linalg,
+    logic,
+    losses,
+    normalization,
+    norms,
+    padding,
+    patches,
+    pooling,
+    quantization,
+    recurrent,
+    reduction,
+    repeating,
+    reshaping,
+    resizing,
+    scattering,
+    searching,
+    sequences,
+    shuffling,
+    slicing,
+    sorting,
+    stochastic,
+    training,
+    unary,
+    unpooling,
+    warping,
+)
+from newir.translator.table import TABLE
+
+if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that these are needed
+    from newir.translator.ops import (
+        alignment,
+        factorizations,
+        fourier,
+        graphs,
+        later,
+        special_functions,
+        uncommon,
+    )
+
+#: The ops of each rare family.
+_RARE = {
+    "alignment": "edit_distance warpctc warpctc_grad warprnnt",
+    "factorizations": """cholesky_solve eig eigh eigvals eigvalsh lstsq lu lu_unpack matrix_rank qr slogdeterminant
+        svd""",
+    "fourier": "fft_c2c fft_c2r fft_r2c frame overlap_add stft",
+    "graphs": "graph_reindex graph_send_recv graph_send_ue_recv graph_send_uv segment_pool",
+    "later": """baddbmm binomial bitwise_left_shift bitwise_right_shift copysign embedding_with_scaled_gradient
+        fractional_max_pool2d fractional_max_pool3d fused_bias_residual_layernorm fused_rms_norm_quant gammaincc
+        gammaln index_select_strided interp_antialias linear_v2 lp_pool2d lu_solve masked_fill matrix_rank_atol_rtol
+        median nansum reduce_as rint shape64 slogdet_v2 standard_gamma std svdvals swiglu tensor_unfold trunc_divide
+        var variance view_dtype view_shape""",
+    "special_functions": "erfinv i0 i0e i1 i1e nextafter",
+    "uncommon": """add_position_encoding bpr_loss dequantize_log dirichlet exponential fsp full_int_array
+        fused_softmax_mask gaussian_inplace gumbel_softmax identity_loss lookup_table_dequant modified_huber_loss
+        nanmedian npu_identity poisson random sampling_id tdm_child teacher_student_sigmoid_loss transfer_dtype
+        uniform_random_inplace""",
+}
+
+TABLE.on_demand(__name__, _RARE)

@@ -11,7 +11,7 @@ from newir.ir.types import I64, DType
 from newir.translator.ops.joining import as_paddle_fills
 from newir.translator.ops.pooling import leading_windows
 from newir.translator.pir.table import Rule, Twin, special, twin, via_legacy
-from newir.translator.releases import complex_if_any
+from newir.translator.releases import complex_if_any, rank_above
 
 _PRINTED = [f"print_tensor_{part}" for part in ("name", "type", "shape", "layout", "lod")]
 
@@ -36,6 +36,13 @@ for _name in (
     "take_along_axis",
 ):
     twin(f"pd.{_name}", given={"wrap": True})
+
+twin("pd.eigvalsh", "pd.eigh", rename={"uplo": "UPLO"}, ignore=["is_test"])
+twin("pd.gammaln", "pd.lgamma")
+twin("pd.lstsq", given={"full_rank_residuals": True})
+twin("pd.variance", "pd.var", given={"correction": 0})
+for _name in ("fused_bias_residual_layernorm", "fused_rms_norm_quant"):  # a quantised result is refused
+    twin(f"pd.{_name}", ignore=["quant_round_type", "quant_max_bound", "quant_min_bound"])
 
 twin("pd.legacy_reshape", "pd.reshape")
 twin("pd.lod_array_length", "pd.array_length")
@@ -65,6 +72,19 @@ via_legacy("lookup_table", ["W", "Ids"])
 via_legacy("mul", ["X", "Y"], name="matmul_with_flatten")
 via_legacy("hinge_loss", ["Logits", "Labels"], "Loss")
 via_legacy("moving_average_abs_max_scale", ["X", "InAccum", "InState"])
+via_legacy("dequantize_log", ["X", "Dict"])
+via_legacy("gaussian_inplace", ["x"], "out")
+via_legacy("identity_loss", ["X"])
+via_legacy("index_select_strided", ["x"], "out")
+via_legacy("lookup_table_dequant", ["W", "Ids"])
+via_legacy("npu_identity", ["x"], "out")
+via_legacy("random", ["x"], "out")
+via_legacy("slogdet_v2", ["x"], "sign logdet")
+via_legacy("tdm_child", ["X", "TreeInfo"], "Child LeafMask")
+via_legacy("uniform_random_inplace", ["X"], name="uniform_inplace")
+via_legacy("view_shape", ["input"], "out")
+via_legacy("linear_v2", ["input", "weight", "bias"], "out")
+via_legacy("masked_fill", ["x", "mask", "value"], "out")
 via_legacy("seed", [])
 via_legacy("uniform_random_batch_size_like", ["Input"])
 for _name in ("l1_norm", "rrelu", "soft_relu"):
@@ -95,6 +115,18 @@ def transpose(b: Builder, x: Value, *, perm: Sequence[int]) -> Value:
     return b.transpose(x, perm=[axis + len(perm) if axis < 0 else axis for axis in perm])
 
 
+@special("pd.matrix_rank")
+def matrix_rank(b: Builder, x: Value, *, tol: float, use_default_tol: bool = True, hermitian: bool = False) -> Value:
+    return rank_above(b, x, None if use_default_tol else tol, hermitian=hermitian)
+
+
+@special("pd.matrix_rank_tol")
+def matrix_rank_tol(
+    b: Builder, x: Value, tol: Value, *, use_default_tol: bool = True, hermitian: bool = False
+) -> Value:
+    return rank_above(b, x, None if use_default_tol else tol, hermitian=hermitian)
+
+
 @special("pd.fetch")
 def _(b: Builder, x: Value, *, name: str, col: int = 0) -> Value:
     b.fetch(x, name=name, col=col)
@@ -111,16 +143,6 @@ def _(
     b: Builder, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1
 ) -> Value:
     return b.scale(b.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y), alpha)
-
-
-@special("pd.linear_v2")
-def _(b: Builder, x: Value, weight: Value, bias: Value, *, transpose_weight: bool = False) -> Value:
-    return b.add(b.matmul(x, weight, transpose_y=transpose_weight), bias)
-
-
-@special("pd.masked_fill")
-def _(b: Builder, x: Value, mask: Value, value: Value) -> Value:
-    return b.where(mask, b.cast(value, dtype=x.tensor.dtype), x)
 
 
 @special("pd.split")

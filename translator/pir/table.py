@@ -60,16 +60,16 @@ class ViaLegacy:
 
     op_type: str
     inputs: Sequence[str]  # the slot of each operand
-    output: str  # the slot of the first result
+    outputs: Sequence[str]  # the slots of the leading results
 
-    def __call__(self, b: Builder, /, *operands: Value | None, **attrs: Any) -> Value:
+    def __call__(self, b: Builder, /, *operands: Value | None, **attrs: Any) -> list[Value]:
         translation = Translation(LegacyProgram([LegacyBlock()], version=3_000_000), b)
         given = {slot: value for slot, value in zip(self.inputs, operands) if value}
         translation.assign(given, given.values())
-        inputs, outputs = ({slot: [slot] for slot in slots} for slots in (given, [self.output]))
+        inputs, outputs = ({slot: [slot] for slot in slots} for slots in (given, self.outputs))
         attrs = {name: DTYPE_CODES[value] if isinstance(value, np.dtype) else value for name, value in attrs.items()}
         translation.expand(b, LegacyOp(self.op_type, inputs, outputs, attrs))
-        return translation.read(self.output)
+        return [translation.read(slot) for slot in self.outputs]
 
 
 def _packed(b: Builder, value: Value | None) -> Value | None:
@@ -140,8 +140,9 @@ def twin(name: str, to: str | None = None, **differences: Any) -> None:
     _RULES[name] = Twin(to or name, **differences)
 
 
-def via_legacy(op_type: str, inputs: Sequence[str], output: str = "Out", name: str | None = None) -> None:
-    _RULES[f"pd.{name or op_type}"] = ViaLegacy(op_type, inputs, output)
+def via_legacy(op_type: str, inputs: Sequence[str], outputs: str = "Out", name: str | None = None) -> None:
+    """`outputs` has slots with spaces between them."""
+    _RULES[f"pd.{name or op_type}"] = ViaLegacy(op_type, inputs, outputs.split())
 
 
 def special(*names: str) -> Callable[[Rule], Rule]:
