@@ -82,7 +82,7 @@ def shares_of_ranks(pd):
         for rank in range(3)
         for shuffle, drop_last in ((True, False), (False, True))
     ]
-    return [[len(each), np.array(sum(each, [])), np.array(sum(each, [])), [*map(len, each)]] for each in samplers]  # noqa: RUF017
+    return [[len(each), list(each), list(each)] for each in samplers]
 
 
 @case
@@ -111,8 +111,20 @@ def binary_metrics(pd):
 
 
 def classifier(name, size, settings, pd):
+    return seeded_result(pd, getattr(pd.vision.models, name)(**settings), [2, 1 if name == "LeNet" else 3, size, size])
+
+
+@case
+def stage_made_by_a_subclass(pd):
+    resnet = pd.vision.models.resnet
+    model = resnet.ResNet(resnet.BottleneckBlock, 18, width=2, num_classes=0, groups=2)
+    model.inplanes = 5
+    stages = [model._make_layer(resnet.BottleneckBlock, 32, 2, stride=2, dilate=True) for _ in range(2)]
+    return seeded_result(pd, pd.nn.Sequential(*stages), [1, 5, 6, 6])
+
+
+def seeded_result(pd, model, shape):
     """Each parameter gets values from its key, so the result is Paddle's only if keys, shapes and wiring all are."""
-    model = getattr(pd.vision.models, name)(**settings)
     for key, tensor in model.state_dict().items():
         values = np.random.RandomState(zlib.crc32(key.encode())).uniform(-1, 1, tensor.shape)
         if tensor.ndim > 1:
@@ -121,7 +133,7 @@ def classifier(name, size, settings, pd):
             values = 1 + values / 2 if key.endswith(("weight", "_variance")) else values / 5
         tensor.set_value(values.astype("float32"))
     model.eval()
-    image = np.random.randn(2, 1 if name == "LeNet" else 3, size, size).astype("float32")
+    image = np.random.randn(*shape).astype("float32")
     return model(pd.to_tensor(image)), " ".join(model.state_dict())
 
 

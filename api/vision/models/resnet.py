@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from newir import nn
 from newir.dygraph import Tensor
-from newir.tensor.arguments import choice
+from newir.tensor.arguments import choice, refuse
 from newir.vision.models.parts import classify, refuse_download
 
 __all__ = [
@@ -20,8 +20,11 @@ _BLOCKS_PER_STAGE = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: 
 _STEM_CHANNELS = 64
 
 
-def _convolution(inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1) -> nn.Conv2D:
-    return nn.Conv2D(inputs, outputs, size, stride, padding=size // 2, groups=groups, bias_attr=False)
+def _convolution(
+    inputs: int, outputs: int, size: int, stride: int = 1, groups: int = 1, dilation: int = 1
+) -> nn.Conv2D:
+    padding = size // 2 * dilation
+    return nn.Conv2D(inputs, outputs, size, stride, padding, dilation, groups, bias_attr=False)
 
 
 class _Block(nn.Layer):
@@ -38,13 +41,18 @@ class _Block(nn.Layer):
         downsample: nn.Layer | None = None,
         groups: int = 1,
         base_width: int = 64,
+        dilation: int = 1,
+        norm_layer: Callable[[int], nn.Layer] | None = None,
     ) -> None:
         super().__init__()
-        self._build(inplanes, planes, stride, groups, planes * base_width // 64 * groups)
+        self.stride = stride
+        self._dilation = dilation
+        self._norm_layer = norm_layer or nn.BatchNorm2D
+        self._build(inplanes, planes, groups, planes * base_width // 64 * groups)
         self.relu = nn.ReLU()
         self.downsample = downsample
 
-    def _build(self, inputs: int, planes: int, stride: int, groups: int, width: int) -> None:
+    def _build(self, inputs: int, planes: int, groups: int, width: int) -> None:
         raise NotImplementedError
 
     def _branch(self, x: Tensor) -> Tensor:
@@ -59,11 +67,12 @@ class _Block(nn.Layer):
 class BasicBlock(_Block):
     expansion = 1
 
-    def _build(self, inputs: int, planes: int, stride: int, groups: int, width: int) -> None:
-        self.conv1 = _convolution(inputs, planes, 3, stride)
-        self.bn1 = nn.BatchNorm2D(planes)
+    def _build(self, inputs: int, planes: int, groups: int, width: int) -> None:
+        refuse(self._dilation != 1, "a dilated BasicBlock")
+        self.conv1 = _convolution(inputs, planes, 3, self.stride)
+        self.bn1 = self._norm_layer(planes)
         self.conv2 = _convolution(planes, planes, 3)
-        self.bn2 = nn.BatchNorm2D(planes)
+        self.bn2 = self._norm_layer(planes)
 
     def _branch(self, x: Tensor) -> Tensor:
         x = self.relu(self.bn1(self.conv1(x)))
@@ -74,13 +83,13 @@ class BasicBlock(_Block):
 class BottleneckBlock(_Block):
     expansion = 4
 
-    def _build(self, inputs: int, planes: int, stride: int, groups: int, width: int) -> None:
+    def _build(self, inputs: int, planes: int, groups: int, width: int) -> None:
         self.conv1 = _convolution(inputs, width, 1)
-        self.bn1 = nn.BatchNorm2D(width)
-        self.conv2 = _convolution(width, width, 3, stride, groups)
-        self.bn2 = nn.BatchNorm2D(width)
+        self.bn1 = self._norm_layer(width)
+        self.conv2 = _convolution(width, width, 3, self.stride, groups, self._dilation)
+        self.bn2 = self._norm_layer(width)
         self.conv3 = _convolution(width, planes * self.expansion, 1)
-        self.bn3 = nn.BatchNorm2D(planes * self.expansion)
+        self.bn3 = self._norm_layer(planes * self.expansion)
 
     def _branch(self, x: Tensor) -> Tensor:
         x = self.relu(self.bn1(self.conv1(x)))
@@ -105,33 +114,45 @@ class ResNet(nn.Layer):
         counts = _BLOCKS_PER_STAGE[choice("depth", depth, _BLOCKS_PER_STAGE)]
         self.num_classes = num_classes
         self.with_pool = with_pool
+        # Subclasses in model repositories set these, and then call `_make_layer` to replace a stage.
+        self.inplanes = _STEM_CHANNELS
+        self.groups = groups
+        self.base_width = width
+        self.dilation = 1
+        self._norm_layer: Callable[[int], nn.Layer] = nn.BatchNorm2D
         self.conv1 = _convolution(3, _STEM_CHANNELS, 7, stride=2)
         self.bn1 = nn.BatchNorm2D(_STEM_CHANNELS)
         self.relu = nn.ReLU()
         self.maxpool = nn.MaxPool2D(3, stride=2, padding=1)
-        channels = _STEM_CHANNELS
         for stage, count in enumerate(counts):
-            planes = _STEM_CHANNELS * 2**stage
-            outputs = planes * block.expansion
-            stride = 2 if stage else 1
-            blocks = [block(channels, planes, stride, _shortcut(channels, outputs, stride), groups, width)]
-            blocks += [block(outputs, planes, 1, None, groups, width) for _ in range(count - 1)]
-            self.add_sublayer(f"layer{stage + 1}", nn.Sequential(*blocks))
-            channels = outputs
+            blocks = self._make_layer(block, _STEM_CHANNELS * 2**stage, count, stride=2 if stage else 1)
+            self.add_sublayer(f"layer{stage + 1}", blocks)
         self.avgpool = nn.AdaptiveAvgPool2D(1) if with_pool else None
-        self.fc = nn.Linear(channels, num_classes) if num_classes > 0 else None
+        self.fc = nn.Linear(self.inplanes, num_classes) if num_classes > 0 else None
+
+    def _make_layer(
+        self, block: type[_Block], planes: int, blocks: int, stride: int = 1, dilate: bool = False
+    ) -> nn.Sequential:
+        """The next stage, whose input has `inplanes` channels. With `dilate`, dilation takes the stride's place."""
+        inputs = self.inplanes
+        outputs = planes * block.expansion
+        first_dilation = self.dilation
+        if dilate:
+            self.dilation *= stride
+            stride = 1
+        shortcut = None
+        if inputs != outputs or stride != 1:
+            shortcut = nn.Sequential(_convolution(inputs, outputs, 1, stride), self._norm_layer(outputs))
+        shared: dict[str, Any] = {"groups": self.groups, "base_width": self.base_width, "norm_layer": self._norm_layer}
+        first = block(inputs, planes, stride, shortcut, dilation=first_dilation, **shared)
+        self.inplanes = outputs
+        return nn.Sequential(first, *(block(outputs, planes, **shared) for _ in range(blocks - 1)))
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.maxpool(self.relu(self.bn1(self.conv1(x))))
         for stage in (self.layer1, self.layer2, self.layer3, self.layer4):
             x = stage(x)
         return classify(x, self.avgpool, self.fc)
-
-
-def _shortcut(inputs: int, outputs: int, stride: int) -> nn.Layer | None:
-    if inputs == outputs and stride == 1:
-        return None
-    return nn.Sequential(_convolution(inputs, outputs, 1, stride), nn.BatchNorm2D(outputs))
 
 
 def _variant(block: type[_Block], depth: int, **settings: Any) -> Callable[..., ResNet]:
