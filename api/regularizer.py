@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from newir.dygraph import Tensor, ops
+from newir.support.errors import UnsupportedError
 
 __all__ = ["L1Decay", "L2Decay", "WeightDecayRegularizer"]
 
@@ -12,6 +13,14 @@ __all__ = ["L1Decay", "L2Decay", "WeightDecayRegularizer"]
 @dataclass(frozen=True)
 class WeightDecayRegularizer:
     coeff: float = 0.0
+
+    def __post_init__(self) -> None:
+        if callable(self):
+            raise UnsupportedError(f"newir does not call {type(self).__name__}.__call__; override slope")
+
+    @property
+    def _coeff(self) -> float:
+        return self.coeff
 
     def slope(self, parameter: Tensor) -> Tensor:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from typing import Any
 
 from newir.dygraph import Tensor, no_grad, ops
 from newir.support.errors import require
+from newir.tensor.attributes import overrides
 from newir.tensor.promotion import as_type
 
 __all__ = ["ClipGradByGlobalNorm", "ClipGradByNorm", "ClipGradByValue"]
@@ -17,7 +18,15 @@ class ClipGradBase:
     def clipped(self, gradients: Sequence[Tensor]) -> list[Tensor]:
         raise NotImplementedError
 
+    @property
+    def is_overridden(self) -> bool:
+        """Whether a subclass clips in its own way, through one of Paddle's methods."""
+        return overrides(self, ClipGradBase, "__call__") or overrides(self, ClipGradBase, "_dygraph_clip")
+
     def __call__(self, params_grads: Sequence[tuple[Any, Tensor | None]]) -> list[tuple[Any, Tensor]]:
+        return self._dygraph_clip(params_grads)
+
+    def _dygraph_clip(self, params_grads: Sequence[tuple[Any, Tensor | None]]) -> list[tuple[Any, Tensor]]:
         pairs = [(parameter, gradient) for parameter, gradient in params_grads if gradient is not None]
         with no_grad():
             clipped = iter(self.clipped([gradient for each, gradient in pairs if getattr(each, "need_clip", True)]))

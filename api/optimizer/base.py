@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from types import SimpleNamespace
 from typing import Any, ClassVar, NamedTuple, cast
 
 import numpy as np
 
-from newir.dygraph import Tensor, rebind, run_fused
+from newir.dygraph import Tensor, no_grad, rebind, run_fused
 from newir.dygraph.devices import moved_like
 from newir.ir.types import F32, F64
 from newir.nn.clip import ClipGradBase
@@ -16,6 +19,11 @@ from newir.optimizer.lr import LRScheduler
 from newir.regularizer import L2Decay, WeightDecayRegularizer
 from newir.support.errors import OpError, require
 from newir.tensor.arguments import Name, choice, refuse
+from newir.tensor.attributes import Unsupported, overrides, refuse_ignored_overrides
+
+_OWN_STEP = "override step or _append_optimize_op, and keep any state in the subclass"
+#: What `_append_optimize_op` gets for the static block. Overrides use it only to label ops.
+_BLOCK = SimpleNamespace(program=SimpleNamespace(_optimized_guard=nullcontext))
 
 
 class Treatment(NamedTuple):
@@ -50,6 +58,24 @@ def _step(
         rebind(old, new)
 
 
+def group_setting(key: str) -> Any:
+    """Paddle's attribute for a setting that newir keeps in the parameter groups."""
+
+    def get(optimizer: Optimizer) -> Any:
+        return optimizer._defaults[key]
+
+    def set_(optimizer: Optimizer, value: Any) -> None:
+        if "_param_groups" not in vars(optimizer):  # a subclass has not called our constructor, which starts afresh
+            vars(optimizer).setdefault("_defaults", {})[key] = value
+            return
+        refuse(len(optimizer._param_groups) > 1, f"setting {key} for several groups; set it in _param_groups")
+        (group,) = optimizer._param_groups
+        group.update(optimizer._group(group | {key: value}, optimizer._defaults))
+        optimizer._defaults[key] = group[key]
+
+    return property(get, set_)
+
+
 class Optimizer:
     """`parameters` may be dicts, each with its `params` and settings of its own.
 
@@ -63,26 +89,48 @@ class Optimizer:
     #: (parameter, gradient, rate, *state, **settings) -> the new parameter and state
     _update: ClassVar[Callable[..., Sequence[Tensor]]]
 
+    _grad_clip = group_setting("grad_clip")
+    regularization = group_setting("weight_decay")
+    _multi_precision = False
+    _add_accumulator = Unsupported(_OWN_STEP)
+    _apply_optimize = Unsupported(_OWN_STEP)
+    _create_accumulators = Unsupported(_OWN_STEP)
+    _create_optimization_pass = Unsupported(_OWN_STEP)
+    _create_regularization_of_grad = Unsupported(_OWN_STEP)
+    _finish_update = Unsupported(_OWN_STEP)
+    _get_accumulator = Unsupported(_OWN_STEP)
+    _get_accumulator_master = Unsupported(_OWN_STEP)
+    _global_learning_rate = Unsupported("use get_lr")
+    _update_param_group = Unsupported(_OWN_STEP)
+    append_regularization_ops = Unsupported(_OWN_STEP)
+    apply_gradients = Unsupported(_OWN_STEP)
+
     def __init__(
         self, learning_rate: float | LRScheduler, parameters: Iterable[Any] | None = None, weight_decay: Any = None,
         grad_clip: ClipGradBase | None = None, name: Name = None, **settings: Any,
     ) -> None:  # fmt: skip
+        refuse_ignored_overrides(type(self))
         is_listed = parameters is not None and not isinstance(parameters, (Tensor, Mapping))
         given = list(parameters or ()) if is_listed else []
         require(given, "an optimizer needs a list of parameters, such as parameters=layer.parameters()")
         is_rate = isinstance(learning_rate, (int, float, np.number, LRScheduler))
         require(is_rate, f"learning_rate must be a number or an LRScheduler, got {learning_rate!r}")
         self._learning_rate, self._name = learning_rate, name
-        defaults = {"weight_decay": weight_decay, "grad_clip": grad_clip, **settings}
-        is_grouped = isinstance(given[0], Mapping)
-        self._param_groups = [self._group(each, defaults) for each in (given if is_grouped else [{"params": given}])]
-        self._parameter_list: list[Tensor] = [each for group in self._param_groups for each in group["params"]]
-        require(len({*map(id, self._parameter_list)}) == len(self._parameter_list), "a parameter is listed twice")
-        self._states: list[list[Tensor] | None] = [None] * len(self._parameter_list)
+        self._defaults = {"weight_decay": _as_decay(weight_decay), "grad_clip": grad_clip, **settings}
+        self._param_groups: list[dict[str, Any]] = []
+        self._parameter_list: list[Tensor] = []
+        self._states: list[list[Tensor] | None] = []
+        for group in given if isinstance(given[0], Mapping) else [{"params": given}]:
+            self._add_param_group(group)
         #: The parameters of the last step, the cohort of each, and the cohorts' counters.
         self._cohorts: tuple[list[int], tuple[int, ...], list[Tensor]] = [], (), []
         self._setting_names = tuple(settings)
         self._rate: tuple[float, Tensor] | None = None
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Release 0.1.0 kept no defaults."""
+        first = {key: each for key, each in state["_param_groups"][0].items() if key not in ("params", "learning_rate")}
+        vars(self).update({"_defaults": first, **state})
 
     def _group(self, given: Mapping[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
         for key in given:
@@ -91,11 +139,18 @@ class Optimizer:
         group = defaults | dict(given)
         group["params"] = [given["params"]] if isinstance(given["params"], Tensor) else list(given["params"])
         require(all(isinstance(each, Tensor) for each in group["params"]), "an optimizer's parameters must be tensors")
-        clip, decay = group["grad_clip"], group["weight_decay"]
+        clip = group["grad_clip"]
         require(clip is None or isinstance(clip, ClipGradBase), f"grad_clip must be an nn.ClipGradBy..., got {clip!r}")
-        if not (decay is None or isinstance(decay, WeightDecayRegularizer)):
-            group["weight_decay"] = L2Decay(float(decay))
+        group["weight_decay"] = _as_decay(group["weight_decay"])
         return group
+
+    def _add_param_group(self, param_group: Mapping[str, Any]) -> None:
+        group = self._group(param_group, self._defaults)
+        parameters = self._parameter_list + group["params"]
+        require(len({*map(id, parameters)}) == len(parameters), "a parameter is listed twice")
+        self._param_groups.append(group)
+        self._parameter_list = parameters
+        self._states += [None] * len(group["params"])
 
     def _refuse_masters(self, multi_precision: bool) -> None:
         refuse(multi_precision and any(each.dtype == "float16" for each in self._parameter_list), "master weights")
@@ -103,23 +158,78 @@ class Optimizer:
     def _first_state(self, parameter: Tensor, group: Mapping[str, Any]) -> list[Any]:
         return [np.zeros(parameter.shape, parameter.dtype) for _ in self._state_names]
 
+    def _rate_ratio(self, parameter: Tensor) -> float:
+        """A factor for the learning rate, beside the parameter's own."""
+        return 1.0
+
     def _treatment(self, parameter: Tensor, index: int, group: Mapping[str, Any], settings: Any) -> Treatment:
         own = vars(parameter)  # a plain tensor has none of these
-        factor = own["optimize_attr"]["learning_rate"] if "optimize_attr" in own else 1.0
         clip = group["grad_clip"] if own.get("need_clip", True) else None
         decay = own.get("regularizer") or group["weight_decay"]
-        return Treatment(index, clip, decay, group.get("learning_rate", factor), settings)
+        factor = group.get("learning_rate", _rate_factor(parameter)) * self._rate_ratio(parameter)
+        return Treatment(index, clip, decay, factor, settings)
+
+    def _state(self, position: int, group: Mapping[str, Any]) -> list[Tensor]:
+        state = self._states[position]
+        if state is None:
+            parameter = self._parameter_list[position]
+            state = self._states[position] = _beside(parameter, self._first_state(parameter, group))
+        return state
+
+    def _settings(self, group: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+        return tuple([(name, group[name]) for name in self._setting_names])
 
     def step(self) -> None:
         """Update each parameter that has a gradient."""
+        grouped = [each for group in self._param_groups for each in group["params"]]
+        is_intact = len(grouped) == len(self._parameter_list) and all(map(operator.is_, grouped, self._parameter_list))
+        refuse(not is_intact, "changing an optimizer's lists of parameters; call _add_param_group, or make another")
+        hooks = ("_append_optimize_op", "_create_param_lr")
+        has_own_clip = any(group["grad_clip"] and group["grad_clip"].is_overridden for group in self._param_groups)
+        if has_own_clip or any(overrides(self, Optimizer, hook) for hook in hooks):
+            self._step_one_by_one()
+        else:
+            self._step_together()
+
+    def _step_one_by_one(self) -> None:
+        """As Paddle does, so that the methods that a subclass overrides are called."""
+        self._cohorts = [], (), []
+        groups = [index for index, group in enumerate(self._param_groups) for _ in group["params"]]
+        #: By id, each parameter's position and group.
+        self._places = {id(each): (position, groups[position]) for position, each in enumerate(self._parameter_list)}
+        for index, group in enumerate(self._param_groups):
+            if "learning_rate" in group:  # overrides read and change it where Paddle keeps it
+                factor = group.pop("learning_rate")
+                for parameter in group["params"]:
+                    vars(parameter)["optimize_attr"] = {"learning_rate": factor}
+            pairs = [(each, each.grad) for each in group["params"] if not each.stop_gradient and each.grad is not None]
+            with no_grad():
+                for parameter, gradient in group["grad_clip"](pairs) if group["grad_clip"] else pairs:
+                    decay = self._treatment(parameter, index, group, ()).decay
+                    decayed = gradient + decay.slope(parameter) if decay else gradient
+                    self._append_optimize_op(_BLOCK, (parameter, decayed))
+
+    def _create_param_lr(self, param_and_grad: tuple[Tensor, Tensor]) -> Tensor:
+        return self._rate_tensor() * _rate_factor(param_and_grad[0])
+
+    def _append_optimize_op(self, block: object, param_and_grad: tuple[Tensor, Tensor]) -> None:
+        """Update one parameter. Its gradient has been clipped, and has its decay added."""
+        parameter, gradient = param_and_grad
+        position, index = self._places[id(parameter)]
+        group = self._param_groups[index]
+        treatment = self._treatment(parameter, index, group, self._settings(group))
+        rate = self._create_param_lr(param_and_grad) * self._rate_ratio(parameter)
+        state = self._state(position, group)
+        updated, *state[:] = type(self)._update(parameter, gradient, rate, *state, **dict(treatment.settings))
+        rebind(parameter, updated)
+
+    def _step_together(self) -> None:
         tensors, treatments, active, position = [self._rate_tensor()], [], [], 0
         for index, group in enumerate(self._param_groups):
-            settings, width = tuple([(name, group[name]) for name in self._setting_names]), len(self._state_names)
+            settings, width = self._settings(group), len(self._state_names)
             for parameter in group["params"]:
                 if not parameter.stop_gradient and (gradient := parameter.grad) is not None:
-                    if (state := self._states[position]) is None:
-                        state = self._states[position] = _beside(parameter, self._first_state(parameter, group))
-                    tensors += (parameter, gradient, *state[:width])
+                    tensors += (parameter, gradient, *self._state(position, group)[:width])
                     treatments.append(self._treatment(parameter, index, group, settings))
                     active.append(position)
                 position += 1
@@ -186,7 +296,7 @@ class Optimizer:
         found: dict[str, Any] = {}
         for column, suffix in enumerate(self._suffixes()):
             for name, state in kept:
-                found[key := f"{name}_{suffix}_0"] = Tensor(state[column]._array)
+                found[key := f"{name}_{suffix}_0"] = Tensor.wrap(state[column]._array)
                 found[key].name = key
         if isinstance(self._learning_rate, LRScheduler):
             found["LR_Scheduler"] = self._learning_rate.state_dict()
@@ -226,5 +336,14 @@ class Optimizer:
         return saved
 
 
+def _as_decay(given: Any) -> WeightDecayRegularizer | None:
+    return given if given is None or isinstance(given, WeightDecayRegularizer) else L2Decay(float(given))
+
+
+def _rate_factor(parameter: Tensor) -> Any:
+    attributes = vars(parameter).get("optimize_attr")  # a plain tensor has none
+    return attributes["learning_rate"] if attributes else 1.0
+
+
 def _beside(parameter: Tensor, arrays: Iterable[Any]) -> list[Tensor]:
-    return [Tensor(moved_like(array, parameter._array)) for array in arrays]
+    return [Tensor.wrap(moved_like(array, parameter._array)) for array in arrays]

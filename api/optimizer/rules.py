@@ -1,4 +1,4 @@
-"""The optimizers. Each one's arithmetic is an op of the IR."""
+"""The optimizers. Each one's arithmetic is made of ops of the IR."""
 
 from __future__ import annotations
 
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from newir.dygraph import Tensor, apply, ops
-from newir.optimizer.base import Optimizer, Treatment
+from newir.optimizer.base import Optimizer, Treatment, group_setting
 from newir.regularizer import L2Decay
 from newir.support.errors import require
 from newir.tensor.arguments import Name, refuse
+from newir.tensor.attributes import Unsupported
 
 
 class SGD(Optimizer):
@@ -29,6 +30,11 @@ class SGD(Optimizer):
 
 class Momentum(Optimizer):
     _state_names = ("velocity",)
+    _momentum = group_setting("momentum")
+    _use_nesterov = group_setting("use_nesterov")
+    _regularization_coeff = Unsupported("set regularization")
+    _regularization_method = Unsupported("set regularization")
+    _rescale_grad = Unsupported("scale the loss")
 
     def __init__(
         self, learning_rate: Any = 0.001, momentum: float = 0.9, parameters: Any = None, use_nesterov: bool = False,
@@ -49,6 +55,7 @@ class Momentum(Optimizer):
 
 class Adagrad(Optimizer):
     _state_names = ("moment",)
+    _epsilon = group_setting("epsilon")
 
     def __init__(
         self, learning_rate: Any, epsilon: float = 1e-6, parameters: Any = None, weight_decay: Any = None,
@@ -67,6 +74,10 @@ class Adagrad(Optimizer):
 
 class RMSProp(Optimizer):
     _state_names = ("momentum", "mean_square", "mean_grad")
+    _rho = group_setting("rho")
+    _epsilon = group_setting("epsilon")
+    _momentum = group_setting("momentum")
+    _centered = group_setting("centered")
 
     def __init__(
         self, learning_rate: Any, rho: float = 0.95, epsilon: float = 1e-6, momentum: float = 0.0,
@@ -84,6 +95,10 @@ class RMSProp(Optimizer):
 
 class Adam(Optimizer):
     _state_names, _counter_names = ("moment1", "moment2"), ("beta1_pow_acc", "beta2_pow_acc")
+    _beta1 = group_setting("beta1")
+    _beta2 = group_setting("beta2")
+    _epsilon = group_setting("epsilon")
+    _lazy_mode = Unsupported("gradients are dense")
 
     def __init__(
         self, learning_rate: Any = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8,
@@ -109,6 +124,16 @@ class Adam(Optimizer):
 class AdamW(Adam):
     """The decay shrinks a parameter directly. `apply_decay_param_fun(name)` says which have it."""
 
+    regularization = Unsupported("set _weight_decay")
+
+    @property
+    def _weight_decay(self) -> float:
+        return float(self._defaults["weight_decay"].coeff)
+
+    @_weight_decay.setter
+    def _weight_decay(self, coeff: float) -> None:
+        Optimizer.regularization.fset(self, float(coeff))
+
     def __init__(
         self, learning_rate: Any = 0.001, beta1: float = 0.9, beta2: float = 0.999, epsilon: float = 1e-8,
         parameters: Any = None, weight_decay: float = 0.01, lr_ratio: Callable[[Tensor], float] | None = None,
@@ -120,10 +145,35 @@ class AdamW(Adam):
         is_plain = all(type(group["weight_decay"]) is L2Decay for group in self._param_groups)
         require(is_plain, "the weight_decay of AdamW must be a number")
         self._lr_ratio, self._apply_decay_param_fun = lr_ratio, apply_decay_param_fun
+        self._params_name: set[str] = set()  # for subclasses, which list there the parameters that they decay
+
+    def _rate_ratio(self, parameter: Tensor) -> float:
+        return 1.0 if self._lr_ratio is None else self._lr_ratio(parameter)
 
     def _treatment(self, parameter: Tensor, index: int, group: Mapping[str, Any], settings: Any) -> Treatment:
         _, clip, _, factor, _ = super()._treatment(parameter, index, group, settings)
         if self._apply_decay_param_fun is None or self._apply_decay_param_fun(parameter.name):
             settings = (*settings, ("weight_decay", group["weight_decay"].coeff))
-        factor *= 1.0 if self._lr_ratio is None else self._lr_ratio(parameter)
         return Treatment(index, clip, vars(parameter).get("regularizer"), factor, settings)
+
+
+class Adadelta(Optimizer):
+    _state_names = ("_avg_squared_grad", "_avg_squared_update")
+    _rho = group_setting("rho")
+    _epsilon = group_setting("epsilon")
+
+    def __init__(
+        self, learning_rate: Any = 0.001, epsilon: float = 1e-6, rho: float = 0.95, parameters: Any = None,
+        weight_decay: Any = None, grad_clip: Any = None, name: Name = None,
+    ) -> None:  # fmt: skip
+        super().__init__(learning_rate, parameters, weight_decay, grad_clip, name, epsilon=epsilon, rho=rho)
+
+    @staticmethod
+    def _update(
+        parameter: Tensor, gradient: Tensor, rate: Tensor, squares: Tensor, moves: Tensor, epsilon: float, rho: float
+    ) -> Any:
+        """`squares` and `moves` are the running means of the squares of the gradients and of the updates."""
+        squares = rho * squares + (1 - rho) * ops.square(gradient)
+        move = ops.sqrt((moves + epsilon) / (squares + epsilon)) * gradient
+        moves = rho * moves + (1 - rho) * ops.square(move)
+        return ops.sgd_(parameter, rate, move), squares, moves

@@ -42,3 +42,8 @@ def refuse_ignored_overrides(cls: type) -> None:
         for name, member in vars(base).items():
             if isinstance(member, Unsupported) and not isinstance(inspect.getattr_static(cls, name), Unsupported):
                 raise UnsupportedError(member.problem(cls))
+
+
+def overrides(instance: object, base: type, method: str) -> bool:
+    """Whether a subclass, or the object itself, has its own version of one of the methods of `base`."""
+    return method in vars(instance) or getattr(type(instance), method) is not getattr(base, method)
