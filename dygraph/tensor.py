@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from newir.dygraph.devices import filled_like, place_of, to_host
+from newir.dygraph.devices import filled_like, on_device, place_of, to_host
 from newir.dygraph.modes import modes
 from newir.ir.core import Value
 from newir.ir.types import Array, DType, TensorType
@@ -41,8 +41,21 @@ class Tensor:
     _view: View | None = None
     _views: list[weakref.ref[Tensor]] | None = None
 
-    def __init__(self, data: Array, stop_gradient: bool = True) -> None:
-        self._data, self._stop = data, stop_gradient
+    def __init__(
+        self, data: Array | Tensor, stop_gradient: bool = True, *, place: Any = None, zero_copy: bool = False,
+        name: str | None = None,
+    ) -> None:  # fmt: skip
+        """A copy of an array, or a tensor's elements without its history. With `zero_copy`, the array itself."""
+        if isinstance(data, Tensor):
+            data = data._array if modes.trace is None else modes.trace.detached(data)._data
+        elif isinstance(data, np.generic):
+            data = np.array(data)
+        elif not isinstance(data, Value):
+            require(hasattr(data, "dtype"), f"Tensor takes an array, got a {type(data).__name__}; use to_tensor")
+            data = data if zero_copy else data.copy()
+        self._data, self._stop = data if place is None else on_device(data, place), stop_gradient
+        if name is not None:
+            self._name = name
         if modes.trace is not None:
             modes.trace.created(self)
 
@@ -109,6 +122,14 @@ class Tensor:
             self._stop = bool(stop)
         else:
             modes.trace.set_stop(self, bool(stop))
+
+    @property
+    def requires_grad(self) -> bool:
+        return not self.stop_gradient
+
+    @requires_grad.setter
+    def requires_grad(self, requires: bool) -> None:
+        self.stop_gradient = not requires
 
     @property
     def is_leaf(self) -> bool:
@@ -226,11 +247,16 @@ class Parameter(Tensor):
     persistable = True
     is_distributed = False
 
-    def __init__(self, data: Array, trainable: bool = True, name: str | None = None) -> None:
-        super().__init__(data, not trainable)
-        self._name = name
+    def __init__(
+        self, data: Array | Tensor, trainable: bool = True, name: str | None = None, *, requires_grad: bool = True
+    ) -> None:
+        super().__init__(data, not (trainable and requires_grad), name=name)
         self.optimize_attr, self.need_clip = {"learning_rate": 1.0}, True
         self.regularizer: Any = None
+
+    @classmethod
+    def from_tensor(cls, tensor: Tensor, trainable: bool = True, name: str | None = None) -> Parameter:
+        return cls(tensor, trainable, name)
 
     @property
     def trainable(self) -> bool:

@@ -64,6 +64,14 @@ def _bind(tensor: Tensor, new: Tensor) -> None:
                     _bind(child, child._view.take(tensor))
 
 
+def unshare(tensor: Tensor) -> None:
+    """From now on, a change to this tensor shows in no other, and no other's shows in it."""
+    for child in [each() for each in tensor._views or ()]:
+        if child is not None:
+            child._view = None
+    tensor._view = tensor._views = None
+
+
 def is_eager(tensor: Tensor) -> bool:
     return type(tensor._data) is not Value
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from types import SimpleNamespace
+
 from newir.device import get_device
 from newir.distributed import get_rank, get_world_size
 from newir.executor.device import Device
@@ -23,3 +25,8 @@ def is_available() -> bool:
 def is_initialized() -> bool:
     """Whether there are other ranks to talk to. A collective joins them by itself."""
     return get_world_size() > 1
+
+
+def get_rng_state_tracker() -> SimpleNamespace:
+    """The random streams that `fleet` keeps for the parts of a sharded model, of which there are none."""
+    return SimpleNamespace(states_={})

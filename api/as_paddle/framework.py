@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
+
 from newir import CPUPlace, CUDAPlace, get_device
 from newir.as_paddle.flags import get_flags, set_flags
 from newir.as_paddle.legacy_ops import LayerHelper
@@ -59,3 +61,16 @@ def check_type(*arguments: object, **keywords: object) -> None:
 
 
 check_dtype = check_variable_and_dtype = check_type
+
+
+def scope_of_static_ops(label: object = None) -> AbstractContextManager[None]:
+    """Paddle marks the ops that are built inside, with a name, a device or a precision. Eager ops take no mark."""
+    return nullcontext()
+
+
+def _stride_in_no_check_dy2st_diff() -> AbstractContextManager[None]:
+    """Paddle suspends a check that newir does not need, since views behave alike when converted."""
+    return nullcontext()
+
+
+_no_check_dy2st_diff = _stride_in_no_check_dy2st_diff

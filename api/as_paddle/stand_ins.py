@@ -24,7 +24,7 @@ GAPS = [
         {
             "paddle.pir_utils": "OldIrGuard",
             "paddle.static": """BuildStrategy CompiledProgram data default_main_program default_startup_program
-                device_guard load_program_state program_guard set_program_state""",
+                load_program_state program_guard set_program_state""",
             "paddle.static.amp": "decorate",
         },
     ),
@@ -40,7 +40,7 @@ GAPS = [
                 VocabParallelEmbedding""",
             "paddle.distributed.fleet.layers.mpu.mp_ops": "_c_concat _c_identity _c_split _mp_allreduce",
             "paddle.distributed.fleet.meta_parallel": """ColumnParallelLinear LayerDesc ParallelCrossEntropy
-                PipelineLayer RowParallelLinear SharedLayerDesc VocabParallelEmbedding get_rng_state_tracker""",
+                PipelineLayer RowParallelLinear SharedLayerDesc VocabParallelEmbedding""",
             "paddle.distributed.fleet.meta_parallel.parallel_layers": "PipelineLayer SharedLayerDesc",
             "paddle.distributed.fleet.utils.hybrid_parallel_util": "fused_allreduce_gradients",
             "paddle.distributed.fleet.utils.sequence_parallel_utils": """AllGatherOp ColumnSequenceParallelLinear

@@ -2,6 +2,7 @@
 
 # ruff: noqa: F403
 
+from newir.absent import missing_from
 from newir.nn import clip, container, conv, linear, norm, rnn, stateless, sync_norm, transformer
 from newir.nn import functional as functional
 from newir.nn import initializer as initializer
@@ -16,8 +17,14 @@ from newir.nn.rnn import *
 from newir.nn.stateless import *
 from newir.nn.sync_norm import *
 from newir.nn.transformer import *
-from newir.tensor.arguments import missing_from
+from newir.tensor import Parameter as Parameter
 
 _FAMILIES = [clip, container, conv, linear, norm, rnn, stateless, sync_norm, transformer]
-__all__ = [name for family in _FAMILIES for name in family.__all__] + ["Layer", "functional", "initializer", "utils"]
+__all__ = [name for family in _FAMILIES for name in family.__all__] + [
+    "Layer",
+    "Parameter",
+    "functional",
+    "initializer",
+    "utils",
+]
 __getattr__ = missing_from(__name__)

@@ -14,7 +14,9 @@ from newir.support.errors import require
 from newir.tensor.arguments import choice, per_axis
 from newir.tensor.attributes import Unsupported, alias
 
-__all__ = ["Conv1D", "Conv1DTranspose", "Conv2D", "Conv2DTranspose", "Conv3D", "Conv3DTranspose"]
+__all__ = [
+    "Conv1D", "Conv1DTranspose", "Conv1d", "Conv2D", "Conv2DTranspose", "Conv2d", "Conv3D", "Conv3DTranspose", "Conv3d",
+]  # fmt: skip
 
 
 class _ConvBase(Layer):
@@ -58,8 +60,9 @@ class _Conv(_ConvBase):
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1, padding: Any = 0,
         dilation: Any = 1, groups: int = 1, padding_mode: str = "zeros", weight_attr: Any = None, bias_attr: Any = None,
-        data_format: str | None = None,
+        data_format: str | None = None, *, bias: bool = True,
     ) -> None:  # fmt: skip
+        bias_attr = bias_attr if bias else False
         super().__init__(in_channels, out_channels, kernel_size, stride, padding, dilation, groups, data_format)
         self._padding_mode = choice("padding_mode", padding_mode, ["zeros", "reflect", "replicate", "circular"])
         require(padding_mode == "zeros" or isinstance(padding, int), f"{padding_mode} padding must be one integer")
@@ -99,6 +102,9 @@ class Conv2D(_Conv):
 
 class Conv3D(_Conv):
     _layout = "NCDHW"
+
+
+Conv1d, Conv2d, Conv3d = Conv1D, Conv2D, Conv3D
 
 
 class Conv1DTranspose(_ConvTranspose):

@@ -17,6 +17,7 @@ from newir.dygraph.modes import modes
 from newir.dygraph.tape import Removable
 from newir.dygraph.writes import is_eager
 from newir.support.errors import require
+from newir.tensor import storage
 from newir.tensor.attributes import Unsupported, alias, refuse_ignored_overrides
 from newir.tensor.dtypes import as_dtype, get_default_dtype
 from newir.tensor.parameters import scoped_parameter
@@ -228,7 +229,7 @@ class Layer:
     def to(self: Self, device: Any = None, dtype: Any = None, blocking: bool | None = None) -> Self:
         """Move and cast the parameters and buffers, in place."""
         if device is not None:
-            self._replace_tensors(lambda each: each.to(device))
+            self._replace_tensors(lambda each: storage.to(each, device))
         return self if dtype is None else self.astype(dtype)
 
     def state_dict(

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from newir.dygraph import Tensor, expect_shape, ops
 from newir.nn import functional as F
 from newir.nn.functional.norm import layout_of
-from newir.nn.initializer import Constant
+from newir.nn.initializer import Constant, Normal
 from newir.nn.layer import Layer
 from newir.support.errors import require
 from newir.tensor import ParamAttr
 from newir.tensor.arguments import Name, axis_list
 from newir.tensor.attributes import alias
 from newir.tensor.math import activated
+from newir.tensor.spellings import respelled
 
 __all__ = [
     "BatchNorm", "BatchNorm1D", "BatchNorm2D", "BatchNorm3D", "GroupNorm", "InstanceNorm1D", "InstanceNorm2D",
-    "InstanceNorm3D", "LayerNorm",
+    "InstanceNorm3D", "LayerNorm", "SpectralNorm",
 ]  # fmt: skip
 
 
@@ -148,9 +150,10 @@ class GroupNorm(_Norm):
 
     _num_channels = alias("_num_features")
 
+    @respelled
     def __init__(
         self, num_groups: int, num_channels: int, epsilon: float = 1e-5, weight_attr: Any = None, bias_attr: Any = None,
-        data_format: str = "NCHW", name: Name = None,
+        data_format: str = "NCHW", name: Name = None, *, affine: bool = True,
     ) -> None:  # fmt: skip
         super().__init__(num_channels, epsilon, data_format)
         require(
@@ -158,21 +161,42 @@ class GroupNorm(_Norm):
         )
         self._num_groups = num_groups
         attrs = [ParamAttr(trainable=False) if attr is False else attr for attr in (weight_attr, bias_attr)]
-        self.weight, self.bias = self._affine(*attrs)
+        self.weight, self.bias = self._affine(*attrs) if affine else (None, None)
 
     def forward(self, input: Tensor) -> Tensor:
-        attrs = {"epsilon": self._epsilon, "groups": self._num_groups, "data_format": self._data_format}
-        return ops.group_norm(input, self.weight, self.bias, **attrs)[0]
+        return F.group_norm(input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format)
 
 
 class LayerNorm(_Norm):
+    @respelled
     def __init__(
         self, normalized_shape: Any, epsilon: float = 1e-5, weight_attr: Any = None, bias_attr: Any = None,
-        name: Name = None,
+        name: Name = None, *, elementwise_affine: bool = True, bias: bool = True,
     ) -> None:  # fmt: skip
         super().__init__(math.prod(sizes := axis_list(normalized_shape)), epsilon)
         self._normalized_shape = sizes
+        weight_attr = weight_attr if elementwise_affine else False
+        bias_attr = bias_attr if elementwise_affine and bias else False
         self.weight, self.bias = self._affine(weight_attr, bias_attr)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self._normalized_shape, self.weight, self.bias, self._epsilon)
+
+
+class SpectralNorm(Layer):
+    """Divides the weight that it is called on by its largest singular value, estimated from two fixed vectors."""
+
+    def __init__(
+        self, weight_shape: Sequence[int], dim: int = 0, power_iters: int = 1, eps: float = 1e-12,
+        dtype: Any = "float32",
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self._dim, self._power_iters, self._eps = dim, power_iters, eps
+        rows = weight_shape[dim]
+        attr = ParamAttr(initializer=Normal(), trainable=False)
+        self.weight_u = self.create_parameter([rows], attr, dtype)
+        self.weight_v = self.create_parameter([math.prod(weight_shape) // rows], attr, dtype)
+
+    def forward(self, x: Tensor) -> Tensor:
+        attrs = {"dim": self._dim, "power_iters": self._power_iters, "eps": self._eps}
+        return ops.spectral_norm(x, self.weight_u, self.weight_v, **attrs)

@@ -12,6 +12,7 @@ from newir.nn import functional as F
 from newir.nn.layer import Layer
 from newir.tensor.arguments import per_axis
 from newir.tensor.attributes import alias
+from newir.tensor.spellings import renamed
 
 __all__ = [
     "CELU", "ELU", "GELU", "GLU", "SELU", "AdaptiveAvgPool1D", "AdaptiveAvgPool2D", "AdaptiveAvgPool3D",
@@ -21,8 +22,8 @@ __all__ = [
     "Hardswish", "Hardtanh", "HingeEmbeddingLoss", "Identity", "KLDivLoss", "L1Loss", "LeakyReLU", "LocalResponseNorm",
     "LogSigmoid", "LogSoftmax", "MSELoss", "MarginRankingLoss", "MaxPool1D", "MaxPool2D", "MaxPool3D", "MaxUnPool2D",
     "Maxout", "Mish", "MultiLabelSoftMarginLoss", "NLLLoss", "Pad1D", "Pad2D", "Pad3D", "PairwiseDistance",
-    "PixelShuffle", "PixelUnshuffle", "RReLU", "ReLU", "ReLU6", "Sigmoid", "Silu", "SmoothL1Loss", "SoftMarginLoss",
-    "Softmax", "Softplus", "Softshrink", "Softsign", "Swish", "Tanh", "Tanhshrink", "ThresholdedReLU",
+    "PixelShuffle", "PixelUnshuffle", "RReLU", "ReLU", "ReLU6", "SiLU", "Sigmoid", "Silu", "SmoothL1Loss",
+    "SoftMarginLoss", "Softmax", "Softplus", "Softshrink", "Softsign", "Swish", "Tanh", "Tanhshrink", "ThresholdedReLU",
     "TripletMarginLoss", "TripletMarginWithDistanceLoss", "Unflatten", "Unfold", "Upsample", "UpsamplingBilinear2D",
     "UpsamplingNearest2D", "ZeroPad2D",
 ]  # fmt: skip
@@ -54,7 +55,7 @@ class _Stateless(Layer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__()
         try:
-            bound = type(self).__signature__.bind(*args, **kwargs)
+            bound = type(self).__signature__.bind(*args, **renamed(kwargs, type(self).__signature__.parameters))
         except TypeError as error:
             raise TypeError(f"{type(self).__name__}{type(self).__signature__}: {error}") from None
         bound.apply_defaults()
@@ -75,13 +76,17 @@ def _layer(name: str, function: Callable[..., Any], inputs: int = 1, order: str 
     settings = [each for each in names if each not in ("name", "training")]
     taken = [parameters[each].replace(default=defaults.get(each, parameters[each].default)) for each in settings]
     label = inspect.Parameter("name", inspect.Parameter.POSITIONAL_OR_KEYWORD, default=None)
+    in_order = sorted([*taken, label], key=lambda parameter: parameter.kind)
     members = {
+        **{each.name: each.default for each in taken if each.kind is each.KEYWORD_ONLY},  # an old pickle lacks these
         "__module__": __name__,
         "__doc__": function.__doc__,
-        "__signature__": inspect.Signature([each.replace(annotation=each.empty) for each in (*taken, label)]),
+        "__signature__": inspect.Signature([each.replace(annotation=each.empty) for each in in_order]),
         "_function": staticmethod(function),
         "_settings": (*settings, *({"training"} & parameters.keys())),
     }
+    if name in _PRIVATE.split():
+        members["_name"] = alias("name")
     members |= {_paddles_name(name, each): alias(each) for each in settings if _paddles_name(name, each) != each}
     return type(name, (_Stateless,), members)
 
@@ -127,7 +132,7 @@ ReLU = _layer("ReLU", F.relu)
 ReLU6 = _layer("ReLU6", F.relu6)
 SELU = _layer("SELU", F.selu)
 Sigmoid = _layer("Sigmoid", F.sigmoid)
-Silu = _layer("Silu", F.silu)
+Silu = SiLU = _layer("Silu", F.silu)
 Softmax = _layer("Softmax", F.softmax, order="axis")
 Softplus = _layer("Softplus", F.softplus)
 Softshrink = _layer("Softshrink", F.softshrink)

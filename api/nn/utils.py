@@ -6,12 +6,17 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from newir.absent import missing_from
 from newir.dygraph import Tensor, no_grad, ops, rebind
+from newir.nn.reparameterization import remove_weight_norm, spectral_norm, weight_norm
 from newir.support.errors import require
 from newir.tensor import norm, to_tensor
-from newir.tensor.arguments import Name, missing_from
+from newir.tensor.arguments import Name
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "vector_to_parameters"]
+__all__ = [
+    "clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "remove_weight_norm", "spectral_norm",
+    "vector_to_parameters", "weight_norm",
+]  # fmt: skip
 __getattr__ = missing_from(__name__)
 
 

@@ -9,6 +9,7 @@ from newir.tensor import (
     checkpoints,
     creation,
     dtypes,
+    inplace,
     linalg,
     logic,
     manipulation,
@@ -18,6 +19,7 @@ from newir.tensor import (
     random,
     reduction,
     search,
+    synonyms,
 )
 from newir.tensor.checkpoints import *
 from newir.tensor.creation import *
@@ -30,10 +32,15 @@ from newir.tensor.parameters import *
 from newir.tensor.random import *
 from newir.tensor.reduction import *
 from newir.tensor.search import *
+from newir.tensor.spellings import respell_exports
+from newir.tensor.synonyms import *
 
 _FAMILIES = [checkpoints, creation, dtypes, linalg, logic, manipulation, math, parameters, random, reduction, search]
 __all__ = ["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
-__all__ += [name for family in _FAMILIES for name in family.__all__]
+__all__ += [name for family in (*_FAMILIES, synonyms) for name in family.__all__]
+__all__ += inplace.FUNCTIONS
 __getattr__ = missing_from(__name__)
 
+globals().update(inplace.FUNCTIONS)
+respell_exports(globals(), __all__)
 methods.install()

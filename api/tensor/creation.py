@@ -14,7 +14,7 @@ from newir.executor.backends.gpu.card import gpu_array
 from newir.executor.runtime.store import snapshot
 from newir.ir.types import F64, I64
 from newir.support.errors import OpError
-from newir.tensor.arguments import Int, Ints, Name, axis_list, int_operand, is_list, stored
+from newir.tensor.arguments import Int, Ints, Name, axis_list, choice, int_operand, is_list, stored
 from newir.tensor.dtypes import as_dtype
 
 __all__ = [
@@ -28,14 +28,14 @@ def to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bo
     """A copy of `data`, with no history. Python's floats get the default element type."""
     with no_grad():
         if not isinstance(data, (Tensor, np.ndarray)) and (array := gpu_array(data)) is not None:
-            data = Tensor(snapshot(array))
+            data = Tensor.wrap(snapshot(array))
         if _holds_tensor(data):
             tensor = _joined(data)
             is_python = (isinstance(data, Number) or is_list(data)) and tensor.dtype == F64
             tensor = ops.cast(tensor, dtype=as_dtype(dtype, None if is_python else tensor.dtype))
             tensor = tensor if place is None else tensor.to(place)
         else:
-            tensor = Tensor(on_device(_array(data, dtype), place))
+            tensor = Tensor.wrap(on_device(_array(data, dtype), place))
     if not stop_gradient:
         tensor.stop_gradient = False
     return tensor
@@ -49,7 +49,7 @@ def _holds_tensor(data: Any) -> bool:
 
 def _joined(data: Any) -> Tensor:
     if not is_list(data):
-        return data if isinstance(data, Tensor) else Tensor(np.array(data))
+        return data if isinstance(data, Tensor) else Tensor.wrap(np.array(data))
     parts = [_joined(each) for each in data]
     dtype = np.result_type(*[part.dtype for part in parts])
     return ops.stack([ops.cast(part, dtype=dtype) for part in parts])
@@ -139,8 +139,13 @@ def eye(num_rows: Int, num_columns: Int | None = None, dtype: Any = None, name: 
     return ops.eye(num_rows, num_rows if num_columns is None else num_columns, dtype=as_dtype(dtype))
 
 
-def meshgrid(*args: Any, name: Name = None) -> Any:
-    return ops.meshgrid(list(args[0] if len(args) == 1 and is_list(args[0]) else args))
+def meshgrid(*args: Any, name: Name = None, indexing: str = "ij") -> Any:
+    """With "xy", the first vector runs along the second axis, and the second along the first."""
+    vectors = list(args[0] if len(args) == 1 and is_list(args[0]) else args)
+    if choice("indexing", indexing, ["ij", "xy"]) == "ij" or len(vectors) < 2:
+        return ops.meshgrid(vectors)
+    second, first, *others = meshgrid(vectors[1], vectors[0], *vectors[2:])
+    return [first, second, *others]
 
 
 def tril(x: Tensor, diagonal: int = 0, name: Name = None) -> Tensor:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from newir.dygraph import Tensor, ops
 from newir.support.errors import require
 from newir.tensor.arguments import Name, choice
+from newir.tensor.attributes import Unsupported, alias
 from newir.tensor.creation import full, to_tensor
 from newir.tensor.random import randn, uniform
 
@@ -56,6 +58,8 @@ class Uniform(Initializer):
 
 
 class Normal(Initializer):
+    _std_dev = alias("_std")
+
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: Name = None) -> None:
         self._mean, self._std = mean, std
 
@@ -64,36 +68,51 @@ class Normal(Initializer):
 
 
 class TruncatedNormal(Normal):
-    """Within two deviations of the mean."""
+    """Within two deviations of the mean or, if they are given, from `a` to `b`."""
+
+    _bounds = (-2.0, 2.0)  # in deviations
+
+    def __init__(
+        self, mean: float = 0.0, std: float = 1.0, name: Name = None, *, a: float | None = None, b: float | None = None
+    ) -> None:
+        super().__init__(mean, std)
+        self._bounds = (-2.0 if a is None else (a - mean) / std, 2.0 if b is None else (b - mean) / std)
 
     def _draw(self, shape: list[int], dtype: Any) -> Tensor:
-        return ops.truncated_gaussian_random(shape=shape, dtype=dtype) * self._std + self._mean
+        low, high = self._bounds
+        return ops.truncated_gaussian_random(shape=shape, a=low, b=high, dtype=dtype) * self._std + self._mean
 
 
 class _Scaled(Initializer):
     """Its deviation depends on how many inputs and outputs a weight has."""
 
     _is_uniform = False
+    _uniform = alias("_is_uniform")
+    _gain = 1.0
 
     def _deviation(self, fan_in: int, fan_out: int) -> float:
         raise NotImplementedError
 
-    def _draw(self, shape: list[int], dtype: Any) -> Tensor:
+    def _compute_fans(self, var: Tensor) -> Sequence[int]:
+        shape = var.shape
         if len(shape) > 2:
-            fans = [size * math.prod(shape[2:]) for size in (shape[1], shape[0])]
-        else:
-            fans = [*shape, *shape, 1, 1][:2]
-        deviation = self._deviation(*(max(fan, 1) for fan in fans))
+            return [size * math.prod(shape[2:]) for size in (shape[1], shape[0])]
+        return [*shape, *shape, 1, 1][:2]
+
+    def forward(self, var: Tensor, block: Any = None) -> None:
+        deviation = self._deviation(*(max(fan, 1) for fan in self._compute_fans(var)))
         limit = deviation * math.sqrt(3)
-        return (Uniform(-limit, limit) if self._is_uniform else Normal(0.0, deviation))._draw(shape, dtype)
+        (Uniform(-limit, limit) if self._is_uniform else Normal(0.0, deviation))(var)
 
 
 class XavierNormal(_Scaled):
-    def __init__(self, fan_in: int | None = None, fan_out: int | None = None, name: Name = None) -> None:
-        self._fan_in, self._fan_out = fan_in, fan_out
+    def __init__(
+        self, fan_in: int | None = None, fan_out: int | None = None, name: Name = None, *, gain: float = 1.0
+    ) -> None:
+        self._fan_in, self._fan_out, self._gain = fan_in, fan_out, gain
 
     def _deviation(self, fan_in: int, fan_out: int) -> float:
-        return math.sqrt(2 / ((self._fan_in or fan_in) + (self._fan_out or fan_out)))
+        return self._gain * math.sqrt(2 / ((self._fan_in or fan_in) + (self._fan_out or fan_out)))
 
 
 class XavierUniform(XavierNormal):
@@ -101,11 +120,18 @@ class XavierUniform(XavierNormal):
 
 
 class KaimingNormal(_Scaled):
-    def __init__(self, fan_in: int | None = None, negative_slope: float = 0.0, nonlinearity: str = "relu") -> None:
+    _mode = "fan_in"
+    _negative_slope = Unsupported("make another initialiser")
+    _nonlinearity = Unsupported("make another initialiser")
+
+    def __init__(
+        self, fan_in: int | None = None, negative_slope: float = 0.0, nonlinearity: str = "relu", mode: str = "fan_in"
+    ) -> None:
+        self._mode = choice("mode", mode, ["fan_in", "fan_out"])
         self._fan_in, self._gain = fan_in, calculate_gain(nonlinearity, negative_slope)
 
     def _deviation(self, fan_in: int, fan_out: int) -> float:
-        return self._gain / math.sqrt(self._fan_in or fan_in)
+        return self._gain / math.sqrt(self._fan_in or (fan_in if self._mode == "fan_in" else fan_out))
 
 
 class KaimingUniform(KaimingNormal):

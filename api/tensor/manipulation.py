@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -10,20 +11,17 @@ from newir.dygraph import Tensor, ops
 from newir.ir.rules.shapes import axes_in, axis_in
 from newir.support.errors import require
 from newir.tensor.arguments import Axes, Int, Ints, Name, axis_list, int_list, int_operand, is_list, refuse, tensor_list
+from newir.tensor.creation import to_tensor
 from newir.tensor.dtypes import as_dtype
 from newir.tensor.sharing import is_dense, reshaped_view, scattered_view
 
 __all__ = [
-    "as_strided", "broadcast_tensors", "broadcast_to", "cast", "chunk", "concat", "crop", "expand", "expand_as",
-    "flatten", "flip", "moveaxis", "repeat_interleave", "reshape", "roll", "rot90", "slice", "split", "squeeze",
-    "stack", "strided_slice", "t", "tile", "tolist", "transpose", "unbind", "unflatten", "unsqueeze", "unstack", "view",
+    "as_strided", "atleast_1d", "atleast_2d", "atleast_3d", "broadcast_tensors", "broadcast_to", "cast", "chunk",
+    "concat", "crop", "expand", "expand_as", "flatten", "flip", "hstack", "moveaxis", "narrow", "ravel",
+    "repeat_interleave", "reshape", "reverse", "roll", "rot90", "slice", "split", "squeeze", "stack", "strided_slice",
+    "swapaxes", "t", "tile", "tolist", "transpose", "unbind", "unflatten", "unsqueeze", "unstack", "view", "view_as",
+    "vstack",
 ]  # fmt: skip
-
-
-def _listed(sizes: Ints, taker: str) -> Any:
-    """In `x.reshape(2, 1)` the 1 would pass for a name."""
-    require(not isinstance(sizes, int), f"{taker} takes its sizes as a list")
-    return int_operand(sizes)
 
 
 def cast(x: Tensor, dtype: Any) -> Tensor:
@@ -36,7 +34,7 @@ def tolist(x: Tensor) -> Any:
 
 def reshape(x: Tensor, shape: Ints, name: Name = None) -> Tensor:
     """0 copies the dimension at that position, and -1 takes what is left."""
-    sizes = _listed(shape, "reshape")
+    sizes = int_operand(shape)
     return reshaped_view(x, lambda base: ops.reshape(base, sizes)) if is_dense(x) else ops.reshape(x, sizes)
 
 
@@ -46,6 +44,33 @@ def view(x: Tensor, shape_or_dtype: Ints, name: Name = None) -> Tensor:
         "viewing a tensor as another element type",
     )
     return reshape(x, shape_or_dtype)
+
+
+def view_as(x: Tensor, other: Tensor, name: Name = None) -> Tensor:
+    return reshape(x, other.shape)
+
+
+def ravel(input: Tensor) -> Tensor:
+    return reshape(input, [-1])
+
+
+def _at_least(inputs: Sequence[Any], new_axes: Sequence[Sequence[int]]) -> Any:
+    """`new_axes` has those to add for each rank that is too low."""
+    tensors = [each if isinstance(each, Tensor) else to_tensor(each) for each in inputs]
+    found = [unsqueeze(x, new_axes[x.ndim]) if x.ndim < len(new_axes) else x for x in tensors]
+    return found[0] if len(found) == 1 else found
+
+
+def atleast_1d(*inputs: Any, name: Name = None) -> Any:
+    return _at_least(inputs, [[0]])
+
+
+def atleast_2d(*inputs: Any, name: Name = None) -> Any:
+    return _at_least(inputs, [[0, 1], [0]])
+
+
+def atleast_3d(*inputs: Any, name: Name = None) -> Any:
+    return _at_least(inputs, [[0, 1, 2], [0, 2], [2]])
 
 
 def flatten(x: Tensor, start_axis: int = 0, stop_axis: int = -1, name: Name = None) -> Tensor:
@@ -82,6 +107,13 @@ def t(input: Tensor, name: Name = None) -> Tensor:
     return transpose(input, [1, 0]) if input.ndim == 2 else input
 
 
+def swapaxes(x: Tensor, axis0: int, axis1: int, name: Name = None) -> Tensor:
+    order = list(range(x.ndim))
+    first, second = axis_in(axis0, x.ndim), axis_in(axis1, x.ndim)
+    order[first], order[second] = second, first
+    return transpose(x, order)
+
+
 def moveaxis(x: Tensor, source: Axes, destination: Axes, name: Name = None) -> Tensor:
     sources, places = ([axis_in(axis, x.ndim) for axis in axis_list(each)] for each in (source, destination))
     require(len(sources) == len(places), f"there are {len(sources)} sources, but {len(places)} destinations")
@@ -104,6 +136,15 @@ def stack(x: Sequence[Tensor], axis: int = 0, name: Name = None) -> Tensor:
     return ops.stack(tensor_list(x, "stack"), axis=operator.index(axis))
 
 
+def hstack(x: Sequence[Tensor], name: Name = None) -> Tensor:
+    parts = [atleast_1d(each) for each in tensor_list(x, "hstack")]
+    return concat(parts, 0 if all(each.ndim == 1 for each in parts) else 1)
+
+
+def vstack(x: Sequence[Tensor], name: Name = None) -> Tensor:
+    return concat([atleast_2d(each) for each in tensor_list(x, "vstack")])
+
+
 def split(x: Tensor, num_or_sections: Ints, axis: Int = 0, name: Name = None) -> Any:
     """A list of equal parts, or of parts of the given sizes, of which one may be -1."""
     if is_list(num_or_sections):
@@ -124,11 +165,11 @@ def unbind(input: Tensor, axis: int = 0) -> Any:
 
 
 def tile(x: Tensor, repeat_times: Ints, name: Name = None) -> Tensor:
-    return ops.tile(x, _listed(repeat_times, "tile"))
+    return ops.tile(x, int_operand(repeat_times))
 
 
 def expand(x: Tensor, shape: Ints, name: Name = None) -> Tensor:
-    return ops.expand(x, _listed(shape, "expand"))
+    return ops.expand(x, int_operand(shape))
 
 
 broadcast_to = expand
@@ -154,6 +195,9 @@ def flip(x: Tensor, axis: Axes, name: Name = None) -> Tensor:
     return ops.flip(x, axis=axis_list(axis))
 
 
+reverse = flip
+
+
 def roll(x: Tensor, shifts: Ints, axis: Axes = None, name: Name = None) -> Tensor:
     return ops.roll(x, int_operand(shifts), axis=axis_list(axis))
 
@@ -168,6 +212,15 @@ def rot90(x: Tensor, k: int = 1, axes: Sequence[int] = (0, 1), name: Name = None
 
 def slice(input: Tensor, axes: Sequence[int], starts: Ints, ends: Ints) -> Tensor:
     return ops.slice(input, int_operand(starts), int_operand(ends), axes=axis_list(axes))
+
+
+def narrow(input: Tensor, dim: int, start: Int, length: Int) -> Tensor:
+    size = input.shape[dim]
+    if not any(isinstance(each, Tensor) for each in (start, length, size)):
+        fits = -size <= start <= size and 0 <= length <= (size - start if start >= 0 else -start)
+        require(fits, f"axis {dim} of a {input._type} has no {length} elements from {start} on")
+    before = (builtins.slice(None),) * axis_in(dim, input.ndim)
+    return input[(*before, builtins.slice(start, None))][(*before, builtins.slice(length))]
 
 
 def strided_slice(x: Tensor, axes: Sequence[int], starts: Ints, ends: Ints, strides: Ints, name: Name = None) -> Tensor:

@@ -11,15 +11,85 @@ import numpy as np
 from newir.dygraph import Tensor, apply, ops, rebind
 from newir.tensor.arguments import Function, Name, choice, named
 from newir.tensor.creation import to_tensor
-from newir.tensor.promotion import as_type, promoted
+from newir.tensor.promotion import as_type, inexact, promoted
 
 __all__ = [
-    "abs", "acos", "acosh", "add", "add_n", "angle", "as_complex", "as_real", "asin", "asinh", "atan", "atan2", "atanh",
-    "ceil", "clip", "conj", "cos", "cosh", "deg2rad", "divide", "erf", "exp", "expm1", "floor", "floor_divide",
-    "floor_mod", "fmax", "fmin", "frac", "heaviside", "hypot", "imag", "increment", "isfinite", "isinf", "isnan",
-    "lerp", "log", "log1p", "log2", "log10", "logaddexp", "logit", "maximum", "minimum", "mod", "multiply",
-    "nan_to_num", "neg", "nextafter", "pow", "rad2deg", "real", "reciprocal", "remainder", "round", "rsqrt", "scale",
-    "sigmoid", "sign", "sin", "sinh", "sqrt", "square", "stanh", "subtract", "tan", "tanh", "trunc",
+    "abs",
+    "acos",
+    "acosh",
+    "add",
+    "add_n",
+    "angle",
+    "as_complex",
+    "as_real",
+    "asin",
+    "asinh",
+    "atan",
+    "atan2",
+    "atanh",
+    "ceil",
+    "clip",
+    "conj",
+    "copysign",
+    "cos",
+    "cosh",
+    "deg2rad",
+    "digamma",
+    "divide",
+    "erf",
+    "exp",
+    "expm1",
+    "floor",
+    "floor_divide",
+    "floor_mod",
+    "fmax",
+    "fmin",
+    "frac",
+    "heaviside",
+    "hypot",
+    "imag",
+    "increment",
+    "isfinite",
+    "isinf",
+    "isnan",
+    "isneginf",
+    "isposinf",
+    "lerp",
+    "lgamma",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logit",
+    "maximum",
+    "minimum",
+    "mod",
+    "multiply",
+    "nan_to_num",
+    "neg",
+    "nextafter",
+    "pow",
+    "rad2deg",
+    "real",
+    "reciprocal",
+    "remainder",
+    "round",
+    "rsqrt",
+    "scale",
+    "sgn",
+    "sigmoid",
+    "sign",
+    "sin",
+    "sinh",
+    "sqrt",
+    "square",
+    "stanh",
+    "subtract",
+    "tan",
+    "tanh",
+    "true_divide",
+    "trunc",
 ]  # fmt: skip
 
 _ACTIVATIONS = [
@@ -42,7 +112,7 @@ def _binary(op: str) -> Function:
         result: Tensor = apply(qualified, *promoted(x, y, widens=widens))
         return result
 
-    qualified, widens = f"pd.{op}", op in ("add", "subtract", "multiply")
+    qualified, widens = f"pd.{op}", op == "multiply"
     return named(function, op)
 
 
@@ -51,14 +121,36 @@ sqrt, rsqrt, square, erf, sigmoid = map(_unary, ["sqrt", "rsqrt", "square", "erf
 exp, expm1, log, log1p, log2, log10 = map(_unary, ["exp", "expm1", "log", "log1p", "log2", "log10"])
 sin, cos, tan, asin, acos, atan = map(_unary, ["sin", "cos", "tan", "asin", "acos", "atan"])
 sinh, cosh, tanh, asinh, acosh, atanh = map(_unary, ["sinh", "cosh", "tanh", "asinh", "acosh", "atanh"])
+lgamma, digamma = map(_unary, ["lgamma", "digamma"])
 isfinite, isinf, isnan = map(_unary, ["isfinite", "isinf", "isnan"])
 real, imag, conj, angle, as_real, as_complex = map(_unary, ["real", "imag", "conj", "angle", "as_real", "as_complex"])
 
-add, subtract, multiply, divide = map(_binary, ["add", "subtract", "multiply", "divide"])
+multiply, copysign = map(_binary, ["multiply", "copysign"])
 floor_divide, remainder, atan2 = map(_binary, ["floor_divide", "remainder", "atan2"])
 maximum, minimum, fmax, fmin = map(_binary, ["maximum", "minimum", "fmax", "fmin"])
 heaviside, nextafter = map(_binary, ["heaviside", "nextafter"])
 mod = floor_mod = remainder
+
+
+def add(x: Tensor, y: Any, name: Name = None, *, alpha: float = 1) -> Tensor:
+    return ops.add(*promoted(x, y if alpha == 1 else y * alpha, widens=True))
+
+
+def subtract(x: Tensor, y: Any, name: Name = None, *, alpha: float = 1) -> Tensor:
+    return ops.subtract(*promoted(x, y if alpha == 1 else y * alpha, widens=True))
+
+
+def divide(x: Tensor, y: Any, name: Name = None, *, rounding_mode: str | None = None) -> Tensor:
+    """Integers stay integers, and are truncated unless the mode is "floor"."""
+    if choice("rounding_mode", rounding_mode, [None, "trunc", "floor"]) == "floor":
+        return floor_divide(x, y)
+    quotient = ops.divide(*promoted(x, y))
+    return ops.trunc(quotient) if rounding_mode and quotient.dtype.kind == "f" else quotient
+
+
+def true_divide(x: Tensor, y: Any, name: Name = None, *, rounding_mode: str | None = None) -> Tensor:
+    """Unless they are to be rounded, integers are divided as float32."""
+    return divide(x, y, rounding_mode=rounding_mode) if rounding_mode else divide(inexact(x), inexact(y))
 
 
 def pow(x: Tensor, y: Any, name: Name = None) -> Tensor:
@@ -70,13 +162,29 @@ def neg(x: Tensor, name: Name = None) -> Tensor:
     return multiply(x, -1)
 
 
-def round(x: Tensor, name: Name = None) -> Tensor:
+def round(x: Tensor, name: Name = None, *, decimals: int = 0) -> Tensor:
     """A half goes away from zero."""
-    return ops.round(x, ties="away")
+    return ops.round(x, decimals=decimals, ties="away")
 
 
 def trunc(input: Tensor, name: Name = None) -> Tensor:
     return ops.trunc(input)
+
+
+def sgn(x: Tensor, name: Name = None) -> Tensor:
+    """The sign, which for a complex number is its direction."""
+    if x.dtype.kind != "c":
+        return sign(x)
+    length = abs(x)
+    return x / ops.where(ops.equal(length, 0), 1, length)
+
+
+def isposinf(x: Tensor, name: Name = None) -> Tensor:
+    return ops.logical_and(isinf(x), x > 0)
+
+
+def isneginf(x: Tensor, name: Name = None) -> Tensor:
+    return ops.logical_and(isinf(x), x < 0)
 
 
 def frac(x: Tensor, name: Name = None) -> Tensor:

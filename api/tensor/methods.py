@@ -3,26 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partialmethod
 from typing import Any
 
 import numpy as np
 
 from newir.absent import missing
-from newir.dygraph import Parameter, Tensor, no_grad, ops, rebind, tape
-from newir.dygraph.writes import is_eager
-from newir.tensor import creation, indexing, linalg, logic, manipulation, math, random, reduction, search, storage
-from newir.tensor.arguments import Function, Name, in_place
-from newir.tensor.promotion import inexact
+from newir.dygraph import Parameter, Tensor, tape
+from newir.tensor import (
+    creation,
+    indexing,
+    inplace,
+    linalg,
+    logic,
+    manipulation,
+    math,
+    random,
+    reduction,
+    search,
+    storage,
+    synonyms,
+)
+from newir.tensor.arguments import Function
+from newir.tensor.spellings import respelled
 
-_CHANGING = """
-    abs add ceil clip cos cumsum divide erf exp floor floor_divide index_add index_put lerp log masked_fill multiply neg
-    pow put_along_axis reciprocal remainder round rsqrt scale scatter sigmoid sin sqrt square subtract tanh tril triu
-    trunc
-"""
-
-
-def _true_divide(x: Any, y: Any) -> Tensor:
-    return math.divide(inexact(x), inexact(y))
+_SYNONYMS = "argwhere clamp div eq ge greater gt le less lt mul ne negative permute sub"
+#: Paddle 3's methods that are named for an element type.
+_CASTS = {"bool": "bool", "int": "int32", "long": "int64", "half": "float16", "float": "float32", "double": "float64"}
 
 
 def _equality(function: Function) -> Callable[[Tensor, Any], Any]:
@@ -33,35 +40,6 @@ def _equality(function: Function) -> Callable[[Tensor, Any], Any]:
 
 def _reflected(function: Function) -> Function:
     return lambda x, other: function(other, x)
-
-
-def _overwrite(x: Tensor, values: Tensor) -> Tensor:
-    """Also a leaf's, as an initialiser does."""
-    if x.stop_gradient or not (x.is_leaf and is_eager(x)):
-        return rebind(x, values)
-    with no_grad():
-        return rebind(x, values)
-
-
-def fill_(x: Tensor, value: float) -> Tensor:
-    return _overwrite(x, creation.full_like(x, value))
-
-
-def uniform_(x: Tensor, min: float = -1.0, max: float = 1.0, seed: int = 0, name: Name = None) -> Tensor:
-    return _overwrite(x, random.uniform(x.shape, x.dtype, min, max, seed))
-
-
-def normal_(x: Tensor, mean: float = 0.0, std: float = 1.0, name: Name = None) -> Tensor:
-    return _overwrite(x, ops.gaussian(x.shape, mean=mean, std=std, dtype=x.dtype))
-
-
-def copy_(x: Tensor, src: Tensor, blocking: bool = True) -> Tensor:
-    x.set_value(src)
-    return x
-
-
-def fill_diagonal_(x: Tensor, value: float, offset: int = 0, wrap: bool = False, name: Name = None) -> Tensor:
-    return rebind(x, ops.fill_diagonal(x, value=value, offset=offset, wrap=wrap))
 
 
 def backward(self: Tensor, grad_tensor: Tensor | None = None, retain_graph: bool = False) -> None:
@@ -76,30 +54,34 @@ def _absent(x: Tensor, name: str) -> Any:
 
 
 def install() -> None:
-    modules = [linalg, logic, manipulation, math, reduction, search, storage]
-    members: dict[str, Any] = {name: getattr(module, name) for module in modules for name in module.__all__}
-    del members["in_dynamic_mode"], members["disable_static"]
-    members |= {name: getattr(creation, name) for name in ("clone", "diag", "diag_embed", "diagflat", "tril", "triu")}
-    members |= {f"{name}_": in_place(members[name]) for name in _CHANGING.split()}
-    members |= {each.__name__: each for each in (backward, copy_, fill_, fill_diagonal_, normal_, uniform_)}
+    modules = [linalg, logic, manipulation, math, reduction, search]
+    functions: dict[str, Any] = {name: getattr(module, name) for module in modules for name in module.__all__}
+    del functions["in_dynamic_mode"], functions["disable_static"]
+    functions |= {name: getattr(creation, name) for name in ("clone", "diag", "diag_embed", "diagflat", "tril", "triu")}
+    functions |= {name: getattr(synonyms, name) for name in _SYNONYMS.split()}
+    functions |= {"multinomial": random.multinomial, "astype": manipulation.cast, **inplace.FUNCTIONS}
+    members: dict[str, Any] = {name: respelled(function, name) for name, function in functions.items()}
+    members |= {name: getattr(storage, name) for name in storage.__all__}
+    members |= {name: partialmethod(manipulation.cast, dtype) for name, dtype in _CASTS.items()}
     members |= {
-        "multinomial": random.multinomial,
+        "backward": backward,
         "register_hook": tape.register_hook,
         "retain_grads": tape.retain_grads,
-        "astype": manipulation.cast,
-        "zero_": lambda x: fill_(x, 0),
         "T": property(lambda x: manipulation.transpose(x, range(x.ndim)[::-1])),
+        "mT": property(lambda x: manipulation.swapaxes(x, -1, -2)),
         "data": property(lambda x: x, storage.set_value),  # Paddle's keeps the history
         "dim": lambda x: x.ndim,
         "ndimension": lambda x: x.ndim,
         "element_size": lambda x: x.dtype.itemsize,
         "contiguous": lambda x: x,
+        "is_contiguous": lambda x: True,
+        "_use_gpudnn": lambda x, use_gpudnn=True: x,
     }
     arithmetic = {
         "add": math.add,
         "sub": math.subtract,
         "mul": math.multiply,
-        "truediv": _true_divide,
+        "truediv": math.true_divide,
         "floordiv": math.floor_divide,
         "mod": math.remainder,
         "pow": math.pow,

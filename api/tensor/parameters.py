@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.dygraph import Parameter
+from newir.dygraph import Parameter, Tensor
 from newir.dygraph.devices import on_device
 from newir.regularizer import WeightDecayRegularizer
 from newir.support.errors import require
@@ -75,7 +75,7 @@ def scoped_parameter(scope: str, shape: Sequence[int], dtype: Any, attr: Any, is
     attr, sizes = as_attr(attr), axis_list(shape)
     require(all(size >= 0 for size in sizes), f"a parameter's sizes cannot be negative, got {sizes}")
     name = attr.name or _numbered(f"{scope}.{'b' if is_bias else 'w'}")
-    parameter = Parameter(on_device(np.zeros(sizes, as_dtype(dtype))), attr.trainable, name)
+    parameter = Parameter(Tensor.wrap(on_device(np.zeros(sizes, as_dtype(dtype)))), attr.trainable, name)
     parameter.optimize_attr = {"learning_rate": attr.learning_rate}
     parameter.regularizer, parameter.need_clip = attr.regularizer, attr.need_clip
     (attr.initializer or default_for(is_bias, default))(parameter)

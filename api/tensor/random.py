@@ -13,8 +13,8 @@ from newir.tensor.arguments import Int, Ints, Name, int_operand
 from newir.tensor.dtypes import as_dtype
 
 __all__ = [
-    "bernoulli", "get_rng_state", "multinomial", "normal", "rand", "randint", "randint_like", "randn", "randperm",
-    "seed", "set_rng_state", "standard_normal", "uniform",
+    "bernoulli", "get_rng_state", "multinomial", "normal", "rand", "rand_like", "randint", "randint_like", "randn",
+    "randn_like", "randperm", "seed", "set_rng_state", "standard_normal", "uniform",
 ]  # fmt: skip
 
 
@@ -47,6 +47,14 @@ def standard_normal(shape: Ints, dtype: Any = None, name: Name = None) -> Tensor
 
 
 randn = standard_normal
+
+
+def rand_like(x: Tensor, dtype: Any = None, name: Name = None) -> Tensor:
+    return rand(ops.shape64(x), as_dtype(dtype, x.dtype))
+
+
+def randn_like(x: Tensor, dtype: Any = None, name: Name = None) -> Tensor:
+    return randn(ops.shape64(x), as_dtype(dtype, x.dtype))
 
 
 def normal(mean: Any = 0.0, std: Any = 1.0, shape: Ints | None = None, name: Name = None) -> Tensor:

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from newir.dygraph import Tensor, apply, ops
 from newir.ir.types import BOOL, F32, F64, I64
-from newir.tensor.arguments import Axes, Int, Name, axis_list, int_operand
+from newir.support.errors import require
+from newir.tensor.arguments import Axes, Int, Name, axis_list, int_operand, is_list, refuse
 from newir.tensor.dtypes import as_dtype
 from newir.tensor.promotion import as_type
 
 __all__ = [
     "all", "amax", "amin", "any", "count_nonzero", "cummax", "cummin", "cumprod", "cumsum", "diff", "logcumsumexp",
-    "logsumexp", "max", "mean", "median", "min", "nanmean", "nansum", "prod", "std", "sum", "var",
+    "logsumexp", "max", "mean", "median", "min", "nanmean", "nansum", "prod", "quantile", "std", "sum", "var",
 ]  # fmt: skip
 
 
@@ -73,15 +75,41 @@ def nanmean(x: Tensor, axis: Axes = None, keepdim: bool = False, name: Name = No
     return nansum(x, axis, keepdim=keepdim) / sum(~ops.isnan(x), axis, x.dtype, keepdim)
 
 
-def var(x: Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False, name: Name = None) -> Tensor:
-    """As in Paddle, that of a single value is 0 either way."""
+def var(
+    x: Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False, name: Name = None, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The squares are divided by their count less `correction`. Without that, a single value's is 0, as in Paddle."""
     squares = sum(ops.square(x - mean(x, axis, keepdim=True)), axis, keepdim=keepdim)
     count = ops.floor_divide(ops.numel(x), ops.maximum(ops.numel(squares), 1))
+    if correction is not None:
+        return squares / ops.maximum(ops.cast(count, dtype=x.dtype) - correction, 0)
     return squares / ops.cast(ops.maximum(count - 1, 1) if unbiased else count, dtype=x.dtype)
 
 
 def std(x: Tensor, axis: Axes = None, unbiased: bool = True, keepdim: bool = False, name: Name = None) -> Tensor:
     return ops.sqrt(var(x, axis, unbiased, keepdim))
+
+
+def quantile(x: Tensor, q: float | Sequence[float], axis: int | None = None, keepdim: bool = False) -> Tensor:
+    """Between two values it is linear. Several `q` give a result each, along a new first axis."""
+    if isinstance(q, Sequence):
+        results = [quantile(x, each, axis, keepdim) for each in q]
+        return ops.stack(results) if len(results) > 1 else results[0]
+    require(0 <= q <= 1, f"q must be between 0 and 1, got {q}")
+    refuse(is_list(axis), "a quantile over several axes; reshape them into one")
+    values, along = (ops.reshape(x, [-1]), 0) if axis is None else (x, axis)
+    ordered = values.sort(along)
+    position = ops.cast(ops.shape64(values)[along] - 1, dtype=F64) * q
+    low, high = (
+        ops.gather(ordered, ops.reshape(ops.cast(each, dtype=I64), [1]), along)
+        for each in (ops.floor(position), ops.ceil(position))
+    )
+    between = ops.lerp(low, high, ops.cast(position - ops.floor(position), dtype=x.dtype))
+    found = ops.where(any(ops.isnan(ordered), along, keepdim=True), float("nan"), between)
+    if axis is None:
+        return ops.reshape(found, [1] * x.ndim if keepdim else [])
+    return found if keepdim else ops.squeeze(found, [axis])
 
 
 def median(x: Tensor, axis: int | None = None, keepdim: bool = False, name: Name = None) -> Tensor:

@@ -10,16 +10,16 @@ import numpy as np
 from newir.dygraph import Tensor, apply, ops
 from newir.ir.rules.shapes import axis_in
 from newir.support.errors import require
-from newir.tensor.arguments import Int, Ints, Name, axis_list
+from newir.tensor.arguments import Int, Ints, Name, axis_list, choice
 from newir.tensor.creation import full_like, zeros
 from newir.tensor.dtypes import as_dtype
 from newir.tensor.promotion import as_type, promoted
 
 __all__ = [
     "argmax", "argmin", "argsort", "bincount", "bucketize", "gather", "gather_nd", "histogram", "index_add",
-    "index_put", "index_sample", "index_select", "kthvalue", "masked_fill", "masked_select", "mode", "multiplex",
-    "nonzero", "put_along_axis", "scatter", "scatter_nd", "scatter_nd_add", "searchsorted", "sort", "take_along_axis",
-    "topk", "unique", "unique_consecutive", "where",
+    "index_fill", "index_put", "index_sample", "index_select", "isin", "kthvalue", "masked_fill", "masked_select",
+    "mode", "multiplex", "nonzero", "put_along_axis", "scatter", "scatter_nd", "scatter_nd_add", "searchsorted", "sort",
+    "take", "take_along_axis", "topk", "unique", "unique_consecutive", "where",
 ]  # fmt: skip
 
 
@@ -35,12 +35,12 @@ def argmin(
     return ops.argmin(x, 0 if axis is None else axis, keepdims=keepdim, flatten=axis is None, dtype=as_dtype(dtype))
 
 
-def sort(x: Tensor, axis: int = -1, descending: bool = False, name: Name = None) -> Tensor:
-    return ops.argsort(x, axis=axis, descending=descending)[0]
+def sort(x: Tensor, axis: int = -1, descending: bool = False, name: Name = None, *, stable: bool = False) -> Tensor:
+    return ops.argsort(x, axis=axis, descending=descending, stable=stable)[0]
 
 
-def argsort(x: Tensor, axis: int = -1, descending: bool = False, name: Name = None) -> Tensor:
-    return ops.argsort(x, axis=axis, descending=descending)[1]
+def argsort(x: Tensor, axis: int = -1, descending: bool = False, name: Name = None, *, stable: bool = False) -> Tensor:
+    return ops.argsort(x, axis=axis, descending=descending, stable=stable)[1]
 
 
 def topk(
@@ -141,6 +141,29 @@ def gather_nd(x: Tensor, index: Tensor, name: Name = None) -> Tensor:
 
 def index_select(x: Tensor, index: Tensor, axis: int = 0, name: Name = None) -> Tensor:
     return ops.index_select(x, index, axis=axis)
+
+
+def take(x: Tensor, index: Tensor, mode: str = "raise", name: Name = None) -> Tensor:
+    """By position in row order. `mode` says what becomes of a position that is out of range."""
+    count = as_type(ops.numel(x), index.dtype)
+    if choice("mode", mode, ["raise", "wrap", "clip"]) == "wrap":
+        index = index % count
+    elif mode == "clip":
+        index = ops.minimum(ops.maximum(index, 0), count - 1)
+    else:
+        index = ops.where(index < 0, index + count, index)
+    return ops.reshape(ops.index_select(ops.reshape(x, [-1]), ops.reshape(index, [-1]), axis=0), ops.shape64(index))
+
+
+def isin(x: Tensor, test_x: Tensor, assume_unique: bool = False, invert: bool = False, name: Name = None) -> Tensor:
+    found = ops.any(ops.equal(*promoted(ops.unsqueeze(x, [-1]), ops.reshape(test_x, [-1]), exact=True)), axis=[-1])
+    return ops.logical_not(found) if invert else found
+
+
+def index_fill(x: Tensor, index: Tensor, axis: int, value: Any, name: Name = None) -> Tensor:
+    filled = ops.assign(x)
+    filled[(slice(None),) * axis_in(axis, x.ndim) + (index,)] = value
+    return filled
 
 
 def index_sample(x: Tensor, index: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from newir.ir.types import Array
 from newir.support.errors import require
 from newir.tensor.manipulation import cast
 
-__all__ = ["cpu", "cuda", "detach", "detach_", "set_value", "to"]
+__all__ = ["_copy_to", "cpu", "cuda", "detach", "detach_", "set_value", "to"]
 
 _NUMBER_TYPE = re.compile(r"bool|(b?float|u?int|complex)\d+")
 
@@ -72,6 +72,10 @@ def _moved(x: Tensor, device: Device | str) -> Tensor:
 
     record([result], [x], backward)
     return result
+
+
+def _copy_to(self: Tensor, place: Device, blocking: bool = True) -> Tensor:
+    return Tensor.wrap(on_device(self._array, place))
 
 
 def cpu(self: Tensor) -> Tensor:

@@ -29,8 +29,11 @@ def in_paddle(script, *arguments, release=2):
 
 @pytest.fixture(scope="module")
 def records(tmp_path_factory):
-    in_paddle(calls, "paddle", path := tmp_path_factory.mktemp("eager") / "records")
-    found = pickle.loads(path.read_bytes())
+    path = tmp_path_factory.mktemp("eager") / "records"
+    found = {}
+    for release in calls.BY_RELEASE:
+        in_paddle(calls, "paddle", path, release=release)
+        found |= pickle.loads(path.read_bytes())
     assert not {line: error for line, error in found.items() if isinstance(error, str)}
     if os.environ.get("NEWIR_RECORD"):
         RECORDED.write_text(

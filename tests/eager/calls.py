@@ -1,4 +1,4 @@
-"""Evaluate the lines of calls.txt in Paddle or in newir. As a script: FRAMEWORK OUTPUT_PICKLE.
+"""Evaluate the lines of calls.txt and newer_calls.txt in Paddle or in newir. As a script: paddle OUTPUT_PICKLE.
 
 A line's record is its results, the gradients of the inputs that it names, and the state of the layers that it runs.
 """
@@ -14,7 +14,14 @@ from pathlib import Path
 
 import numpy as np
 
-LINES = [line for line in Path(__file__).with_suffix(".txt").read_text().splitlines() if line and line[0] != "#"]
+
+def _lines(name):
+    return [line for line in Path(__file__).with_name(name).read_text().splitlines() if line and line[0] != "#"]
+
+
+#: By the release of Paddle that gives the answers.
+BY_RELEASE = {2: _lines("calls.txt"), 3: _lines("newer_calls.txt")}
+LINES = BY_RELEASE[2] + BY_RELEASE[3]
 
 
 def _arrays():
@@ -43,6 +50,8 @@ def _arrays():
         "two": np.array(2, "int64"),
         "lengths": np.array([3, 5], "int64"),
         "m": rng.rand(3, 4) > 0.5,
+        "boxes": np.array([[0, 0, 4, 4], [0.5, 0.2, 4, 5], [2, 1, 3, 5], [1, 3, 4.5, 4]], "float32"),
+        "counts": np.array([3, 1], "int32"),
     }
 
 
@@ -63,6 +72,9 @@ def prepare(pd, line):
         "trained": partial(trained, pd),
         "rates": rates,
         "opt": pd.optimizer,
+        "V": pd.vision.ops,
+        "layer_wise": layer_wise,
+        "changed": changed,
     }
     constructor, _, expression = line.rpartition(" ; ")
     net = scope["net"] = seeded(eval(constructor, scope)) if constructor else None
@@ -74,6 +86,26 @@ def put(x, index, value):
     x = x * 1
     x[index] = value
     return x
+
+
+def changed(owner, **attributes):
+    for name, value in attributes.items():
+        setattr(owner, name, value)
+    return owner
+
+
+def layer_wise(base, *args, **kwargs):
+    """An optimizer that slows the weights down, in the way of layer-wise decay."""
+
+    class Slower(base):
+        def _append_optimize_op(self, block, param_and_grad):
+            parameter = (param_and_grad["params"] if isinstance(param_and_grad, dict) else param_and_grad)[0]
+            rate = parameter.optimize_attr["learning_rate"]
+            parameter.optimize_attr["learning_rate"] = rate * (0.3 if parameter.ndim == 2 else 1.0)
+            super()._append_optimize_op(block, param_and_grad)
+            parameter.optimize_attr["learning_rate"] = rate
+
+    return Slower(*args, **kwargs)
 
 
 def evaluating(layer):
@@ -154,7 +186,7 @@ def key(text):
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
     framework, records = importlib.import_module(sys.argv[1]), {}
-    for each in LINES:
+    for each in BY_RELEASE[int(framework.__version__[0])]:
         try:
             records[each] = record(framework, each)
         except Exception as error:

@@ -6,14 +6,14 @@ from typing import Any
 
 from newir.dygraph import Tensor, ops
 from newir.support.errors import require
-from newir.tensor import cast, rand, sigmoid
-from newir.tensor.arguments import Name, in_place
+from newir.tensor import cast, rand, sigmoid, tanh
+from newir.tensor.arguments import Name, in_place, stored
 
 __all__ = [
     "celu", "elu", "elu_", "gelu", "glu", "gumbel_softmax", "hardshrink", "hardsigmoid", "hardswish", "hardtanh",
     "hardtanh_", "leaky_relu", "leaky_relu_", "log_sigmoid", "log_softmax", "maxout", "mish", "prelu", "relu", "relu6",
-    "relu_", "rrelu", "selu", "silu", "softmax", "softmax_", "softplus", "softshrink", "softsign", "swish",
-    "tanhshrink", "thresholded_relu",
+    "relu_", "rrelu", "selu", "silu", "softmax", "softmax_", "softplus", "softshrink", "softsign", "swiglu", "swish",
+    "tanh_", "tanhshrink", "thresholded_relu", "thresholded_relu_",
 ]  # fmt: skip
 
 
@@ -40,8 +40,8 @@ def rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool 
     return ops.where(x < 0, x * (rand(ops.shape64(x), x.dtype) * (upper - lower) + lower), x)
 
 
-def thresholded_relu(x: Tensor, threshold: float = 1.0, name: Name = None) -> Tensor:
-    return ops.thresholded_relu(x, threshold=threshold)
+def thresholded_relu(x: Tensor, threshold: float = 1.0, name: Name = None, *, value: float = 0.0) -> Tensor:
+    return ops.thresholded_relu(x, threshold=threshold, value=value)
 
 
 def elu(x: Tensor, alpha: float = 1.0, name: Name = None) -> Tensor:
@@ -60,8 +60,13 @@ def gelu(x: Tensor, approximate: bool = False, name: Name = None) -> Tensor:
     return ops.gelu(x, approximate=approximate)
 
 
-def silu(x: Tensor, name: Name = None) -> Tensor:
-    return ops.silu(x)
+def silu(x: Tensor, name: Name = None, *, inplace: bool = False) -> Tensor:
+    return stored(ops.silu(x), x if inplace else None)
+
+
+def swiglu(x: Tensor, y: Tensor | None = None, name: Name = None) -> Tensor:
+    """`silu(x) * y`. Without `y`, the two are the halves of the last axis."""
+    return ops.swiglu(x, y)
 
 
 def swish(x: Tensor, name: Name = None) -> Tensor:
@@ -140,3 +145,4 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: Name = None) -> Tensor:
 
 relu_, leaky_relu_, elu_ = in_place(relu), in_place(leaky_relu), in_place(elu)
 hardtanh_, softmax_ = in_place(hardtanh), in_place(softmax)
+tanh_, thresholded_relu_ = in_place(tanh), in_place(thresholded_relu)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from newir.dygraph import Tensor, ops
+from newir.dygraph import Tensor, ops, rebind
 from newir.ir.rules.shapes import axes_in
 from newir.ir.types import DType
 from newir.nn.functional.windows import Geometry
@@ -61,8 +61,13 @@ def dropout(
     training: bool = True,
     mode: str = "upscale_in_train",
     name: Name = None,
+    *,
+    inplace: bool = False,
 ) -> Tensor:
     """With `axis`, the mask varies along those axes only."""
+    if inplace:
+        dropped = dropout(x, p, axis, training, mode)
+        return x if dropped is x else rebind(x, dropped)
     upscales = choice("mode", mode, ["upscale_in_train", "downscale_in_infer"]) == "upscale_in_train"
     if not isinstance(p, Tensor):
         require(0 <= p <= 1, f"p must be between 0 and 1, got {p}")
@@ -103,15 +108,18 @@ def alpha_dropout(x: Tensor, p: float = 0.5, training: bool = True, name: Name =
 
 
 def pad(
-    x: Tensor, pad: Any, mode: str = "constant", value: float = 0.0, data_format: str = "NCHW", name: Name = None
-) -> Tensor:
+    x: Tensor, pad: Any, mode: str = "constant", value: float = 0.0, data_format: str = "NCHW", name: Name = None, *,
+    pad_from_left_axis: bool = True,
+) -> Tensor:  # fmt: skip
     """A pair for each axis from the first, or for each spatial axis from the last."""
     sizes = int_list(pad)
     if mode == "constant" and is_list(pad) and len(sizes) == 2 * x.ndim:
+        if not pad_from_left_axis:
+            sizes = [size for axis in reversed(range(x.ndim)) for size in sizes[2 * axis : 2 * axis + 2]]
         return _framed(x, sizes, float(value))
     rank = x.ndim - 2
     require(1 <= rank <= 3 and len(sizes) == 2 * rank, f"{len(sizes)} paddings do not fit a {x._type}")
-    is_last = Geometry(rank, data_format.upper()).is_last
+    is_last = data_format not in ("NCHW", None) and Geometry(rank, data_format.upper()).is_last
     spare, layout = list(range(2 - is_last, 5 - is_last - rank)), "NDHWC" if is_last else "NCDHW"
     wide = ops.unsqueeze(x, spare) if spare else x
     out = ops.pad3d(wide, sizes + [0, 0] * len(spare), mode=mode, pad_value=value, data_format=layout)
@@ -160,14 +168,24 @@ def attention_weights(
     return dropout(ops.softmax(scores), p, training=training)
 
 
+def _for_each_head(shared: Tensor, heads: Int) -> Tensor:
+    repeated = ops.expand(ops.unsqueeze(shared, [3]), [-1, -1, -1, heads // shared.shape[2], -1])
+    return ops.flatten(repeated, start_axis=2, stop_axis=3)
+
+
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
-    is_causal: bool = False, training: bool = True, name: Name = None,
+    is_causal: bool = False, training: bool = True, name: Name = None, *, scale: float | None = None,
+    enable_gqa: bool = True,
 ) -> Tensor:  # fmt: skip
-    """Of [batch, positions, heads, features]."""
+    """Of [batch, positions, heads, features]. With `enable_gqa`, neighbouring heads may share a key and a value."""
+    heads, shared = query._type.dims[2], key._type.dims[2]
+    if enable_gqa and (heads != shared or heads is None):
+        key, value = (_for_each_head(each, query.shape[2]) for each in (key, value))
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
     query, key, value = (ops.transpose(each, perm=[0, 2, 1, 3]) for each in (query, key, value))
     if is_causal:
         causal = additive_mask(ops.tril(ones([query.shape[2], key.shape[2]], "bool")), query.dtype)
         attn_mask = causal if attn_mask is None else causal + additive_mask(attn_mask, query.dtype)
-    weights = attention_weights(query, key, attn_mask, dropout_p, training, query.shape[-1] ** -0.5)
+    weights = attention_weights(query, key, attn_mask, dropout_p, training, scale)
     return ops.transpose(ops.matmul(weights, value), perm=[0, 2, 1, 3])

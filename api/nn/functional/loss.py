@@ -12,7 +12,7 @@ from newir.tensor.arguments import Name, choice, refuse
 from newir.tensor.promotion import as_type, promoted
 
 __all__ = [
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cosine_embedding_loss", "cross_entropy",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cosine_embedding_loss", "cross_entropy", "dice_loss",
     "hinge_embedding_loss", "kl_div", "l1_loss", "log_loss", "margin_ranking_loss", "mse_loss",
     "multi_label_soft_margin_loss", "nll_loss", "sigmoid_focal_loss", "smooth_l1_loss", "soft_margin_loss",
     "softmax_with_cross_entropy", "square_error_cost", "triplet_margin_loss", "triplet_margin_with_distance_loss",
@@ -116,9 +116,11 @@ def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4, name: Name = N
     return ops.log_loss(input, label, epsilon=epsilon)
 
 
-def kl_div(input: Tensor, label: Tensor, reduction: str = "mean", name: Name = None) -> Tensor:
+def kl_div(
+    input: Tensor, label: Tensor, reduction: str = "mean", name: Name = None, *, log_target: bool = False
+) -> Tensor:
     """`input` holds logarithms. "batchmean" divides the sum by the size of the batch."""
-    return ops.kldiv_loss(*promoted(input, label), reduction=reduction)
+    return ops.kldiv_loss(*promoted(input, label), reduction=reduction, log_target=log_target)
 
 
 def square_error_cost(input: Tensor, label: Tensor) -> Tensor:
@@ -134,10 +136,25 @@ def l1_loss(input: Tensor, label: Tensor, reduction: str = "mean", name: Name = 
 
 
 def smooth_l1_loss(
-    input: Tensor, label: Tensor, reduction: str = "mean", delta: float = 1.0, name: Name = None
+    input: Tensor,
+    label: Tensor,
+    reduction: str = "mean",
+    delta: float = 1.0,
+    name: Name = None,
+    *,
+    is_huber: bool = True,
 ) -> Tensor:
-    """Huber's loss: beyond `delta`, its slope is `delta`."""
-    return _reduced(ops.huber_loss(input, label, delta=delta)[0], reduction)
+    """Beyond `delta`, its slope is `delta` if it `is_huber`, and otherwise 1."""
+    loss = ops.huber_loss(input, label, delta=delta)[0]
+    return _reduced(loss if is_huber else loss / delta, reduction)
+
+
+def dice_loss(input: Tensor, label: Tensor, epsilon: float = 1e-5, name: Name = None) -> Tensor:
+    """`input` has the chance of each class along its last axis, where `label` has the size 1."""
+    truth = as_type(ops.one_hot(ops.squeeze(label, [-1]), input.shape[-1]), input.dtype)
+    axes = list(range(1, input.ndim))
+    overlap = ops.sum(input * truth, axes)
+    return ops.mean(1 - 2 * overlap / (ops.sum(input + truth, axes) + epsilon), [])
 
 
 def margin_ranking_loss(

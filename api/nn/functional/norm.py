@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from newir.dygraph import Tensor, apply, expect_shape, no_grad, ops, rebind
-from newir.tensor.arguments import Name, choice, int_list, refuse
+from newir.tensor.arguments import Ints, Name, axis_list, choice, int_list, refuse
 
-__all__ = ["batch_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize"]
+__all__ = [
+    "batch_norm", "group_norm", "instance_norm", "layer_norm", "local_response_norm", "normalize", "rms_norm",
+]  # fmt: skip
 
 
 def layout_of(data_format: str) -> str:
@@ -41,6 +43,20 @@ def layer_norm(
     expect_shape(x, f"the shape of layer_norm's input must end in {sizes}", sizes=known)
     vectors = [each if each is None or each.ndim == 1 else ops.reshape(each, [-1]) for each in (weight, bias)]
     return ops.layer_norm(x, *vectors, epsilon=epsilon, begin_norm_axis=x.ndim - len(sizes))[0]
+
+
+def rms_norm(
+    input: Tensor, normalized_shape: Ints, weight: Tensor | None = None, eps: float = 1e-5, name: Name = None
+) -> Any:
+    """As in Paddle 3, it gives the result and the inverse of the root mean square."""
+    return apply("pd.rms_norm", input, weight, normalized_shape=axis_list(normalized_shape), epsilon=eps)
+
+
+def group_norm(
+    x: Tensor, num_groups: int, epsilon: float = 1e-5, weight: Tensor | None = None, bias: Tensor | None = None,
+    data_format: str = "NCHW", name: Name = None,
+) -> Tensor:  # fmt: skip
+    return ops.group_norm(x, weight, bias, epsilon=epsilon, groups=num_groups, data_format=layout_of(data_format))[0]
 
 
 def instance_norm(

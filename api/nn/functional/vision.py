@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from newir.dygraph import Tensor, apply, ops
-from newir.ir.types import F32
+from newir.ir.types import F32, I64
 from newir.nn.functional.pooling import adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d
 from newir.support.errors import require
 from newir.tensor.arguments import Name, axis_list, choice, int_list, int_operand, per_axis
@@ -19,15 +19,26 @@ _RANKS = {"nearest": (2, 3), "linear": (1,), "bilinear": (2,), "bicubic": (2,), 
 _FORMATS = {1: ("NCW", "NWC"), 2: ("NCHW", "NHWC"), 3: ("NCDHW", "NDHWC")}
 
 
+def _rounded_down(extent: Tensor | float) -> Tensor | int:
+    return ops.cast(extent, dtype=I64) if isinstance(extent, Tensor) else int(extent)
+
+
 def interpolate(
     x: Tensor, size: Any = None, scale_factor: Any = None, mode: str = "nearest", align_corners: bool = False,
-    align_mode: int = 0, data_format: str = "NCHW", name: Name = None,
+    align_mode: int = 0, data_format: str = "NCHW", name: Name = None, *, recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
 ) -> Any:  # fmt: skip
     mode, rank = choice("mode", mode.lower(), _RANKS), x.ndim - 2
     require(rank in _RANKS[mode], f"the mode {mode!r} does not take a {x._type}")
     require((size is None) != (scale_factor is None), "give either size or scale_factor")
     require(not align_corners or mode not in ("nearest", "area"), f"the mode {mode!r} cannot align corners")
-    is_last = choice("data_format", data_format.upper(), _FORMATS[rank])[-1] == "C"
+    require(not antialias or mode in ("bilinear", "bicubic"), f"the mode {mode!r} cannot antialias")
+    is_default = data_format in ("NCHW", None)  # which stands for channels first at every rank
+    is_last = not is_default and choice("data_format", data_format.upper(), _FORMATS[rank])[-1] == "C"
+    if recompute_scale_factor and scale_factor is not None:
+        factors = per_axis(scale_factor, rank, "scale_factor")
+        extents = x.shape[1:-1] if is_last else x.shape[2:]
+        size = [_rounded_down(extent * factor) for extent, factor in zip(extents, factors)]
     if mode == "area":
         require(size is not None and not is_last, "the mode 'area' takes a size, and the channels first")
         return (adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d)[rank - 1](x, size)
@@ -42,7 +53,10 @@ def interpolate(
         attrs["scale_tensor"] = ops.reshape(ops.cast(scale_factor, dtype=F32), [-1])
     else:
         attrs["scale"] = per_axis(scale_factor, rank, "scale_factor")
-    return apply(f"pd.{mode}_interp", x, data_format="NHWC" if is_last else "NCHW", **attrs)
+    attrs["data_format"] = "NHWC" if is_last else "NCHW"
+    if antialias:
+        return ops.interp_antialias(x, interp_method=mode, **attrs)
+    return apply(f"pd.{mode}_interp", x, **attrs)
 
 
 upsample = interpolate
