@@ -30,17 +30,17 @@ class Sequential(_Sublayers):
             require(is_named or isinstance(layer, Layer), f"Sequential takes layers, got a {type(layer).__name__}")
             self.add_sublayer(*(layer if is_named else (str(position), layer)))
 
-    def _name(self, key: int | str) -> str:
+    def _name_at(self, key: int | str) -> str:
         return key if isinstance(key, str) else list(self._sub_layers)[key]
 
     def __getitem__(self, key: int | str | slice) -> Any:
-        return Sequential(*list(self)[key]) if isinstance(key, slice) else self._sub_layers[self._name(key)]
+        return Sequential(*list(self)[key]) if isinstance(key, slice) else self._sub_layers[self._name_at(key)]
 
     def __setitem__(self, key: int | str, layer: Layer) -> None:
-        self.add_sublayer(self._name(key), layer)
+        self.add_sublayer(self._name_at(key), layer)
 
     def __delitem__(self, key: int | str) -> None:
-        del self._sub_layers[self._name(key)]
+        del self._sub_layers[self._name_at(key)]
 
     def forward(self, input: Any) -> Any:
         for layer in self:

@@ -77,8 +77,15 @@ def clone(x: Tensor, name: Name = None) -> Tensor:
     return ops.assign(x)
 
 
+def _filling(value: Any) -> Any:
+    """Paddle also takes a number as text, such as "-inf"."""
+    if not isinstance(value, str):
+        return value
+    return int(value) if value.lstrip("-").isdigit() else float(value)
+
+
 def full(shape: Ints, fill_value: Any, dtype: Any = None, name: Name = None) -> Tensor:
-    return ops.full_with_tensor(fill_value, int_operand(shape), dtype=as_dtype(dtype))
+    return ops.full_with_tensor(_filling(fill_value), int_operand(shape), dtype=as_dtype(dtype))
 
 
 def zeros(shape: Ints, dtype: Any = None, name: Name = None) -> Tensor:
@@ -91,7 +98,7 @@ def ones(shape: Ints, dtype: Any = None, name: Name = None) -> Tensor:
 
 def full_like(x: Tensor, fill_value: Any, dtype: Any = None, name: Name = None) -> Tensor:
     with no_grad():
-        return ops.full_like(x, fill_value, dtype=None if dtype is None else as_dtype(dtype))
+        return ops.full_like(x, _filling(fill_value), dtype=None if dtype is None else as_dtype(dtype))
 
 
 def zeros_like(x: Tensor, dtype: Any = None, name: Name = None) -> Tensor:

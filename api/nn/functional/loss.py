@@ -12,8 +12,8 @@ from newir.tensor.arguments import Name, choice, refuse
 from newir.tensor.promotion import as_type, promoted
 
 __all__ = [
-    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cosine_embedding_loss", "cross_entropy", "dice_loss",
-    "hinge_embedding_loss", "kl_div", "l1_loss", "log_loss", "margin_ranking_loss", "mse_loss",
+    "binary_cross_entropy", "binary_cross_entropy_with_logits", "cosine_embedding_loss", "cross_entropy", "ctc_loss",
+    "dice_loss", "hinge_embedding_loss", "kl_div", "l1_loss", "log_loss", "margin_ranking_loss", "mse_loss",
     "multi_label_soft_margin_loss", "nll_loss", "sigmoid_focal_loss", "smooth_l1_loss", "soft_margin_loss",
     "softmax_with_cross_entropy", "square_error_cost", "triplet_margin_loss", "triplet_margin_with_distance_loss",
 ]  # fmt: skip
@@ -110,6 +110,16 @@ def sigmoid_focal_loss(
     missed, share = chance + label - 2 * chance * label, alpha * label + (1 - alpha) * (1 - label)
     loss = ops.sigmoid_cross_entropy_with_logits(logit, label, None) * share * missed**gamma
     return _reduced(loss if normalizer is None else loss / normalizer, reduction)
+
+
+def ctc_loss(
+    log_probs: Tensor, labels: Tensor, input_lengths: Tensor, label_lengths: Tensor, blank: int = 0,
+    reduction: str = "mean", norm_by_times: bool = False,
+) -> Tensor:  # fmt: skip
+    """Of logits, as [time, batch, classes]. For the mean, each loss is first divided by the length of its label."""
+    losses = ops.warpctc(log_probs, labels, input_lengths, label_lengths, blank=blank, norm_by_times=norm_by_times)[0]
+    losses = ops.squeeze(losses, [-1])
+    return _reduced(losses / label_lengths if reduction == "mean" else losses, reduction)
 
 
 def log_loss(input: Tensor, label: Tensor, epsilon: float = 1e-4, name: Name = None) -> Tensor:
