@@ -144,6 +144,6 @@ def load(path: File, *, train: Options = None, infer: Options = None, options: A
         if array.dtype.kind == "f" and "trainable" in facts:
             tensors[name] = Parameter(array, bool(facts["trainable"]), name)
         else:
-            tensors[name] = Tensor(array)
+            tensors[name] = Tensor.wrap(array)
             tensors[name].name = name
     return TranslatedLayer(program, tensors, roles)

@@ -80,7 +80,7 @@ def _program(target: Any, function: Any, spec: list[Any]) -> tuple[Program, dict
         if entry.name in feeds:
             raise OptionError(f"input_spec has the name {entry.name!r} twice")
         blank = np.broadcast_to(np.zeros((), entry.dtype), [1 if dim is None else dim for dim in entry.dims])
-        return feeds.setdefault(entry.name or _unused(name, feeds), Tensor(blank))
+        return feeds.setdefault(entry.name or _unused(name, feeds), Tensor.wrap(blank))
 
     names = itertools.chain(parameter_names(function), itertools.repeat("x"))
     args = tuple(mapped(entry, lambda each, name=name: example(each, name)) for entry, name in zip(spec, names))  # type: ignore[misc]

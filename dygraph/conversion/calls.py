@@ -84,6 +84,7 @@ def _note_computed_name(function_name: str, owner: object, attribute: str) -> No
     trace = current()
     if function_name in ("setattr", "delattr"):
         trace.add_names(Names(stores={attribute}))
+        trace.note_attribute_set(owner, attribute)
     else:
         trace.add_names(Names(loads={attribute}, used={attribute}))
         trace.note_attribute_read(owner, attribute)

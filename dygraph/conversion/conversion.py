@@ -156,14 +156,14 @@ class Conversion:
         names = self._snapshot.names
         if self._is_log(effect):
             return id(holder.target) not in self.guards.logs
-        if names.reflection or (id(holder.target), key) in self.trace.kept:
+        entry = (id(holder.target), key)
+        if entry in self.trace.kept:
             return True
-        if id(holder.target) in self._snapshot.attribute_tables and "__" not in key:  # a private name is mangled
-            return (
-                key not in names.stores or key in names.unconverted or (id(holder.target), key) in self.trace.read_first
-            )
-        if id(holder.target) in self._snapshot.globals or isinstance(holder, (holders.Class, holders.Slots)):
-            return key in names.loads or key in names.global_loads
+        if id(holder.target) in self._snapshot.attribute_tables and entry in self.trace.overwritten:
+            return entry in self.trace.read_first
+        is_named = id(holder.target) in self._snapshot.attribute_tables or id(holder.target) in self._snapshot.globals
+        if is_named or isinstance(holder, (holders.Class, holders.Slots)):
+            return bool(names.reflection) or key in names.loads or key in names.global_loads
         return True
 
     @cached_property

@@ -29,7 +29,8 @@ class Converter(Trace, ABC):
         self.failures: dict[str, Exception] = {}
         #: The entries whose old value may survive, since only some path sets them: by the holder's id and the key.
         self.kept: set[tuple[int, object]] = set()
-        #: The attributes that converted code read before any code set them: by their dict's id and their name.
+        #: Of the attributes of objects from outside, those that converted code set, and those that were read before.
+        self.overwritten: set[tuple[int, object]] = set()
         self.read_first: set[tuple[int, object]] = set()
         self.called: dict[int, Any] = {}
         self.without_source: set[CodeType] = set()
@@ -61,14 +62,24 @@ class Converter(Trace, ABC):
             snapshot.escape(callables)
 
     def note_attribute_read(self, owner: object, name: str) -> None:
+        self.read_first.update(self._untouched_entries(owner, name))
+
+    def note_attribute_set(self, owner: object, name: str) -> None:
+        """Code that is not converted may have read the old value unseen, if any that could has been met by now."""
+        names = self.snapshots[0].names
+        entries = self._untouched_entries(owner, name)
+        self.overwritten.update(entries)
+        if names.reflection or name in names.unconverted:
+            self.read_first.update(entries)
+
+    def _untouched_entries(self, owner: object, name: str) -> list[tuple[int, str]]:
+        """The places where an object from outside may keep an attribute, and which have not been changed yet."""
         first = self.snapshots[0]
         if id(owner) not in first.namespaces:
-            return
+            return []
         own = first.namespaces[id(owner)][0].entries
         tables = [own[table] for table in LAYER_TABLES] if is_layer(owner) else []
-        for table in (own, *tables):
-            if first.is_untouched(table, name):
-                self.read_first.add((id(table), name))
+        return [(id(table), name) for table in (own, *tables) if first.is_untouched(table, name)]
 
     def note_kept(self, holder: Holder, key: Any) -> None:
         """Some path through a region leaves this entry as it is now."""

@@ -54,7 +54,7 @@ from newir.dygraph.conversion.source import is_converted
 
 #: What calling a layer reads of it, and the attributes that cannot change what it gives.
 _LAYER_STATE = frozenset({*LAYER_TABLES, "_forward_pre_hooks", "_forward_post_hooks", "forward"})
-LAYER_BOOKKEEPING = frozenset({"_full_name", "_converted"})
+LAYER_BOOKKEEPING = frozenset({"_full_name", "_converted", "_weight_attr", "_bias_attr", "_param_attr", "_name"})
 #: The modules whose objects are not looked into, and those whose objects' own state cannot change a result.
 _MACHINERY = tuple(f"newir.{part}" for part in ("jit", "dygraph", "ir", "executor", "translator", "support", "model"))
 _INERT = ("logging", "threading", "enum", "io", "_io", "pathlib", "typing", "unittest", "_pytest", "tqdm", "rich")

@@ -170,13 +170,13 @@ class Replay:
         arrays = pair.run_backward(pair.run_forward(scope, device) if is_unsaved else scope, seeds, device)
         if device != HOST:
             arrays = [moved_like(array, scope.get(name, array)) for name, array in zip(self._sources, arrays)]
-        return [Tensor(array) if index in reached else None for index, array in enumerate(arrays)]
+        return [Tensor.wrap(array) if index in reached else None for index, array in enumerate(arrays)]
 
 
 def _wrapped(array: Any, device: str) -> Any:
     if type(array) is Tensors:
         return [_wrapped(each, device) for each in array]
-    return array if type(array) is Undefined else Tensor(array if device == HOST else on_device(array, device))
+    return array if type(array) is Undefined else Tensor.wrap(array if device == HOST else on_device(array, device))
 
 
 class _Frozen:

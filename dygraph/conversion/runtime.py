@@ -20,7 +20,7 @@ from newir.dygraph.modes import modes
 
 __all__ = [
     "both", "branch", "callee", "catching", "describing", "either", "for_loop", "indexed", "is_among", "is_equal",
-    "is_same", "negation", "reading", "truth", "while_loop",
+    "is_same", "negation", "reading", "setting", "truth", "while_loop",
 ]  # fmt: skip
 
 T = TypeVar("T")
@@ -67,6 +67,13 @@ def reading(owner: object, name: str) -> object:
     if isinstance(modes.trace, Converter):
         modes.trace.note_attribute_read(owner, name)
     return ArrayAttributes(owner) if issubclass(type(owner), HostArray) else owner  # type: ignore[arg-type]
+
+
+def setting(owner: T, name: str) -> T:
+    """Comes before each assignment to an attribute."""
+    if isinstance(modes.trace, Converter):
+        modes.trace.note_attribute_set(owner, name)
+    return owner
 
 
 @contextmanager

@@ -201,6 +201,8 @@ class _Scope(ast.NodeTransformer):
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load) and node.attr != "append":  # `names` looks for that right after its list
             self._note_read(node)
+        elif isinstance(node.ctx, ast.Store):
+            node.value = self._expression(f"@setting(A, {node.attr!r})", node.value, A=node.value)
         return node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
