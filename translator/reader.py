@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import re
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +26,12 @@ _WITHOUT_EFFECT = frozenset(
     fuse_brelu_threshold Scale_in Scale_in_eltwise Scale_out Scale_weights Scale_x Scale_y scale_out scale_x
     scale_y fuse_activation_alpha fuse_activation_beta fuse_activation_scale""".split()  # noqa: SIM905
 )
+# What quantisers note on a float op for the tools that deploy it in int8: widths, and the ranges that they saw, by slot
+# (`Out0_threshold`) or by variable (`x.max`). The ops that change values are in the graph beside it.
+_QUANTISERS_NOTES = (
+    r"\w+\d_threshold|.+\.(min|max)|out_(min|max)|.+_quant_scale"
+    r"|activation_bits|quantize_weight_bits|bit_length|support_int8"
+)
 # Switches of Paddle's fused and low-precision kernels, with the values at which they are off.
 _SWITCHED_OFF: dict[str, tuple[Any, ...]] = {
     **dict.fromkeys(("fuse_relu", "fuse_with_relu", "fuse_brelu", "fuse_residual_connection"), (False,)),
@@ -44,6 +52,14 @@ class OpReader:
         self.release = translation.program.release
         self._slots_read: set[str] = set()
         self._attrs_read: set[str] = set()
+
+    def retyped(self, op_type: str, ignored: Collection[str]) -> OpReader:
+        """This op for the handler of another type, which ignores `ignored`. What that reads counts as read here."""
+        self._attrs_read.update(ignored)
+        self._slots_read.update(ignored)
+        other = copy.copy(self)
+        other.type = op_type
+        return other
 
     def names(self, slot: str) -> list[str]:
         """The variables in an input slot."""
@@ -125,6 +141,7 @@ class OpReader:
             f"the attribute {name} = {legacy.attrs[name]!r}"
             for name in sorted(legacy.attrs.keys() - self._attrs_read - _WITHOUT_EFFECT)
             if name not in ignored and legacy.attrs[name] not in _SWITCHED_OFF.get(name, ())
+            if not re.fullmatch(_QUANTISERS_NOTES, name)
         ]
         unread += [
             f"the input {slot}"

@@ -75,7 +75,7 @@ class SavedModel(ABC):
 
     @property
     def parameter_types(self) -> dict[str, TensorType]:
-        return {name: TensorType(tensor.dtype, tensor.shape) for name, tensor in self.parameters.items()}
+        return {name: tensor.type for name, tensor in self.parameters.items()}
 
     def to_ir(self) -> Program:
         program = self._translated()

@@ -15,11 +15,12 @@ from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
 from newir.ir.types import TensorType
 from newir.support.errors import Error, UnsupportedError
+from newir.translator.entries import entry_for
 from newir.translator.legacy.program import LegacyOp, LegacyProgram
 from newir.translator.pir.program import PirOp, PirProgram
 from newir.translator.pir.translate import PirTranslation, Scope
 from newir.translator.saved import SavedModel
-from newir.translator.translate import Translation, entry_for, simplified
+from newir.translator.translate import Translation, simplified
 
 
 class Refusal(NamedTuple):

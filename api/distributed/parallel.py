@@ -50,7 +50,10 @@ class DataParallel(Layer):
         self._syncs: bool = True
         self.training = layers.training
         init_parallel_env()
-        tensors = [*layers.named_parameters(), *layers.named_buffers()]
+        # A tensor that is a plain attribute counts among the buffers too, but may rightly differ by rank.
+        attributes = {id(value) for layer in layers.sublayers(include_self=True) for value in vars(layer).values()}
+        buffers = [(name, buffer) for name, buffer in layers.named_buffers() if id(buffer) not in attributes]
+        tensors = [*layers.named_parameters(), *buffers]
         world().agree(f"DataParallel on {len(tensors)} parameters and buffers")
         for name, tensor in tensors:
             try:
@@ -71,9 +74,9 @@ class DataParallel(Layer):
         finally:
             self._syncs = earlier
 
-    def state_dict(self, **settings: Any) -> dict[str, Tensor]:
+    def state_dict(self, *arguments: Any, **settings: Any) -> dict[str, Tensor]:
         """That of the wrapped layer, so a checkpoint loads with or without the wrapper."""
-        return self._layers.state_dict(**settings)
+        return self._layers.state_dict(*arguments, **settings)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The copy of a parameter has no hooks."""
@@ -97,10 +100,10 @@ class DataParallel(Layer):
         used = world().reduce(np.array([each.grad is not None for each in parameters]), "max")
         for bucket in _buckets([each for each, is_used in zip(parameters, used) if is_used], self._bucket_bytes):
             parts = [np.zeros(p.shape, p.dtype) if p.grad is None else to_host(p.grad._array) for p in bucket]
-            mean, start = ops.all_reduce(Tensor(np.concatenate(parts, axis=None)), reduce_type="avg")._array, 0
+            mean, start = ops.all_reduce(Tensor.wrap(np.concatenate(parts, axis=None)), reduce_type="avg")._array, 0
             for parameter, part in zip(bucket, parts):
                 gradient = mean[start : start + part.size].reshape(part.shape)
-                parameter.grad, start = Tensor(moved_like(gradient, parameter._array)), start + part.size
+                parameter.grad, start = Tensor.wrap(moved_like(gradient, parameter._array)), start + part.size
 
 
 class _Averaging:

@@ -14,7 +14,7 @@ from newir.support.errors import ModelFileError
 from newir.support.limits import require_within
 from newir.translator.files.folders import Directory, Folder, is_hidden
 from newir.translator.files.formats import ARCHIVES, GRAPHS, Format, identify
-from newir.translator.files.params import StoredTensor, index_params, require_match
+from newir.translator.files.params import OtherTypes, StoredTensor, index_params, require_match
 from newir.translator.files.sources import Absent, FileSource, Source
 
 _GRAPH_SUFFIXES = (".pdmodel", ".json")  # one model may be there in both forms; the first runs on either executor
@@ -33,6 +33,7 @@ class Layout:
     file: str = ""  # the graph's name in the folder
     weights: Source | None = None  # if the user named them
     needs_params: bool = True
+    other_types: OtherTypes | None = None
 
     def parameters(self, saved: Mapping[str, TensorType], needed: Sequence[str]) -> dict[str, StoredTensor]:
         """`saved` lists all that a combined file holds, in its order; the other layouts need hold only `needed`."""
@@ -63,7 +64,7 @@ class Layout:
         if form not in (Format.TENSORS, Format.EMPTY, Format.UNKNOWN):
             hint = "; are the graph and the params swapped?" if form in GRAPHS else ""
             raise ModelFileError(f"{weights.name} is not a params file: it is {form.value}{hint}")
-        return index_params(weights, saved)
+        return index_params(weights, saved, self.other_types)
 
     def _beside(self, suffix: str) -> Source | None:
         files = map(self.folder.open, _spellings(_stem(self.file), [suffix])) if self.folder else ()
@@ -81,7 +82,11 @@ class Layout:
         files = {name: self.folder.open_variable(name, self.file) for name in needed}
         if any(files.values()) and (missing := [name for name, file in files.items() if file is None]):
             raise ModelFileError(f"{self.folder.name} has a file for each parameter, but none for {_some(missing)}")
-        return {name: index_params(file, {name: saved[name]})[name] for name, file in files.items() if file}
+        return {
+            name: index_params(file, {name: saved[name]}, self.other_types)[name]
+            for name, file in files.items()
+            if file
+        }
 
     def _only_params_file(self) -> Source | None:
         """Paddle 1 let both files have any name. They are a pair if the folder has nothing else to choose."""

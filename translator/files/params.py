@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from google.protobuf.message import DecodeError
@@ -19,6 +19,9 @@ from newir.translator.files.sources import BytesSource, Source, changed, read
 from newir.translator.legacy.program import DTYPE_CODES, dtype_from_code
 from newir.translator.legacy.proto import TensorDesc
 
+#: For some parameters, the types that a record may have besides the declared one.
+OtherTypes: TypeAlias = Mapping[str, Sequence[TensorType]]
+
 
 @dataclass(frozen=True, slots=True)
 class StoredTensor:
@@ -28,6 +31,10 @@ class StoredTensor:
     shape: tuple[int, ...]
     #: Of its bytes when the model was loaded. None where they cannot change.
     checksum: int | None = None
+
+    @property
+    def type(self) -> TensorType:
+        return TensorType(self.dtype, self.shape)
 
     @property
     def nbytes(self) -> int:
@@ -60,7 +67,9 @@ class StoredTensor:
         return self
 
 
-def index_params(source: Source, expected: Mapping[str, TensorType]) -> dict[str, StoredTensor]:
+def index_params(
+    source: Source, expected: Mapping[str, TensorType], others: OtherTypes | None = None
+) -> dict[str, StoredTensor]:
     """Find each expected tensor in turn. A wrong order would still parse, so every record is held to its type."""
     tensors, offset = {}, 0
     for name, declared in expected.items():
@@ -72,7 +81,8 @@ def index_params(source: Source, expected: Mapping[str, TensorType]) -> dict[str
             ) from None
         except (ValueError, DecodeError, UnsupportedError) as error:
             raise ModelFileError(f"{source.name} has no valid record for the parameter {name!r}: {error}") from error
-        require_match(name, tensor, declared)
+        if not others or not any(compatible(tensor.type, other) for other in others.get(name, ())):
+            require_match(name, tensor, declared)
         offset = tensor.offset + tensor.nbytes
         if offset > source.size:
             raise ModelFileError(
@@ -88,10 +98,10 @@ def index_params(source: Source, expected: Mapping[str, TensorType]) -> dict[str
 
 
 def require_match(name: str, tensor: StoredTensor, declared: TensorType) -> None:
-    if not compatible(found := TensorType(tensor.dtype, tensor.shape), declared):
+    if not compatible(tensor.type, declared):
         raise ModelFileError(
             f"{tensor.source.name} does not match the graph: "
-            f"the parameter {name!r} is {declared} in the graph, and {found} in the file"
+            f"the parameter {name!r} is {declared} in the graph, and {tensor.type} in the file"
         )
 
 

@@ -67,7 +67,19 @@ for _name in ("all_reduce", "reduce", "broadcast", "all_gather", "reduce_scatter
 for _name in ("c_allreduce_sum", "barrier"):
     via_legacy(_name, ["X"])
 
+# What Paddle's inference optimiser writes.
 via_legacy("fc", ["Input", "W", "Bias"])
+via_legacy("fused_matmul", ["X", "Y", "ResidualData"])
+via_legacy("multihead_matmul", ["Input", "W", "Bias", "BiasQK"])
+via_legacy("skip_layernorm", ["X", "Y", "Scale", "Bias"])
+via_legacy("fused_fc_elementwise_layernorm", ["X", "W", "Y", "Bias0", "Scale", "Bias1"])
+for _name in ("fused_conv2d", "fused_conv3d", "fused_conv2d_add_act"):
+    via_legacy(_name, ["Input", "Filter", "Bias", "ResidualData"], "Output")
+for _name in ("add", "sub", "mul", "div"):
+    via_legacy(f"fused_elementwise_{_name}", ["X", "Y"])
+for _name in ("fused_softplus", "fused_transpose", "self_dp_attention"):
+    via_legacy(_name, ["X"])
+
 via_legacy("lookup_table", ["W", "Ids"])
 via_legacy("mul", ["X", "Y"], name="matmul_with_flatten")
 via_legacy("hinge_loss", ["Logits", "Labels"], "Loss")

@@ -16,13 +16,14 @@ from newir.support.collector import collector_paused
 from newir.support.errors import ModelFileError, UnsupportedError
 from newir.support.limits import require_within
 from newir.translator.files.formats import DAMAGE, decode
+from newir.translator.pir import onednn
 
 PARAMETER = "builtin.parameter"
 SCRATCH = "builtin.scratch"  # a parameter that is not saved, such as an RNN's dropout state
 NEWEST_VERSION = 4  # of the format, which Paddle 3.3 writes
 INPUT_OPS = ("pd_op.data", "pd_op.feed")
 
-_DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist"}
+_DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist", onednn.DIALECT: "pd_op"}
 _DTYPES = {spelling: dtype for dtype, short in DTYPE_NAMES.items() for spelling in (dtype.name, f"t_{short}")}
 _DTYPES |= {f"t_ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)}
 _NON_FINITE = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
@@ -161,6 +162,9 @@ def _op(op: Any, op_type: str, blocks: list[PirBlock], location: Location) -> Pi
             op_type = SCRATCH
     else:
         results, attrs = op.get("O", ()), _attributes(op.get("A", ()))
+    dialect, _, short_name = op["#"].partition(".")
+    if dialect == onednn.DIALECT:
+        attrs = onednn.plain_attributes(short_name, attrs)
     declared = None
     if op_type in (PARAMETER, *INPUT_OPS):
         if not isinstance(name := attrs.get("parameter_name") or attrs["name"], str):
@@ -204,6 +208,8 @@ def _attribute(attr: Any) -> Any:
     if kind == "a_array":
         return [_attribute(item) for item in data]
     if kind == "a_dtype":
+        if data == "bfloat16":  # NumPy has no such type. A cast to it and back is translated, and the rest is refused
+            return data
         return None if data.startswith("Undefined") else _dtype(data)
     if kind == "a_scalar":
         return complex(*data[1:]) if data[0].startswith("complex") else _NON_FINITE.get(data[1], data[1])

@@ -11,7 +11,8 @@ from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import TypeAlias
 
-import newir.translator.pir.ops  # noqa: F401  (fills the table)
+import newir.translator.pir.ops  # fills the table
+import newir.translator.pir.optimised  # noqa: F401  (likewise)
 from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
 from newir.ir.regions import build_if, build_while
