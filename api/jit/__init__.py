@@ -1,7 +1,14 @@
 """Stands in for `paddle.jit`: convert eager code to programs, and save and load those."""
 
 from newir.jit import library  # noqa: F401  (it only registers)
-from newir.jit.function import StaticFunction, enable_to_static, not_to_static, to_static
+from newir.jit.function import (
+    StaticFunction,
+    enable_to_static,
+    ignore_module,
+    not_to_static,
+    set_dynamic_shape,
+    to_static,
+)
 from newir.jit.loading import TranslatedLayer, load
 from newir.jit.paddle_bridge import from_paddle
 from newir.jit.saving import save
@@ -13,8 +20,10 @@ __all__ = [
     "TranslatedLayer",
     "enable_to_static",
     "from_paddle",
+    "ignore_module",
     "load",
     "not_to_static",
     "save",
+    "set_dynamic_shape",
     "to_static",
 ]

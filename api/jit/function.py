@@ -5,8 +5,8 @@ from __future__ import annotations
 import copy
 import functools
 import warnings
-from collections.abc import Callable, Mapping
-from types import MethodType
+from collections.abc import Callable, Mapping, Sequence
+from types import MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +20,7 @@ from newir.dygraph.modes import modes
 from newir.ir.core import Program
 from newir.jit.specs import checked_spec, declared_shapes, parameter_names
 from newir.nn.layer import Layer
-from newir.support.errors import ConversionError, Error, OptionError
+from newir.support.errors import ConversionError, Error, OptionError, require
 from newir.support.flags import NEW_IR, flag
 from newir.support.locks import Lock
 from newir.tensor import get_default_dtype, to_tensor
@@ -116,6 +116,15 @@ class StaticFunction:
         if not self._entries or (replay := self._entries[0].replay) is None:
             raise Error(f"{self._name} has no program until it has been converted, by a call")
         return replay.program
+
+    def rollback(self) -> Callable[..., Any]:
+        """Undo `to_static` on the layer that this is a method of, and on its sublayers. Returns the original."""
+        owner = getattr(self.dygraph_function, "__self__", None)
+        for layer in owner.sublayers(include_self=True) if isinstance(owner, Layer) else ():
+            if isinstance(layer.forward, StaticFunction):
+                layer.forward = layer.forward.dygraph_function  # type: ignore[method-assign]
+        original: Callable[..., Any] = self.dygraph_function
+        return original
 
     def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: Any, miss: str | None) -> _Entry:
         """Another thread may have made it while this one waited."""
@@ -232,6 +241,15 @@ def to_static(
 def not_to_static(func: Any = None) -> Any:
     """Paddle's way to spare a function its rewriting. Here that changes nothing that Python can decide, so it stays."""
     return not_to_static if func is None else func
+
+
+def ignore_module(modules: Sequence[ModuleType]) -> None:
+    """As `not_to_static`, for all the functions of some modules."""
+
+
+def set_dynamic_shape(variable: Tensor, shape_list: Sequence[int]) -> None:
+    """Paddle's way to let a loop change a tensor's sizes. Here every loop may, so only the rank is checked."""
+    require(len(shape_list) == variable.ndim, f"the shape {list(shape_list)} is not of {variable.ndim} dimensions")
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:

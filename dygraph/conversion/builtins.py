@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from newir.dygraph import Number, Tensor, apply
-from newir.dygraph.conversion.arrays import HostArray, example_of
+from newir.dygraph import Number, Tensor, apply, ops
+from newir.dygraph.conversion.arrays import HostArray, example_of, to_numpy
 from newir.dygraph.conversion.control import both, branch, either, for_loop, require_own, search, steps_of, truth
 from newir.dygraph.conversion.converter import current
 from newir.dygraph.conversion.indexing import indexed
-from newir.dygraph.conversion.numbers import as_number, held_as, kind_of, unary
+from newir.dygraph.conversion.numbers import as_number, held_as, kind_of, unary, widest
 from newir.dygraph.conversion.values import Choice, Steps, choice_of, is_spilled
 from newir.ir.types import F64, I64
 
@@ -158,9 +159,50 @@ _on_numbers(math.floor, math.floor)
 _on_numbers(math.ceil, math.ceil)
 _on_numbers(math.pow, lambda x, y: (1.0 * x) ** y)
 _on_numbers(math.log, lambda x, *base: unary("log", x, F64) / (unary("log", base[0], F64) if base else 1))
-_on_numbers(np.sqrt, lambda x: unary("sqrt", x, F64))
+_on_numbers(math.trunc, lambda x: as_number(held_as(x, I64)))
+_on_numbers(math.fabs, lambda x: unary("abs", x, F64))
 for _name in ("sqrt", "exp", "log2", "log10", "sin", "cos", "tanh", "isnan", "isinf", "isfinite"):
     _on_numbers(getattr(math, _name), functools.partial(unary, _name, dtype=F64))
+
+
+def _in_common_type(function: Callable[[Tensor, Tensor], Tensor], x: Any, y: Any) -> Any:
+    dtype = widest(x, y)
+    return as_number(function(held_as(x, dtype), held_as(y, dtype)))
+
+
+def _numpy_on_numbers(original: Callable[..., Any], function: Callable[..., Any]) -> None:
+    """Code calls NumPy on sizes, as in `int(np.ceil(height / window))`."""
+
+    def replacement(*args: Any, **keywords: Any) -> Any:
+        is_on_numbers = _has_tensor(*args) and all(map(kind_of, args)) and not keywords
+        return function(*args) if is_on_numbers else NotImplemented
+
+    replaces(original)(replacement)
+
+
+_on_numbers(np.sqrt, functools.partial(unary, "sqrt", dtype=F64))
+for _name in ("exp", "log", "log2", "log10", "sin", "cos", "tanh", "floor", "ceil"):
+    _numpy_on_numbers(getattr(np, _name), functools.partial(unary, _name, dtype=F64))
+_numpy_on_numbers(np.abs, abs)
+_numpy_on_numbers(np.mod, operator.mod)
+_numpy_on_numbers(np.power, operator.pow)
+_numpy_on_numbers(np.round, lambda x: 1.0 * round(x) if kind_of(x) == "f" else x)
+_numpy_on_numbers(np.maximum, functools.partial(_in_common_type, ops.maximum))
+_numpy_on_numbers(np.minimum, functools.partial(_in_common_type, ops.minimum))
+
+
+@replaces(np.array, np.asarray)
+def _array(data: Any = None, dtype: Any = None, **keywords: Any) -> Any:
+    """Of a tensor, or of a list of sizes."""
+    if keywords:
+        return NotImplemented
+    if isinstance(data, Tensor):
+        whole = data
+    elif type(data) in (list, tuple) and all(map(kind_of, data)) and _has_tensor(*data):
+        whole = ops.stack([held_as(each, widest(*data)) for each in data])
+    else:
+        return NotImplemented
+    return to_numpy(whole if dtype is None else held_as(whole, np.dtype(dtype)))
 
 
 @replaces(np.prod)

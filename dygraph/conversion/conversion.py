@@ -14,7 +14,7 @@ from newir.dygraph.conversion.holders import CONTENTS, MISSING
 from newir.dygraph.conversion.objects import is_layer, is_record, sorted_keys
 from newir.dygraph.conversion.results import Maker, Results, Run
 from newir.dygraph.conversion.snapshot import Contents, Snapshot
-from newir.dygraph.conversion.values import Rows, Spill
+from newir.dygraph.conversion.values import Choice, Rows, Spill
 from newir.ir.builder import Builder
 from newir.ir.passes.assertions import drop_proven_assertions
 from newir.ir.passes.canonicalize import canonicalize
@@ -72,7 +72,7 @@ class Conversion:
         if self.trace.awakened and any(has_gradient for _, has_gradient in self.results.outputs):
             self._trace_call(declared, self.trace.awakened)
         #: With `feeds`, the output for each tensor that is returned.
-        self.fetched = [] if feeds is None else [self.results.output(each) for each in _tensors_in(self._result)]
+        self.fetched = [] if feeds is None else [self.results.output(each) for each in tensors_in(self._result)]
         self._finish({id(self.trace.original(each).tensor) for each in feeds or ()})
 
     def _trace_call(self, declared: Mapping[int, Shape], awakened: set[int]) -> None:
@@ -157,7 +157,7 @@ class Conversion:
         if self._is_log(effect):
             return id(holder.target) not in self.guards.logs
         entry = (id(holder.target), key)
-        if entry in self.trace.kept:
+        if entry in self.trace.kept or id(holder.target) in self._snapshot.exposed:
             return True
         if id(holder.target) in self._snapshot.attribute_tables and entry in self.trace.overwritten:
             return entry in self.trace.read_first
@@ -183,12 +183,14 @@ class Conversion:
         return Guards(self._roots, self._snapshot, self.trace.declared, ignored, logs)
 
 
-def _tensors_in(result: Any) -> Iterator[Tensor]:
+def tensors_in(result: Any) -> Iterator[Tensor]:
     """In the order in which Paddle flattens a result: those of a dict by key."""
     if isinstance(result, Tensor):
         yield result
         return
-    if isinstance(result, Spill):
+    if type(result) is Choice:
+        parts = [result.selector, *result.options]
+    elif isinstance(result, Spill):
         parts = result.columns if isinstance(result, Rows) else [result.array]
     elif isinstance(result, dict):
         parts = [dict.__getitem__(result, key) for key in sorted_keys(result)]
@@ -199,7 +201,7 @@ def _tensors_in(result: Any) -> Iterator[Tensor]:
     else:
         parts = []
     for part in parts:
-        yield from _tensors_in(part)
+        yield from tensors_in(part)
 
 
 def _entry_of(function: Any) -> tuple[str, int, str] | None:

@@ -98,7 +98,7 @@ class Guards(Heap):
         for namespaces in self.namespaces.values():
             for namespace in namespaces:
                 known = LAYER_BOOKKEEPING.union(namespace.entries, self._ignored.get(id(namespace.entries), ()))
-                if self.names.reflection and not namespace.is_code:
+                if id(namespace.entries) in self.exposed or (self.names.reflection and not namespace.is_code):
                     self.expect(namespace.route, "{1}.issuperset({0})", known)
                 elif self.names.reflection and id(namespace.entries) not in self.globals:  # copying adds to a class
                     self.expect(namespace.route, "{1}.issuperset({0})", known | {"__slotnames__"})

@@ -20,7 +20,7 @@ import sys
 from collections import defaultdict, deque
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import (
     BuiltinMethodType,
     CellType,
@@ -60,7 +60,7 @@ _MACHINERY = tuple(f"newir.{part}" for part in ("jit", "dygraph", "ir", "executo
 _INERT = ("logging", "threading", "enum", "io", "_io", "pathlib", "typing", "unittest", "_pytest", "tqdm", "rich")
 _CONSTRUCTORS = frozenset({"__init__", "__new__", "__post_init__"})
 #: The special methods that do not escape: conversion sees a call, and text is not worth guarding.
-_SEEN_METHODS = _CONSTRUCTORS | {"__call__", "__repr__", "__str__", "__annotate_func__", "__init_subclass__"}
+_SEEN_METHODS = _CONSTRUCTORS | {"forward", "__call__", "__repr__", "__str__", "__annotate_func__", "__init_subclass__"}
 #: A list of more plain values than this is checked by one line of the guard.
 _LONG = 8
 
@@ -97,6 +97,8 @@ class Heap:
         self.globals: dict[int, Namespace] = {}
         #: The ids of the dicts that hold the attributes of an instance.
         self.attribute_tables: set[int] = set()
+        #: The ids of those that the instance's own special methods may read any entry of.
+        self.exposed: set[int] = set()
         #: By name: the namespaces that have an entry which no code has named yet, and the values that were visited.
         self._unnamed: dict[str, list[Namespace]] = defaultdict(list)
         self._named: dict[str, list[object]] = defaultdict(list)
@@ -222,7 +224,7 @@ class Heap:
             return
         self._entered.add((id(space), code))
         names = names_in(code)
-        self._add_names(names)
+        self._add_names(replace(names, reflection=set()) if _reflects_on_itself(code) else names)
         namespace = self._globals(space)
         wanted = names.global_loads | names.global_stores
         if names.reads_any_global:
@@ -245,7 +247,7 @@ class Heap:
                 self._to_escape += _captured(value)
         elif issubclass(kind, type):
             self._class(value)
-            self._escape_methods(value, _CONSTRUCTORS | _called_unseen(value) | {"__call__"})
+            self._escape_methods(value, {*_CONSTRUCTORS, *_called_unseen(value), "__call__"})
         elif parts := part_names(kind):
             self._to_escape += [getattr(value, name) for name in parts]
         elif issubclass(kind, (list, tuple, deque)):
@@ -404,7 +406,12 @@ class Heap:
             self.hold(route, holders.Slots(value))
             self._add_namespace(value, Namespace(self.follow(route, "{1}({0})", "", slots_of), slots))
         self._class(type(value))
-        self._escape_methods(type(value), _called_unseen(type(value)))
+        methods = _called_unseen(type(value))
+        self._escape_methods(type(value), methods)
+        if any(_reflects_on_itself(method.__code__) for method in methods.values()):
+            for namespace in self.namespaces.get(id(value), ()):
+                self.exposed.add(id(namespace.entries))
+                self._expose(namespace, namespace.entries.keys() - _LAYER_STATE - LAYER_BOOKKEEPING)
 
     def _layer(self, route: Route, layer: object, *, is_stock: bool) -> None:
         namespace = self._attributes(route, layer, LAYER_BOOKKEEPING)
@@ -445,17 +452,22 @@ def _is_stock_layer(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _called_unseen(kind: type) -> frozenset[str]:
+def _called_unseen(kind: type) -> Mapping[str, FunctionType]:
     """The methods that Python or a library calls on an instance: special ones, and those that override a library's."""
     bases = library_bases(kind)
     if issubclass(kind, AnyLayer):
         bases = [each for each in bases if _is_stock_layer(each)]
     inherited = {name for base in bases for name in vars(base)}
-    methods = {
-        name
-        for owner in kind.__mro__
+    return {
+        name: member
+        for owner in reversed(kind.__mro__)
         if not is_library(owner.__module__)
         for name, member in vars(owner).items()
-        if type(member) is FunctionType and (name.startswith("__") or name in inherited)
+        if type(member) is FunctionType and name not in _SEEN_METHODS and (name.startswith("__") or name in inherited)
     }
-    return frozenset(methods - _SEEN_METHODS - {"forward"})
+
+
+def _reflects_on_itself(code: CodeType) -> bool:
+    """Whether it is a method such as `__getattr__` or `__eq__` that computes names. Those are of its own instance."""
+    is_special = code.co_name.startswith("__") and code.co_name.endswith("__") and code.co_name not in _SEEN_METHODS
+    return is_special and bool(names_in(code).reflection) and not names_in(code).reads_any_global

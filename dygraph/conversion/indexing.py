@@ -6,10 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 from newir.dygraph import Number, Tensor, is_tracing
-from newir.dygraph.conversion.control import both, branch, either, negation, search, steps_of, switch, truth
+from newir.dygraph.conversion.control import both, branch, either, for_loop, negation, search, steps_of, switch, truth
 from newir.dygraph.conversion.converter import current
 from newir.dygraph.conversion.holders import MISSING
-from newir.dygraph.conversion.lists import element_kind, listed
+from newir.dygraph.conversion.lists import Listed, element_kind, listed
 from newir.dygraph.conversion.numbers import as_number, kind_of
 from newir.dygraph.conversion.objects import is_layer
 from newir.dygraph.conversion.values import (
@@ -25,8 +25,29 @@ from newir.dygraph.conversion.values import (
 
 
 def indexed(value: Any) -> Any:
+    if isinstance(value, Tensor) and is_tracing():
+        return _IndexedTensor(value)
     is_container = isinstance(value, (list, tuple, dict, range, str, Choice, Steps)) or is_layer(value)
     return _Indexed(value) if is_container and is_tracing() else value
+
+
+class _IndexedTensor:
+    """A list of positions whose length depends on a tensor becomes a tensor."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self._tensor = tensor
+
+    def __getitem__(self, key: Any) -> Tensor:
+        return self._tensor[_stacked_lists(key)]
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._tensor[_stacked_lists(key)] = value
+
+
+def _stacked_lists(key: Any) -> Any:
+    if type(key) is tuple:
+        return tuple(map(_stacked_lists, key))
+    return Listed(key).joined(0, use_stack=True) if is_spilled(key) else key
 
 
 class _Indexed:
@@ -106,6 +127,16 @@ def pop(items: list[Any], index: Any = -1) -> Any:
         return items.pop(index)
     items[:], element = listed(list(items)).popped(index)
     return element
+
+
+def multiplied(a: Any, b: Any) -> Any:
+    """`a * b`, where one of them is written as a list, as in `[0] * batch_size`."""
+    items, count = (a, b) if type(a) is list else (b, a)
+    if not isinstance(count, Number) or kind_of(count) == "f":
+        return a * b
+    repeated: list[Any] = []
+    for_loop(Steps(count * (count > 0), lambda index: items), repeated.extend, None)
+    return repeated
 
 
 def is_same(a: Any, b: Any) -> Any:

@@ -13,14 +13,14 @@ from newir.dygraph.conversion.arrays import ArrayAttributes, HostArray
 from newir.dygraph.conversion.calls import call_library, call_unconverted
 from newir.dygraph.conversion.control import both, branch, either, for_loop, negation, truth, while_loop
 from newir.dygraph.conversion.converter import Converter, current
-from newir.dygraph.conversion.indexing import indexed, is_among, is_equal, is_same
+from newir.dygraph.conversion.indexing import indexed, is_among, is_equal, is_same, multiplied
 from newir.dygraph.conversion.objects import is_layer, is_library, is_users
 from newir.dygraph.conversion.source import converted, is_converted
 from newir.dygraph.modes import modes
 
 __all__ = [
     "both", "branch", "callee", "catching", "describing", "either", "for_loop", "indexed", "is_among", "is_equal",
-    "is_same", "negation", "reading", "setting", "truth", "while_loop",
+    "is_same", "multiplied", "negation", "reading", "setting", "truth", "while_loop",
 ]  # fmt: skip
 
 T = TypeVar("T")

@@ -172,6 +172,11 @@ class _Scope(ast.NodeTransformer):
         self.generic_visit(node)
         return self._joined(node, node.values) if can_wait else node
 
+    def visit_BinOp(self, node: ast.BinOp) -> Any:
+        repeats_list = isinstance(node.op, ast.Mult) and ast.List in (type(node.left), type(node.right))
+        self.generic_visit(node)
+        return self._expression("@multiplied(A, B)", node, A=node.left, B=node.right) if repeats_list else node
+
     def visit_UnaryOp(self, node: ast.UnaryOp) -> Any:
         if isinstance(node.op, ast.Not):
             return self._expression("@negation(A)", node, A=self._test(node.operand))

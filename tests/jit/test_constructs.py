@@ -6,6 +6,7 @@ import itertools
 import math
 from collections import namedtuple
 
+import numpy as np
 import pytest
 
 import newir as pd
@@ -340,6 +341,23 @@ def reshapes_by_size(x, w):
     assert n > 0
     y = x.reshape([-1, n]) if n in (1, 2) else pd.ones([width, n], "float64")
     return y.sum(1) * w / n**0.5, x[: n // 2]
+
+
+@sized
+def lists_as_long_as_the_batch(x, w):
+    sizes = [2] * (len(x) - 1) + [-1]
+    parts = pd.concat([x, x * w, x]).split(sizes)
+    firsts = [2 * i for i in range(len(x))]
+    y = pd.concat([x, x])
+    y[firsts] = 0.5
+    return parts, pd.to_tensor([each / 2 for each in firsts]), y[firsts, 1] + y.sum(), (x * w).T.unbind(1)
+
+
+@sized
+def numpy_on_sizes(x, w):
+    n = x.shape[0]
+    padded = int(np.ceil(n / 4)) * 4 + int(np.maximum(n, 2) + np.round(n / 2) + np.mod(n, 2))
+    return w * padded * float(np.log2(n)), pd.to_tensor(np.array(x.shape, "float32") / 2)
 
 
 @pytest.mark.parametrize("function", CASES)

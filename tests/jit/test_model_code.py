@@ -181,3 +181,55 @@ def test_numpy_of_a_tensor_keeps_to_numpys_rules():
         for mine, theirs in zip(got[3:], want[3:]):
             assert (type(mine), mine.dtype, mine.tolist()) == (type(theirs), theirs.dtype, theirs.tolist())
     assert converted.conversions == 1
+
+
+def test_rollback_makes_a_layer_eager_again():
+    inner = to_static(nn.ReLU())
+    net = to_static(nn.Sequential(inner))
+    original = net.forward.rollback()
+    assert net.forward == original == types.MethodType(nn.Sequential.forward, net)
+    assert inner.forward == types.MethodType(nn.ReLU.forward, inner)
+    assert to_static(net, [InputSpec([None])], **REFERENCE)(-X).tolist() == [0, 0]
+
+
+class Positions(nn.Layer):
+    """Keeps a table for the last length, or with `remembers` the last input too."""
+
+    def __init__(self, remembers=False):
+        super().__init__()
+        self.length, self.table, self.is_ready, self.remembers, self.last = 0, None, False, remembers, None
+
+    def forward(self, x):
+        if not self.is_ready:
+            self.is_ready = True
+        if x.shape[0] != self.length:
+            self.length, self.table = x.shape[0], pd.arange(x.shape[0], dtype="float32")
+        if self.remembers:
+            x, self.last = (x if self.last is None else self.last), x
+        return x + self.table
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+def test_a_cache_is_left_out_of_a_saved_model(tmp_path, is_warm):
+    net = Positions()
+    if is_warm:
+        net(pd.zeros([2]))
+    with pytest.warns(UserWarning, match="a call changes .*'length', 'table'"):
+        pd.jit.save(net, tmp_path / "net", [InputSpec([None])])
+    loaded = pd.jit.load(tmp_path / "net", **REFERENCE)
+    assert [loaded(pd.zeros([count])).tolist() for count in (3, 2, 1)] == [[0, 1, 2], [0, 1], [0]]
+
+
+def test_the_last_input_is_no_cache(tmp_path):
+    with pytest.raises(pd.jit.ConversionError, match="changes 'last'"):
+        pd.jit.save(Positions(remembers=True), tmp_path / "net", [InputSpec([None])])
+
+
+def test_a_smaller_spec_prunes_the_inputs(tmp_path):
+    image, extra = InputSpec([None], name="image"), InputSpec([None], name="extra")
+    net = to_static(lambda batch: [batch["extra"], batch["image"] * 2][1], [{"image": image, "extra": extra}])
+    for how in ({"input_spec": [{"image": image}]}, {"input_names_after_prune": ["image"]}):
+        pd.jit.save(net, tmp_path / "net", **how)
+        assert [each.name for each in pd.load_model(tmp_path / "net").inputs] == ["image"]
+    with pytest.raises(pd.OptionError, match="'image' cannot be left out"):
+        pd.jit.save(net, tmp_path / "net", [{"extra": extra}])
