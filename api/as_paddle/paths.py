@@ -60,11 +60,13 @@ NAMES: dict[str, str] = {
     "paddle.distributed.fleet.recompute": "newir.autograd:recompute",
     "paddle.distributed.fleet.utils.recompute": "newir.autograd:recompute",
     "paddle.enable_static": "newir.as_paddle.framework:enable_static",
+    "paddle.flops": "newir.utils.counting:flops",
     "paddle.framework.random._manual_program_seed": "newir.tensor:seed",
     "paddle.get_cuda_rng_state": "newir.tensor:get_rng_state",
     "paddle.set_cuda_rng_state": "newir.tensor:set_rng_state",
     "paddle.get_cudnn_version": "newir.as_paddle.framework:get_cudnn_version",
     "paddle.get_flags": "newir.as_paddle.flags:get_flags",
+    "paddle.pir_utils.OldIrGuard": "contextlib:nullcontext",  # it asks for a .pdmodel, which newir always writes
     "paddle.static.amp.fp16_guard": "newir.as_paddle.framework:scope_of_static_ops",
     "paddle.static.device_guard": "newir.as_paddle.framework:scope_of_static_ops",
     "paddle.static.name_scope": "newir.as_paddle.framework:scope_of_static_ops",

@@ -22,7 +22,6 @@ GAPS = [
     Gap(
         "newir builds no static program op by op; convert eager code with `jit.to_static`",
         {
-            "paddle.pir_utils": "OldIrGuard",
             "paddle.static": """BuildStrategy CompiledProgram data default_main_program default_startup_program
                 load_program_state program_guard set_program_state""",
             "paddle.static.amp": "decorate",
@@ -52,7 +51,7 @@ GAPS = [
     Gap(
         "newir has no high-level training loop and no layer statistics; write the loop, and see `newir inspect`",
         {
-            "paddle": "Model flops summary",
+            "paddle": "Model summary",
             "paddle.hapi.dynamic_flops": "count_io_info count_parameters register_hooks",
             "paddle.hapi.static_flops": "Table",
         },

@@ -7,8 +7,9 @@ import zipfile
 import pytest
 
 import newir
-from newir import utils
+from newir import nn, utils
 from newir.device import cuda
+from newir.utils.counting import flops
 
 URL = "https://example.invalid/models/net.pdparams"
 
@@ -70,3 +71,16 @@ def test_a_gpu_is_described(cupy):
     assert (cuda.get_device_name(0), cuda.get_device_capability("gpu:0")) == ("Stand-in", (8, 0))
     with pytest.raises(newir.DeviceError, match="about GPUs, got cpu"):
         cuda.synchronize("cpu")
+
+
+def test_flops_are_counted_as_paddle_counts_them_and_the_model_is_left_as_it_was(capsys):
+    def count_tanh(layer, inputs, output):
+        layer.total_ops += int(5 * inputs[0].numel())
+
+    convolutions = [nn.Conv2D(4, 6, 3, groups=2), nn.BatchNorm2D(6), nn.Conv2DTranspose(6, 2, 2, 2, bias_attr=False)]
+    pools = [nn.LeakyReLU(), nn.AvgPool2D(2), nn.AdaptiveAvgPool2D(2)]
+    net = nn.Sequential(*convolutions, *pools, nn.Flatten(), nn.Linear(8, 3), nn.Tanh())
+    assert flops(net, [2, 4, 9, 8], {nn.Tanh: count_tanh}) == 27790
+    assert flops(net, [2, 4, 9, 8], print_detail=True) == 27790 - 30
+    assert " 48 7\n" in capsys.readouterr().out
+    assert net[1].training and not net[1]._mean.any() and not hasattr(net[0], "total_ops")
