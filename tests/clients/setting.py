@@ -26,6 +26,11 @@ def draw_page(path):
     page.save(path)
 
 
+def letters(lines):
+    """The recogniser was trained mostly on Chinese, and drops some spaces, in Paddle too."""
+    return [line.replace(" ", "") for line in lines]
+
+
 def lay_out_models(corpus, dictionary, folder):
     """Copy PP-OCRv4 from the corpus, and write the settings that PaddleX keeps beside a model. JSON is valid YAML."""
     decode = {"DecodeImage": {"channel_first": False, "img_mode": "BGR"}}

@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from tests.clients import setting
+from tests.clients.setting import letters
 
 pytestmark = pytest.mark.skipif(
     not {"NEWIR_CLIENTS", "NEWIR_OCR_MODELS"} <= os.environ.keys(), reason="these need the clients; run .ci/clients"
@@ -52,11 +53,6 @@ def launch(release, folder, *arguments):
 
 def as_flags(options):
     return [f"--{name}={value}" for name, value in options.items()]
-
-
-def letters(lines):
-    """The recogniser was trained mostly on Chinese, and drops some spaces, in Paddle too."""
-    return [line.replace(" ", "") for line in lines]
 
 
 @pytest.mark.parametrize(
