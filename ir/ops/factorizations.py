@@ -120,7 +120,11 @@ svdvals.reference(lambda xp, x: factorised(np.linalg.svd, x, compute_uv=False))
 svdvals.gradient(lambda b, dout, x: _svd_gradient(b, *b.call("pd.svd", x), ds=dout, full_matrices=False))
 
 
-@op("pd.qr", host=True, samples=[sample(f32[2, 4, 3]), sample(f64[3, 2], mode="complete"), sample(f32[2, 3], mode="r")])
+@op(
+    "pd.qr",
+    host=True,
+    samples=[sample(f32[2, 4, 3]), sample(f64[2, 4]), sample(f64[3, 2], mode="complete"), sample(f32[2, 3], mode="r")],
+)
 def qr(x: InexactTensor, *, mode: Literal["reduced", "complete", "r"] = "reduced") -> tuple[Tensor, Tensor]:
     """Orthonormal columns, and an upper triangle. With the mode "r" the first is empty."""
     batch, rows, columns, least = matrix_dims(x)

@@ -83,11 +83,15 @@ def _(xp: Xp, shape: Ints, low: float, high: float, *, dtype: DType, seed: int) 
 
 @op("pd.gaussian", effects=Effect.RANDOM, host=True, samples=[sample([2, 3], mean=1.0, std=0.5)])
 def gaussian(shape: IntArray, *, mean: float = 0.0, std: float = 1.0, seed: int = 0, dtype: DType = F32) -> Tensor:
-    return _drawn(dtype, "f", shape.items)
+    """Each part of a complex number has the mean, and half of the variance."""
+    return _drawn(dtype, "fc", shape.items)
 
 
 @gaussian.reference
 def _(xp: Xp, shape: Ints, *, mean: float, std: float, seed: int, dtype: DType) -> Array:
+    if dtype.kind == "c":
+        real, imag = mean + std / np.sqrt(2) * generator(seed).standard_normal((2, *shape))
+        return real + 1j * imag
     return mean + std * generator(seed).standard_normal(shape)
 
 

@@ -57,7 +57,7 @@ def write_lu(b: Builder, op: OpWriter) -> Written:
 def write_lstsq(b: Builder, op: OpWriter) -> Written:
     residuals, rcond = op.results[1], op["rcond"].tensor.item
     differs = op.attrs["full_rank_residuals"] and op.attrs["driver"] != "gels" and residuals.tensor.shape != (0,)
-    refuse(differs and residuals.uses, "lstsq whose residuals depend on the rank")
+    refuse(differs and residuals.users, "lstsq whose residuals depend on the rank")
     refuse(rcond is None, "lstsq whose rcond is not known before the run")
     ignored = ["rcond", "full_rank_residuals"]
     return op.form("lstsq", x="X", y="Y", outputs=_LSTSQ, ignore=ignored, given={"rcond": float(rcond)})

@@ -37,7 +37,7 @@ def graph_send_recv(b: Builder, op: OpReader) -> Outputs:
 
 @writer("pd.send_u_recv")
 def write_send_u_recv(b: Builder, op: OpWriter) -> Written:
-    refuse(op.results[1].uses and op.attrs["reduce_op"] != "MEAN", "count of edges but for a mean")
+    refuse(op.results[1].users and op.attrs["reduce_op"] != "MEAN", "count of edges but for a mean")
     return op.form("graph_send_recv", x="X", out_size=_SIZE, **_EDGES)
 
 
