@@ -13,6 +13,7 @@ import numpy as np
 
 from newir.device import get_device
 from newir.dygraph import Tensor
+from newir.dygraph.conversion.collector import collector_paused
 from newir.dygraph.conversion.conversion import Conversion
 from newir.dygraph.conversion.replay import Replay
 from newir.dygraph.conversion.roles import Options, Roles
@@ -128,7 +129,7 @@ class StaticFunction:
 
     def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: Any, miss: str | None) -> _Entry:
         """Another thread may have made it while this one waited."""
-        with self._lock:
+        with self._lock, collector_paused():
             for entry in self._entries:
                 if entry.setting == setting and type(entry.check(args, kwargs, self.dygraph_function)) is list:
                     return entry
@@ -158,8 +159,18 @@ class StaticFunction:
         return _Entry(setting, check, guards.paths, replay)
 
     def _conversion(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Conversion:
-        declared = declared_shapes(self.dygraph_function, self.input_spec or (), args, kwargs)
-        return Conversion(self.dygraph_function, args, kwargs, declared)
+        """Code that needs to know a size which the spec leaves open gets a program for each size."""
+        function = self.dygraph_function
+        declared = declared_shapes(function, self.input_spec or (), args, kwargs)
+        try:
+            return Conversion(function, args, kwargs, declared)
+        except (Error, TypeError) as error:
+            if not any(None in shape for shape in declared.values()):
+                raise
+            problem = str(error)
+        conversion = Conversion(function, args, kwargs, {})
+        warnings.warn(f"{self._name} is converted for each size, since with open sizes: {problem}", stacklevel=6)
+        return conversion
 
     def _warn(self, path: str | None) -> None:
         for index, name in enumerate(parameter_names(self.dygraph_function)):

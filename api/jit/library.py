@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -10,13 +11,14 @@ import newir.tensor
 from newir.dygraph import Tensor, apply
 from newir.dygraph.conversion.builtins import replaces, summed
 from newir.dygraph.conversion.control import for_loop
+from newir.dygraph.conversion.converter import refuse
 from newir.dygraph.conversion.lists import Listed
 from newir.dygraph.conversion.objects import AnyLayer
 from newir.dygraph.conversion.runtime import CONVERTED_TOO
 from newir.dygraph.conversion.values import Steps, is_spilled
 from newir.ir.types import F64
-from newir.nn import RNN, Layer
-from newir.tensor.arguments import Function
+from newir.nn import RNN, Layer, functional
+from newir.tensor.arguments import Function, per_axis
 from newir.tensor.spellings import renamed
 
 AnyLayer.register(Layer)
@@ -104,3 +106,30 @@ def _unstack(x: Tensor, axis: int = 0, num: int | None = None) -> Any:
 @_replaces(newir.tensor.unbind)
 def _unbind(input: Tensor, axis: int = 0) -> Any:
     return _unstack(input, axis)
+
+
+# This takes a number that depends on a tensor where its op has an attribute.
+
+
+@_replaces(functional.conv2d)
+def _conv2d(
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1,
+    groups: Any = 1, data_format: str = "NCHW", name: str | None = None,
+) -> Any:  # fmt: skip
+    """A model that computes a filter for each image has as many groups as images. Each is a matrix product."""
+    if not isinstance(groups, Tensor):
+        return NotImplemented
+    window = weight.shape[2:]
+    is_symmetric = isinstance(padding, int) or (isinstance(padding, (list, tuple)) and len(padding) == 2)
+    if data_format != "NCHW" or not is_symmetric or any(isinstance(size, Tensor) for size in weight.shape[1:]):
+        refuse("the number of groups depends on a tensor", "use NCHW, a filter of fixed size and symmetric padding")
+    strides, paddings, dilations = (per_axis(each, 2, "conv2d's window") for each in (stride, padding, dilation))
+    sizes = [
+        (size + 2 * pad - spacing * (taps - 1) - 1) // step + 1
+        for size, taps, step, pad, spacing in zip(x.shape[2:], window, strides, paddings, dilations)
+    ]
+    batch = x.shape[0]
+    depth = math.prod(weight.shape[1:])
+    patches = functional.unfold(x, window, strides, paddings, dilations).reshape([batch, groups, depth, -1])
+    y = (weight.reshape([groups, -1, depth]) @ patches).reshape([batch, weight.shape[0], *sizes])
+    return y if bias is None else y + bias.reshape([-1, 1, 1])

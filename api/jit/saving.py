@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from newir.dygraph import Parameter, Tensor, no_grad
+from newir.dygraph.conversion.collector import collector_paused
 from newir.dygraph.conversion.conversion import Conversion
 from newir.dygraph.conversion.converter import current
 from newir.dygraph.conversion.replay import with_parameters
@@ -60,10 +61,11 @@ def save(
     if isinstance(function, StaticFunction):
         function = function.dygraph_function
     owner = layer if isinstance(layer, Layer) else getattr(function, "__self__", None)
-    with _in_eval_mode(owner), no_grad():
-        program, tensors = _program(layer if isinstance(layer, Layer) else function, function, spec)
-    _prune_inputs(program, kept if input_names_after_prune is None else input_names_after_prune)
-    _write(prefix, program, tensors, owner.state_dict() if isinstance(owner, Layer) else {})
+    with collector_paused():
+        with _in_eval_mode(owner), no_grad():
+            program, weights = _program(layer if isinstance(layer, Layer) else function, function, spec)
+        _prune_inputs(program, kept if input_names_after_prune is None else input_names_after_prune)
+        _write(prefix, program, weights, owner.state_dict() if isinstance(owner, Layer) else {})
 
 
 def _spec_for(layer: Any, function: Any, given: list[Any] | None) -> tuple[list[Any], Collection[str] | None]:

@@ -4,18 +4,20 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
-from newir.dygraph import Tensor
+from newir.dygraph import Number, Tensor
 from newir.dygraph.conversion.holders import Holder
 from newir.dygraph.conversion.names import Names
 from newir.dygraph.conversion.objects import LAYER_TABLES, is_layer
+from newir.dygraph.conversion.sizes import Sizes
 from newir.dygraph.conversion.snapshot import Snapshot
 from newir.dygraph.modes import modes
 from newir.dygraph.trace import Binding, Trace, user_frame
 from newir.ir.builder import Builder
+from newir.ir.core import Value
 
 _ALIASED = "on some path this tensor shares its elements with one that was changed in place"
 
@@ -37,6 +39,9 @@ class Converter(Trace, ABC):
         self.compares_tensors = False
         #: How many `try` blocks with handlers are open, and whether an error's message is being made.
         self.catching = self.describing = 0
+        #: The results of arithmetic on numbers, by operator and operands, so that the same sum is the same value.
+        self.computed: dict[tuple[object, ...], Value] = {}
+        self._sizes = Sizes(self.is_visible)
         self._sources: dict[int, list[Tensor]] = defaultdict(list)
         self._heirs: dict[int, list[Tensor]] = defaultdict(list)
 
@@ -86,6 +91,21 @@ class Converter(Trace, ABC):
         first = self.snapshots[0]
         if id(holder.target) not in first.attribute_tables or first.is_untouched(holder.target, key):
             self.kept.add((id(holder.target), key))
+
+    def apply(self, name: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
+        found = super().apply(name, operands, keywords)
+        first = found[0] if type(found) is tuple and found else found
+        values = [each._data for each in (first if type(first) is list else [first]) if isinstance(each, Tensor)]
+        if values:
+            source = values[0].producer().inputs[0] if type(first) is list else values[0]
+            self._sizes.note(source.producer(), values)
+        return found
+
+    def shape(self, tensor: Tensor) -> list[Any]:
+        self.rank(tensor)  # which refuses one that is unknown
+        b = self.builder("shape")
+        sizes = self._sizes.of(self.value(tensor))
+        return [size if isinstance(size, int) else Number(self._sizes.scalar(b, size)) for size in sizes]
 
     def read(self, b: Builder, tensor: Tensor) -> Binding:
         if (choice := vars(tensor).get("_choice")) is not None:

@@ -10,10 +10,16 @@ import numpy as np
 
 from newir.dygraph import Number, Tensor, ops
 from newir.dygraph.conversion.converter import current
+from newir.dygraph.conversion.values import choice_of
 from newir.dygraph.trace import NUMBER_TYPES
 from newir.ir.types import BOOL, F64, I64, DType
 
 KINDS = "bif"  # from the narrowest
+_OF_EQUAL_INTEGERS = {
+    **dict.fromkeys(("equal", "less_equal", "greater_equal"), True),
+    **dict.fromkeys(("not_equal", "less_than", "greater_than"), False),
+    "subtract": 0,
+}
 
 
 def kind_of(value: Any) -> str | None:
@@ -47,6 +53,23 @@ def unary(name: str, x: Any, dtype: DType) -> Any:
 
 
 def _arithmetic(name: str, x: Any, y: Any) -> Any:
+    """Equal expressions give one value, so that code which compares a size with itself needs no branch."""
+    trace = current()
+    if not all(choice_of(each) is None for each in (x, y)):
+        return _computed(name, x, y)
+    left, right = (trace.value(each) if isinstance(each, Tensor) else repr(each) for each in (x, y))
+    if left is right and kind_of(x) == "i" and name in _OF_EQUAL_INTEGERS:
+        return _OF_EQUAL_INTEGERS[name]
+    known = trace.computed.get((name, left, right))
+    if known is not None and trace.is_visible(known):
+        return Number(known)
+    result = _computed(name, x, y)
+    if isinstance(result, Number):
+        trace.computed[name, left, right] = trace.value(result)
+    return result
+
+
+def _computed(name: str, x: Any, y: Any) -> Any:
     dtype = widest(x, y, 0.0 if name == "divide" else False if name.startswith("bitwise") else 0)
     if name == "elementwise_pow" and dtype == I64 and not isinstance(y, Tensor) and y < 0:
         dtype = F64

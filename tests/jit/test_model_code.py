@@ -233,3 +233,53 @@ def test_a_smaller_spec_prunes_the_inputs(tmp_path):
         assert [each.name for each in pd.load_model(tmp_path / "net").inputs] == ["image"]
     with pytest.raises(pd.OptionError, match="'image' cannot be left out"):
         pd.jit.save(net, tmp_path / "net", [{"extra": extra}])
+
+
+def test_a_filter_for_each_image(tmp_path):
+    def filtered(x, filters):
+        count = x.shape[0]
+        merged = x.reshape([1, -1, *x.shape[2:]])
+        weight, bias = filters.reshape([-1, 2, 3, 2]), filters.sum([2, 3, 4]).flatten()
+        return nn.functional.conv2d(merged, weight, bias, (2, 1), 1, (1, 2), groups=count)
+
+    pd.jit.save(filtered, tmp_path / "net", [InputSpec([None, 2, None, None]), InputSpec([None, 4, 2, 3, 2])])
+    loaded = pd.jit.load(tmp_path / "net", **REFERENCE)
+    for count in (1, 3):
+        inputs = pd.rand([count, 2, 5 + count, 4]), pd.rand([count, 4, 2, 3, 2])
+        assert_alike([loaded(*inputs)], [filtered(*inputs)])
+
+
+def test_sizes_that_are_the_same_are_compared_without_a_branch():
+    linear = nn.Linear(4, 8)
+
+    def attend(x):
+        batch, length, _ = x.shape
+        q, k = (linear(x) + 1).reshape([batch, length, 2, 4]).transpose([0, 2, 1, 3]).split(2, -1)
+        scores = nn.functional.softmax(pd.matmul(q, k, transpose_y=True))
+        assert scores.shape == [batch, 2, length, length] and scores.shape[2] * batch == length * batch
+        return scores if q.shape[-2] == k.shape[-2] else scores[0]
+
+    converted, x = to_static(attend, [InputSpec([None, None, 4])], **REFERENCE), pd.rand([2, 3, 4])
+    assert_alike([converted(x)], [attend(x)])
+    assert "pd.if" not in [op.name for op in converted.program.walk()]
+
+
+def test_sizes_that_may_differ_are_not_taken_for_one():
+    def sizes(x, y):
+        n = x.shape[0]
+        parts = x + y, x.T, x.reshape([n - 2, -1]), x.T @ x, x @ x.T, x.split([1, -1], 1)[1], x.flatten()
+        return [each.shape for each in parts], (x + y).shape[0] == n
+
+    converted = to_static(sizes, [InputSpec([None, None])] * 2, **REFERENCE)
+    for shapes in (([4, 2], [1, 2]), ([3, 5], [3, 1])):
+        assert converted(*map(pd.ones, shapes)) == sizes(*map(pd.ones, shapes))
+    spread = to_static(lambda x, y: (x + y).shape[0] == x.shape[0], [InputSpec([None])] * 2, **REFERENCE)
+    assert spread(pd.ones([1]), pd.ones([3])) is False
+
+
+def test_code_that_needs_an_open_size_is_converted_for_each():
+    converted = to_static(lambda x: x * pd.to_tensor(np.hanning(len(x)), "float32"), [InputSpec([None])], **REFERENCE)
+    for want in ([0, 1, 0], [1]):
+        with pytest.warns(UserWarning, match="converted for each size") as caught:
+            assert converted(pd.ones([len(want)])).tolist() == want
+        assert caught[0].filename == __file__
