@@ -35,6 +35,8 @@ class Tensor:
     #: Initialisers take the static block that a parameter is in. An eager one is in none.
     block = None
     inplace_version = 0
+    #: An array or, while tracing, a `Value`.
+    _data: Any
     _name: str | None = None
     _edge: Edge | None = None
     _grad: Any = None

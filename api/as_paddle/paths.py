@@ -49,7 +49,9 @@ MODULES: dict[str, tuple[str, ...]] = {
 
 #: Single names, and what each is.
 NAMES: dict[str, str] = {
+    "paddle.__git_commit__": "newir.version:commit",
     "paddle.__version__": "newir.version:full_version",
+    "paddle.incubate.nn.functional.swiglu": "newir.nn.functional:swiglu",
     "paddle.is_compiled_with_cinn": "newir.device:is_compiled_with_cinn",
     "paddle.is_compiled_with_custom_device": "newir.device:is_compiled_with_custom_device",
     "paddle.is_compiled_with_ipu": "newir.device:is_compiled_with_ipu",
@@ -59,6 +61,9 @@ NAMES: dict[str, str] = {
     "paddle.distributed.fleet.meta_parallel.get_rng_state_tracker": "newir.as_paddle.distributed:get_rng_state_tracker",
     "paddle.distributed.fleet.recompute": "newir.autograd:recompute",
     "paddle.distributed.fleet.utils.recompute": "newir.autograd:recompute",
+    "paddle.distributed.parallel.parallel_helper._is_parallel_ctx_initialized": (
+        "newir.as_paddle.distributed:is_initialized"
+    ),
     "paddle.enable_static": "newir.as_paddle.framework:enable_static",
     "paddle.flops": "newir.utils.counting:flops",
     "paddle.framework.random._manual_program_seed": "newir.tensor:seed",

@@ -30,7 +30,7 @@ GAPS = [
     Gap(
         "newir has no `fleet` and no process groups; train with `DataParallel` under `mpirun`",
         {
-            "paddle.distributed": "alltoall launch new_group spawn",
+            "paddle.distributed": "all_gather_object alltoall launch new_group spawn",
             "paddle.distributed.collective": "_c_concat _c_identity",
             "paddle.distributed.communication.group": "_get_global_group",
             "paddle.distributed.fleet": """DistributedStrategy Fleet distributed_model distributed_optimizer fleet

@@ -42,7 +42,7 @@ class Layer:
     _transform = Unsupported("override to")
 
     def __init__(self, name_scope: str | None = None, dtype: Any = "float32") -> None:
-        refuse_ignored_overrides(type(self))
+        refuse_ignored_overrides(self)
         scope = name_scope or re.sub(r"(?<=[a-z])(?=[A-Z])|(?<=.)(?=[A-Z][a-z])", "_", type(self).__name__).lower()
         self._parameters: dict[str, Parameter | None] = {}
         self._sub_layers: dict[str, Layer | None] = {}
@@ -101,6 +101,10 @@ class Layer:
                 del self.__dict__[table][name]
                 return
         object.__delattr__(self, name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Subclasses call this from their own."""
+        vars(self).update(state)
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._parameters, *self._sub_layers, *self._buffers]

@@ -114,7 +114,7 @@ class BatchNorm(_RunningNorm):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Release 0.1.0 kept both settings in `_use_global_stats`."""
-        vars(self).update({"_trainable_statistics": state["_use_global_stats"] is False, **state})
+        super().__setstate__({"_trainable_statistics": state["_use_global_stats"] is False, **state})
 
 
 class _InstanceNormBase(_Norm):
@@ -161,7 +161,7 @@ class GroupNorm(_Norm):
         )
         self._num_groups = num_groups
         attrs = [ParamAttr(trainable=False) if attr is False else attr for attr in (weight_attr, bias_attr)]
-        self.weight, self.bias = self._affine(*attrs) if affine else (None, None)
+        self.weight, self.bias = self._affine(*attrs) if affine else self._affine(False, False)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self._num_groups, self._epsilon, self.weight, self.bias, self._data_format)

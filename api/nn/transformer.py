@@ -95,7 +95,10 @@ class MultiHeadAttention(Layer):
         weights = attention_weights(q, k, attn_mask, self.dropout, self.training, self.head_dim**-0.5)
         mixed = ops.transpose(ops.matmul(weights, v), perm=[0, 2, 1, 3])
         outputs = [self.out_proj(ops.reshape(mixed, [0, 0, self.embed_dim]))]
-        outputs += [weights] * self.need_weights + [cache] * (cache is not None)
+        if self.need_weights:
+            outputs.append(weights)
+        if cache is not None:
+            outputs.append(cache)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
 

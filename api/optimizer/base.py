@@ -109,7 +109,7 @@ class Optimizer:
         self, learning_rate: float | LRScheduler, parameters: Iterable[Any] | None = None, weight_decay: Any = None,
         grad_clip: ClipGradBase | None = None, name: Name = None, **settings: Any,
     ) -> None:  # fmt: skip
-        refuse_ignored_overrides(type(self))
+        refuse_ignored_overrides(self)
         is_listed = parameters is not None and not isinstance(parameters, (Tensor, Mapping))
         given = list(parameters or ()) if is_listed else []
         require(given, "an optimizer needs a list of parameters, such as parameters=layer.parameters()")
@@ -340,9 +340,9 @@ def _as_decay(given: Any) -> WeightDecayRegularizer | None:
     return given if given is None or isinstance(given, WeightDecayRegularizer) else L2Decay(float(given))
 
 
-def _rate_factor(parameter: Tensor) -> Any:
+def _rate_factor(parameter: Tensor) -> float:
     attributes = vars(parameter).get("optimize_attr")  # a plain tensor has none
-    return attributes["learning_rate"] if attributes else 1.0
+    return float(attributes["learning_rate"]) if attributes else 1.0
 
 
 def _beside(parameter: Tensor, arrays: Iterable[Any]) -> list[Tensor]:

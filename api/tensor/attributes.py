@@ -36,12 +36,19 @@ class Unsupported(property):
 
 
 @functools.lru_cache(maxsize=1024)
-def refuse_ignored_overrides(cls: type) -> None:
+def _ignored_overrides(cls: Any) -> list[Unsupported]:
+    return [
+        member
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if isinstance(member, Unsupported) and not isinstance(inspect.getattr_static(cls, name), Unsupported)
+    ]
+
+
+def refuse_ignored_overrides(instance: Any) -> None:
     """Call this when an object is made, not its class, so that a library which has such a class can be imported."""
-    for base in cls.__mro__:
-        for name, member in vars(base).items():
-            if isinstance(member, Unsupported) and not isinstance(inspect.getattr_static(cls, name), Unsupported):
-                raise UnsupportedError(member.problem(cls))
+    for member in _ignored_overrides(instance.__class__):
+        raise UnsupportedError(member.problem(type(instance)))
 
 
 def overrides(instance: object, base: type, method: str) -> bool:

@@ -77,7 +77,7 @@ def install() -> None:
         "is_contiguous": lambda x: True,
         "_use_gpudnn": lambda x, use_gpudnn=True: x,
     }
-    arithmetic = {
+    arithmetic: dict[str, Function] = {
         "add": math.add,
         "sub": math.subtract,
         "mul": math.multiply,

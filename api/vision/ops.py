@@ -114,7 +114,7 @@ def nms(
     if category_idxs is None:
         return remaining(ranked)
     require(categories is not None, "category_idxs needs categories, the list of those that occur")
-    kept = [remaining(ranked[category_idxs[ranked] == each]) for each in axis_list(categories)]
+    kept = [remaining(ranked[ops.equal(category_idxs[ranked], each)]) for each in axis_list(categories)]
     return best_first(concat(kept))[:top_k]
 
 

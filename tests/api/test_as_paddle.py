@@ -100,6 +100,30 @@ def test_flags_that_change_no_result_are_taken(paddle):
         paddle.set_flags({"FLAGS_nonsense": 1})
 
 
+def test_a_legacy_op_is_called_by_name_eagerly_and_through_a_helper_when_converted(paddle):
+    from paddle.common_ops_import import LayerHelper
+
+    def order(x):
+        if paddle.in_dynamic_mode():
+            return paddle._legacy_C_ops.argsort(x, "axis", 0, "descending", True)[1]
+        helper = LayerHelper("argsort", **locals())
+        positions = helper.create_variable_for_type_inference("int32")
+        helper.append_op(type="argsort", inputs={"X": x}, outputs={"Indices": positions}, attrs={"descending": True})
+        return positions
+
+    x = paddle.to_tensor([1.0, 3.0, 2.0])
+    assert order(x).tolist() == paddle.jit.to_static(order, infer={"backend": "reference"})(x).tolist() == [1, 2, 0]
+    with pytest.raises(newir.UnsupportedError, match="cannot append 'relu'"):
+        LayerHelper("relu").append_op(type="relu", inputs={}, outputs={})
+
+
+def test_the_suppression_of_detectors_takes_paddles_order_of_arguments(paddle):
+    boxes = paddle.to_tensor([[[0.0, 0, 4, 4], [0, 0, 4, 5], [6, 6, 7, 7], [8, 8, 9, 9]]])
+    scores = paddle.to_tensor([[[0.5, 0.75, 0.25, 0.05]]])
+    rows, positions, counts = paddle._C_ops.multiclass_nms3(boxes, scores, None, 0.1, 4, 3, 0.5, True, 1.0, -1)
+    assert (rows[:, 1].tolist(), positions.tolist(), counts.tolist()) == ([0.75, 0.25], [[1], [2]], [2])
+
+
 def found(path):
     module, _, name = path.rpartition(".")
     return getattr(importlib.import_module(module), name)

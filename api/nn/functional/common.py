@@ -21,8 +21,8 @@ __all__ = [
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, name: Name = None) -> Tensor:
-    """The weight is [inputs, outputs]."""
-    product = ops.matmul(x, weight)
+    """The weight is [inputs, outputs]. Of a tuple, such as attention returns, Paddle takes the first element."""
+    product = ops.matmul(x[0] if isinstance(x, tuple) else x, weight)
     return product if bias is None else ops.add(product, bias)
 
 
