@@ -19,6 +19,7 @@ from newir.tensor import (
     random,
     reduction,
     search,
+    special,
     synonyms,
 )
 from newir.tensor.checkpoints import *
@@ -32,12 +33,16 @@ from newir.tensor.parameters import *
 from newir.tensor.random import *
 from newir.tensor.reduction import *
 from newir.tensor.search import *
+from newir.tensor.special import *
 from newir.tensor.spellings import respell_exports
 from newir.tensor.synonyms import *
 
-_FAMILIES = [checkpoints, creation, dtypes, linalg, logic, manipulation, math, parameters, random, reduction, search]
+_FAMILIES = [
+    checkpoints, creation, dtypes, linalg, logic, manipulation, math, parameters, random, reduction, search, special,
+    synonyms,
+]  # fmt: skip
 __all__ = ["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"]
-__all__ += [name for family in (*_FAMILIES, synonyms) for name in family.__all__]
+__all__ += [name for family in _FAMILIES for name in family.__all__]
 __all__ += inplace.FUNCTIONS
 __getattr__ = missing_from(__name__)
 

@@ -21,6 +21,7 @@ from newir.tensor import (
     random,
     reduction,
     search,
+    special,
     storage,
     synonyms,
 )
@@ -54,9 +55,9 @@ def _absent(x: Tensor, name: str) -> Any:
 
 
 def install() -> None:
-    modules = [linalg, logic, manipulation, math, reduction, search]
+    modules = [linalg, logic, manipulation, math, reduction, search, special]
     functions: dict[str, Any] = {name: getattr(module, name) for module in modules for name in module.__all__}
-    del functions["in_dynamic_mode"], functions["disable_static"]
+    del functions["in_dynamic_mode"], functions["disable_static"], functions["binomial"], functions["standard_gamma"]
     functions |= {name: getattr(creation, name) for name in ("clone", "diag", "diag_embed", "diagflat", "tril", "triu")}
     functions |= {name: getattr(synonyms, name) for name in _SYNONYMS.split()}
     functions |= {"multinomial": random.multinomial, "astype": manipulation.cast, **inplace.FUNCTIONS}
