@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from newir.dygraph import Tensor, no_grad, ops, rebind
 from newir.dygraph.writes import is_eager, unshare
-from newir.tensor import creation, linalg, logic, manipulation, math, random, reduction, search
+from newir.tensor import creation, linalg, logic, manipulation, math, random, reduction, search, special
 from newir.tensor.arguments import Function, Name, in_place, named
 
 #: By family, the functions that have an in-place variant.
@@ -18,6 +18,7 @@ _SAME_SHAPE = {
     linalg: "addmm renorm",
     reduction: "cumprod cumsum",
     search: "index_add index_fill index_put masked_fill put_along_axis scatter",
+    special: "erfinv",
 }
 _NEW_SHAPE = "cast flatten reshape squeeze t transpose unsqueeze"
 

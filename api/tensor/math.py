@@ -30,7 +30,6 @@ __all__ = [
     "ceil",
     "clip",
     "conj",
-    "copysign",
     "cos",
     "cosh",
     "deg2rad",
@@ -125,7 +124,7 @@ lgamma, digamma = map(_unary, ["lgamma", "digamma"])
 isfinite, isinf, isnan = map(_unary, ["isfinite", "isinf", "isnan"])
 real, imag, conj, angle, as_real, as_complex = map(_unary, ["real", "imag", "conj", "angle", "as_real", "as_complex"])
 
-multiply, copysign = map(_binary, ["multiply", "copysign"])
+multiply = _binary("multiply")
 floor_divide, remainder, atan2 = map(_binary, ["floor_divide", "remainder", "atan2"])
 maximum, minimum, fmax, fmin = map(_binary, ["maximum", "minimum", "fmax", "fmin"])
 heaviside, nextafter = map(_binary, ["heaviside", "nextafter"])
