@@ -30,6 +30,7 @@ from newir.support.limits import get_limits, set_limits
 
 if TYPE_CHECKING:
     from newir import extend, inference
+    from newir.lod import LoDTensor, create_lod_tensor
     from newir.model import Model, load_model
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "Error",
     "FeedError",
     "LimitError",
+    "LoDTensor",
     "Model",
     "ModelFileError",
     "NonFiniteError",
@@ -53,6 +55,7 @@ __all__ = [
     "TranslationError",
     "UnsupportedError",
     "VerifyError",
+    "create_lod_tensor",
     "device",
     "extend",
     "flags_guard",
@@ -69,6 +72,8 @@ __all__ = [
 #: Names that live in a subpackage, beside all those of `newir.tensor`.
 _HOMES = {
     "DataParallel": "distributed",
+    "LoDTensor": "lod",
+    "create_lod_tensor": "lod",
     "Model": "model",
     "load_model": "model",
     **dict.fromkeys(["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"], "tensor"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
@@ -14,15 +15,17 @@ from newir.executor.compiler.pipeline import compile_program, interpreter_for
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
 from newir.executor.legacy import LegacyExecutor
 from newir.executor.options import CompileOptions
-from newir.executor.runtime.feeds import check_feed
+from newir.executor.runtime.feeds import blaming_depths, check_feed, depth_problem, other_depths
 from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.lod_tensor import fetching_lods, with_lods
 from newir.executor.runtime.recent import Recent
 from newir.executor.runtime.results import kept_on
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
+from newir.ir.rules.sequences import caller_inputs
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array, Shape
-from newir.support.errors import OptionError
+from newir.support.errors import FeedError, OptionError
 from newir.support.flags import CHECK_NAN, NEW_IR, flag
 from newir.support.limits import enough_memory, out_of_memory, time_limit
 from newir.support.locks import cached_property
@@ -56,11 +59,12 @@ class Model:
         self._runner: Runner
         if new_ir or saved.legacy is None:
             self._runner = interpreter_for(self.lowered, self._store, options, device)
-            self.inputs, self.outputs = self.program.inputs, self.program.outputs
+            self.inputs, self.outputs = caller_inputs(self.program.inputs), self.program.outputs
         else:
             self._runner = LegacyExecutor(saved.legacy, saved.parameter_types, self._store, device=device)
             self.inputs, self.outputs = self._runner.inputs, self._runner.outputs
         self._fetching: Recent[tuple[str, ...], Model] = Recent(_MAX_CUTS)
+        self._redeclared: Recent[tuple[tuple[str, int], ...], Model] = Recent(_MAX_CUTS)
 
     def _probed(self, store: ParameterStore, probe: Probe | None) -> Runner:
         """Another executor like the model's own, with the kernels that tuning has chosen so far."""
@@ -77,7 +81,7 @@ class Model:
     @cached_property
     def lowered(self) -> Program:
         """The kernel dialect, after the passes."""
-        return compile_program(self.program, self.options, self.device)
+        return compile_program(fetching_lods(self.program), self.options, self.device)
 
     def run(
         self,
@@ -89,6 +93,8 @@ class Model:
     ) -> list[Array]:
         """Run on a dict of inputs by name. Returns NumPy arrays in the order of `outputs`, the caller's to keep.
 
+        An input that is a batch of sequences is given as a `LoDTensor`, and an output that has LoD is one.
+
         fetch:   the variables to return in place of `outputs`. Any will do, even one that fusion would remove.
         timeout: seconds after which the run ends in `RunTimeoutError`, with no parameter changed.
         to_host: if false, a model on a GPU returns CuPy arrays, without waiting for the card to fill them.
@@ -99,12 +105,29 @@ class Model:
         feeds = check_feed(self.inputs, feed, self.device)
         if fetch is not None:
             cut = self._cut_for(_names("fetch", fetch))
-            return cut.run({spec.name: feeds[spec.name] for spec in cut.inputs}, to_host=to_host)[: len(fetch)]
+            return cut.run({spec.name: feed[spec.name] for spec in cut.inputs}, to_host=to_host)[: len(fetch)]
+        if (depths := other_depths(self.inputs, feeds)) and (other := self._with_depths(depths)):
+            with blaming_depths(self.inputs, depths):
+                return other.run(feed, to_host=to_host)
         runner = self._checking if flag(CHECK_NAN) else self._runner
         try:
-            return runner.run(feeds, None if to_host or self.device == HOST else partial(kept_on, self.device))
+            results = runner.run(feeds, None if to_host or self.device == HOST else partial(kept_on, self.device))
         except MemoryError as error:
             raise out_of_memory(error) from error
+        return with_lods(results, len(self.outputs))
+
+    def _with_depths(self, depths: Mapping[str, int]) -> Model | None:
+        """The model with these inputs declared with so many levels of LoD. Only a legacy graph can be changed so."""
+        if self._saved.legacy is None:
+            if problem := depth_problem(self.inputs, depths):
+                raise FeedError(problem)
+            return None
+        key = tuple(depths.items())
+        if (model := self._redeclared.get(key)) is None:
+            saved = replace(self._saved, graph=self._saved.legacy.with_lod_levels(depths))
+            model = Model(saved, self.device, self.options, self.executor == "new_ir", self._store)
+            self._redeclared.add(key, model)
+        return model
 
     def _cut_for(self, names: tuple[str, ...]) -> Model:
         """It shares this model's parameters, and updates those that this model does."""
@@ -122,7 +145,7 @@ class Model:
 
         if self.executor == "legacy":
             return self._probed(self._store, NanCheck())
-        return Interpreter(lower(self.program, self.device), self._store, probe=NanCheck())
+        return Interpreter(lower(fetching_lods(self.program), self.device), self._store, probe=NanCheck())
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `path`.pdmodel and `path`.pdiparams for Paddle 2.6, with the parameters as they are now."""

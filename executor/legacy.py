@@ -20,6 +20,7 @@ from newir.executor.runtime.store import ParameterStore
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Program, TensorSpec
 from newir.ir.passes.decompose import decompose
+from newir.ir.rules.sequences import caller_inputs, packed
 from newir.ir.runtime.reference import type_of
 from newir.ir.runtime.transfer import HOST, place_of, to_host
 from newir.ir.types import Array, TensorType, Type, placed
@@ -27,6 +28,7 @@ from newir.support.errors import OpError
 from newir.support.limits import check_deadline
 from newir.translator.legacy.blocks import REGION_OPS, Blocks
 from newir.translator.legacy.program import DTYPES, LegacyOp, LegacyProgram
+from newir.translator.lod import with_lod_names
 from newir.translator.translate import Translation, input_ops, output_ops, require_supported, simplified
 
 if TYPE_CHECKING:
@@ -64,15 +66,13 @@ class LegacyExecutor:
         self._blocks = Blocks(program)
         self._compiled: dict[LegacyOp, _Compiled] = {}
         self._output_ops = [op for op in output_ops(program) if op.reads]
-        inputs = {op.writes[0]: self._input_type(op) for op in input_ops(program) if op.writes}
-        self.inputs = [TensorSpec(name, type_.dtype, type_.shape) for name, type_ in inputs.items()]
+        self.inputs = list({op.writes[0]: self._input(op) for op in input_ops(program) if op.writes}.values())
         self.outputs = [self._declared(op) for op in self._output_ops]
 
-    def _input_type(self, op: LegacyOp) -> TensorType:
+    def _input(self, op: LegacyOp) -> TensorSpec:
         b = Builder(Block())
-        translation = Translation(self._program, b, self._stored)
-        translation.op(b, op)
-        return translation.read(op.writes[0]).tensor
+        Translation(self._program, b, self._stored).op(b, op)
+        return caller_inputs(Program(b.block).inputs)[0]
 
     def _declared(self, op: LegacyOp) -> TensorSpec:
         var = self._program.var(op.reads[0])
@@ -81,27 +81,30 @@ class LegacyExecutor:
         )
 
     def run(self, feeds: Mapping[str, Array], deliver: Deliver | None = None) -> list[Any]:
-        """As `Interpreter.run`."""
-        results: dict[LegacyOp, Any] = {}
+        """As `Interpreter.run`. If any output has LoD, that of each follows them all."""
+        results: dict[LegacyOp, list[Any]] = {}
         with self._store.lock, np.errstate(all="ignore"), running_on(self._device) as checks:
             scope = Scope(feeds, checks)
             for op in self._program.blocks[0].ops:
                 results[op] = self._run(op, scope)
             if checks:
                 settle(checks)
-            outputs = [results[op] for op in self._output_ops]
+            fetched = [results[op] for op in self._output_ops]
+            outputs = [value for value, *_ in fetched]
+            if any(lod for _, *lod in fetched):
+                outputs += [lod[0] if lod else packed([]) for _, *lod in fetched]
             outputs = deliver(outputs) if deliver else hand_over(to_host(outputs))
             if written := {name: value for name, value in scope.items() if name in self._stored}:
                 self._store.update(written)
         return outputs
 
-    def _run(self, op: LegacyOp, scope: Scope) -> Any:
-        """Returns what the op fetched, if anything."""
+    def _run(self, op: LegacyOp, scope: Scope) -> list[Any]:
+        """Returns what the op fetched, if anything: a value, and perhaps its LoD."""
         if op.type not in REGION_OPS:
             return self._run_plain(op, scope)
         while self._enters(op, scope):
             check_deadline()
-            local = self._blocks.local(op)
+            local = with_lod_names(self._blocks.local(op))
             hidden = {name: scope.pop(name) for name in local if name in scope}
             for inner in self._blocks.body(op).ops:
                 self._run(inner, scope)
@@ -110,7 +113,7 @@ class LegacyExecutor:
             scope.update(hidden)
             if op.type != "while":
                 break
-        return None
+        return []
 
     def _enters(self, op: LegacyOp, scope: Scope) -> bool:
         """Whether the body of a branch or a loop is to run now."""
@@ -128,9 +131,9 @@ class LegacyExecutor:
             raise OpError(f"{op.location}: a condition must be a single bool")
         return bool(tensors[0].item())
 
-    def _run_plain(self, op: LegacyOp, scope: Scope) -> Any:
+    def _run_plain(self, op: LegacyOp, scope: Scope) -> list[Any]:
         reads = [*op.reads, *op.writes] if op.type == "write_to_array" else op.reads
-        types = {name: type_of(scope[name]) for name in reads if name in scope}
+        types = {name: type_of(scope[name]) for name in with_lod_names(reads) if name in scope}
         if scope.checks:
             types = {
                 name: placed(type_, place_of(scope[name]) if isinstance(type_, TensorType) else self._device)
@@ -141,11 +144,11 @@ class LegacyExecutor:
             compiled = self._compiled[op] = self._compile(op, types)
         frame = Frame(compiled.weights, scope.feeds, scope.checks)
         values = compiled.body.run(frame, [scope[name] for name in types])
-        for name in op.writes:
+        for name in with_lod_names(op.writes):
             if name not in self._stored:
                 scope.pop(name, None)
         scope.update(zip(compiled.writes, values))
-        return next(iter(frame.outputs.values()), None)
+        return list(frame.outputs.values())
 
     def _compile(self, op: LegacyOp, types: dict[str, Type]) -> _Compiled:
         block = Block(types.values())
@@ -154,7 +157,7 @@ class LegacyExecutor:
         for name, arg in zip(types, block.args):
             translation.values[name], arg.name = arg, name
         translation.op(b, op)
-        written = {name: value for name in op.writes if (value := translation.values.get(name))}
+        written = {name: value for name in with_lod_names(op.writes) if (value := translation.values.get(name))}
         b.call("cf.yield", *written.values())
         decompose(program := Program(block))
         if self._device != HOST:

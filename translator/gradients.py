@@ -14,10 +14,12 @@ from newir.ir.autodiff.rules import zeros_like
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
 from newir.ir.rules.adjoints import blank_like
+from newir.ir.rules.sequences import LOD
 from newir.ir.schema import Effect
 from newir.ir.types import compatible
 from newir.support.errors import OpError, UnsupportedError, require
 from newir.translator.legacy.program import EMPTY, GRAD
+from newir.translator.lod import lods_of
 from newir.translator.reader import OpReader
 from newir.translator.table import TABLE, Outputs
 
@@ -111,6 +113,8 @@ class _Gradient:
         translation.values = {name: outer.find(name) for name in legacy.reads if name != EMPTY}
         for slot, values in inputs.items():
             translation.values.update(zip(names[slot], values))
+            lods = lods_of(self._op, slot)
+            translation.values.update({name + LOD: lod for name, lod in zip(names[slot], lods) if lod})
         entry, reader = TABLE[self._type], _ForwardReader(forward, translation, self._b)
         reader.stand_in = self._stand_in
         results = entry.translate(self._b, reader)

@@ -24,19 +24,23 @@ H = TypeVar("H", bound=Handler)
 class Entry(NamedTuple):
     translate: Handler
     ignore: Collection[str]
+    #: It makes no choice by an input's element type, so it can be tried where only the run will tell that.
+    any_dtype: bool = False
 
 
 TABLE = Registry[Entry]()
+#: For an IR op, the legacy op of its first row.
+FIRST_ROWS: dict[str, str] = {}
 
 
-def handler(*op_types: str, ignore: Collection[str] = ()) -> Callable[[H], H]:
+def handler(*op_types: str, ignore: Collection[str] = (), any_dtype: bool = False) -> Callable[[H], H]:
     """Translate these legacy ops. `ignore` lists the attributes and input slots that cannot change the result."""
 
     def register(translate: H) -> H:
         for op_type in op_types:
             if TABLE.is_taken(op_type):
                 raise TranslationError(f"{op_type} already has a translation")
-            TABLE[op_type] = Entry(translate, ignore)
+            TABLE[op_type] = Entry(translate, ignore, any_dtype)
         return translate
 
     return register
@@ -115,4 +119,5 @@ def row(
     definition = OPS[to]
     if unknown := sources.keys() - definition.positions.keys() - definition.attributes.keys():
         raise TranslationError(f"{to} has no operand or attribute {', '.join(sorted(unknown))}")
-    handler(op_type, ignore=ignore)(Row(to, sources, outputs))
+    handler(op_type, ignore=ignore, any_dtype=True)(Row(to, sources, outputs))
+    FIRST_ROWS.setdefault(to, op_type)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,23 +11,21 @@ from newir.ir.builder import Builder
 from newir.ir.core import Program, Value
 from newir.ir.passes.regions import merge_branches, prune_branch_results
 from newir.ir.rewriter import apply_patterns
+from newir.ir.rules.sequences import LOD
 from newir.ir.types import ArrayType, TensorType, Type, is_vague
 from newir.support.collector import collector_paused
 from newir.support.errors import LimitError, OpError, TranslationError, UnsupportedError
+from newir.support.locks import cached_property
 from newir.translator.deferred import as_program, defer, legacy_op
 from newir.translator.entries import ANY_TYPES, entry_for
+from newir.translator.fusions import fused_entry
 from newir.translator.legacy.blocks import BRANCH_GRADIENT, REGION_OPS, Blocks
 from newir.translator.legacy.program import EMPTY, LegacyOp, LegacyProgram, VarKind
+from newir.translator.lod import is_no_lod, uses_lod, with_lod_names
 from newir.translator.ops.boundary import FETCH_OPS, INPUT_OPS, SHADOW_OPS
 from newir.translator.ops.control_arrays import ON_ARRAYS
 from newir.translator.reader import OpReader
-from newir.translator.table import Entry, Outputs, Row
-
-# These need sequences whose lengths travel with the tensor. So does every `sequence_*` op that has no translation.
-_LOD_OPS = frozenset(
-    """array_to_lod_tensor beam_search beam_search_decode gru lod_rank_table lod_reset lod_tensor_to_array lstm lstmp
-    max_sequence_len merge_lod_tensor reorder_lod_tensor_by_rank shrink_rnn_memory split_lod_tensor""".split()  # noqa: SIM905
-)
+from newir.translator.table import Entry, Outputs
 
 
 def simplified(program: LegacyProgram) -> LegacyProgram:
@@ -51,9 +49,7 @@ def require_supported(program: LegacyProgram) -> None:
             raise UnsupportedError(f"{op.location}: newir does not support an input or an output in a sub-block")
     if missing := unsupported_ops(program):
         listed = ", ".join(f"{name!r} ({count})" for name, count in missing.items())
-        lod = [repr(name) for name in missing if name.startswith("sequence_") or name in _LOD_OPS]
-        reason = f". Tensors with LoD are not supported, and these need them: {', '.join(lod)}" if lod else ""
-        raise UnsupportedError(f"newir does not support these ops of the model: {listed}{reason}")
+        raise UnsupportedError(f"newir does not support these ops of the model: {listed}")
 
 
 def input_ops(program: LegacyProgram) -> list[LegacyOp]:
@@ -95,7 +91,6 @@ class Translation:
         self.loop_types: dict[LegacyOp, list[Type | None]] = defaultdict(list)  # see `build_while`
         self._top = top
         self._block = 0  # of the op being translated
-        self._empty_array: Value | None = None
         self._stored = {name: var.type for name, var in program.stored.items()} if stored is None else stored
         self._parameters: dict[str, Value] = {}
 
@@ -110,9 +105,28 @@ class Translation:
         if name in self._stored:
             return self._parameter(name)
         if (var := self.program.var(name, self._block)) and var.kind == VarKind.TENSOR_ARRAY:
-            self._empty_array = self._empty_array or self._top.create_array()
-            return self._empty_array
+            return self.empty_array
         return None
+
+    @cached_property
+    def empty_array(self) -> Value:
+        return self._top.create_array()
+
+    @cached_property
+    def uses_lod(self) -> bool:
+        """Whether branches, loops and tensor arrays must carry LoD."""
+        return uses_lod(self.program)
+
+    @cached_property
+    def no_lod(self) -> Value:
+        """What a variable without LoD brings to a place where another may have some."""
+        none: Value = self._top.call("lod.none")
+        return none
+
+    def lod(self, name: str) -> Value | None:
+        """A variable's LoD, or None if it is known to have none."""
+        lod = self.values.get(name + LOD)
+        return None if lod is None or is_no_lod(lod) else lod
 
     def read(self, name: str) -> Value:
         if (value := self.find(name)) is None:
@@ -130,8 +144,8 @@ class Translation:
     @contextmanager
     def inside(self, op: LegacyOp) -> Iterator[list[LegacyOp]]:
         """Enter the body of a branch or a loop, and give its ops. Afterwards every variable is as it was."""
-        local = self.blocks.local(op)
-        names = {*local, *self.blocks.changed(op)}
+        local = with_lod_names(self.blocks.local(op))
+        names = {*local, *with_lod_names(self.blocks.changed(op))}
         outer = {name: self.values[name] for name in names if name in self.values}
         for name in local:
             self.values.pop(name, None)
@@ -169,27 +183,38 @@ class Translation:
         """Like `op`, for a caller that says where an error came from."""
         self._block = op.block
         types = [] if op.type in ANY_TYPES else [value.type for name in op.reads if (value := self.find(name))]
-        entry, reader = entry_for(op.type), OpReader(op, self, b)
+        entry, reader = fused_entry(op) or entry_for(op.type), OpReader(op, self, b)
         assert entry is not None
+        reads_lod = any(name + LOD in self.values for name in op.reads)
         outputs: Outputs | None
         if op.type in ON_ARRAYS and any(isinstance(type_, ArrayType) for type_ in types):
             entry = ON_ARRAYS[op.type]
+            outputs = entry.translate(b, reader)
+        elif reads_lod and (variant := _lod_variant(reader)):
+            entry = variant
             outputs = entry.translate(b, reader)
         elif any(map(is_vague, types)) and not any(isinstance(type_, ArrayType) for type_ in types):
             outputs = _try_vague(b, entry, reader, types)
         else:
             outputs = entry.translate(b, reader)
         if outputs is None:
-            self.assign(op.writes, defer(b, self.program, op, [self.read(name) for name in op.reads]))
-            return
-        reader.refuse_unread(entry.ignore)
+            results = iter(defer(b, self.program, op, [self.read(name) for name in op.reads]))
+            outputs = {
+                slot: [b.undefined() if name == EMPTY else next(results) for name in names]
+                for slot, names in op.outputs.items()
+            }
+        else:
+            reader.refuse_unread(entry.ignore)
         if op.type not in REGION_OPS:  # those assign what their bodies change, whatever their slots say
+            lods = _output_lods(b, reader, outputs, reads_lod)
             self._bind(op, outputs)
+            for name in op.writes:
+                self.values.pop(name + LOD, None)
+            self.assign(lods, lods.values())
 
     def _bind(self, op: LegacyOp, outputs: Outputs) -> None:
         for slot, names in op.outputs.items():
-            found = outputs.get(slot)
-            values = [None] * len(names) if found is None else [found] if isinstance(found, Value) else found
+            values = _listed(outputs.get(slot), len(names))
             if names and len(values) != len(names):
                 raise OpError(f"the output {slot} has {len(values)} values, but names {len(names)} variables")
             for name, value in zip(names, values):
@@ -214,12 +239,38 @@ class Translation:
                 b.set_parameter(value, name=name)
 
 
+def _lod_variant(op: OpReader) -> Entry | None:
+    from newir.translator.lod_variants import variant_for
+
+    return variant_for(op)
+
+
+def _output_lods(b: Builder, op: OpReader, outputs: Outputs, reads_lod: bool) -> dict[str, Value]:
+    """By name, the LoD that the handler gave, or else that which the op's rule keeps."""
+    found = {}
+    for slot, names in op.legacy.outputs.items():
+        lods: Sequence[Value | None] = ()
+        if slot + LOD in outputs:
+            lods = _listed(outputs[slot + LOD], len(names))
+        elif reads_lod:
+            from newir.translator.lod_rules import kept_lods
+
+            lods = kept_lods(b, op, slot, _listed(outputs.get(slot), len(names)))
+        found.update({name + LOD: lod for name, lod in zip(names, lods) if lod is not None and name != EMPTY})
+    return found
+
+
+def _listed(found: Value | Sequence[Value] | None, count: int) -> Sequence[Value | None]:
+    """The values of an output slot that names `count` variables."""
+    return [None] * count if found is None else [found] if isinstance(found, Value) else found
+
+
 def _try_vague(b: Builder, entry: Entry, reader: OpReader, types: list[Type]) -> Outputs | None:
     """Translate an op some of whose input types are not known, or build nothing and return None.
 
     A handler that needs a rank says so by an error, but one that compares element types would not notice.
     """
-    if not isinstance(entry.translate, Row) and any(isinstance(t, TensorType) and t.dtype is None for t in types):
+    if not entry.any_dtype and any(isinstance(t, TensorType) and t.dtype is None for t in types):
         return None
     assert b.before is None
     last = b.block.last

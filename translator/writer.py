@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import cache
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ from newir.ir.core import Operation, Value
 from newir.ir.types import ListType
 from newir.support.errors import UnsupportedError
 from newir.translator.legacy.program import DTYPE_CODES
-from newir.translator.table import TABLE, Attr, Mutable, Row
+from newir.translator.table import FIRST_ROWS, TABLE, Attr, Mutable, Row
 
 #: The one value of an input slot, or its several, or None.
 Filling: TypeAlias = Value | Sequence[Value] | None
@@ -22,6 +23,7 @@ class Form(NamedTuple):
     """A legacy op. An attribute whose value is a `Value` refers to that variable.
 
     The IR op's results fill `outputs` in order ("" skips one), and further slots get variables that nothing reads.
+    A result in the slot `Out@LOD` is the LoD that the op gives `Out`.
     `in_place` maps an output slot to the input slot whose variable it must be. A slot mapped to itself is no input.
     """
 
@@ -154,9 +156,13 @@ class OpWriter:
 
 def written_form(b: Builder, operation: Operation) -> Written:
     """What the op's writer gives, or else the inverse of its first row."""
-    TABLE.import_all()  # the writers are beside the rows
+    _import_writers()
     op = OpWriter(operation, b)
     if op.name in WRITERS:
         return WRITERS[op.name](b, op)
-    rows = (name for name, entry in TABLE.items() if isinstance(entry.translate, Row) and entry.translate.to == op.name)
-    return op.as_row(op_type) if (op_type := next(rows, None)) else None
+    return op.as_row(op_type) if (op_type := FIRST_ROWS.get(op.name)) else None
+
+
+@cache
+def _import_writers() -> None:
+    TABLE.import_all()  # they are beside the rows

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 
+from newir.executor.backends.gpu.card import gpu_array
 from newir.executor.device import resolve_device
 from newir.executor.options import CompileOptions
+from newir.executor.runtime.feeds import layout_hint
+from newir.executor.runtime.lod_tensor import LoDTensor
 from newir.inference.config import Config
-from newir.inference.lod import counted_outputs, fetch_counts, lod_of
 from newir.inference.tensor import Tensor
 from newir.ir.rules.shapes import show
+from newir.ir.runtime.transfer import to_host
 from newir.ir.types import Array, Shape
 from newir.kernels.cpu.plan import release_arena
+from newir.kernels.cpu.system import usable_cores
 from newir.model import Model
 from newir.support.errors import FeedError, OptionError
 from newir.support.locks import Lock
@@ -34,12 +36,10 @@ class _Engine:
             why = f"but {error}" if config.use_gpu() else "where newir cannot run"
             raise type(error)(f"the Config asks for {config.device}, {why}{hint}") from error
         # Scripts ask for ten threads whatever the machine.
-        options = CompileOptions(threads=max(1, min(config.cpu_math_library_num_threads(), os.cpu_count() or 1)))
-        self._model = Model(replace(open_model(*config.files), amend=fetch_counts), device, options, new_ir=True)
+        options = CompileOptions(threads=max(1, min(config.cpu_math_library_num_threads(), usable_cores())))
+        self._model = Model(open_model(*config.files), device, options, new_ir=True)
         self._lock, self._warned = Lock(), False
-        self.counted = list(counted_outputs(self._model.program))
-        self.inputs = self._model.inputs
-        self.outputs = self._model.outputs[: len(self._model.outputs) - len(self.counted)]
+        self.inputs, self.outputs = self._model.inputs, self._model.outputs
 
     def run(self, feed: Mapping[str, Array]) -> list[Array]:
         model = self._model
@@ -66,7 +66,7 @@ def _widened(model: Model, feed: Mapping[str, Array]) -> dict[str, Shape]:
     shapes = {}
     for spec in model.inputs:
         given = feed[spec.name].shape
-        if spec.shape is not None and len(given) == len(spec.shape):
+        if spec.shape is not None and len(given) == len(spec.shape) and not layout_hint(given, spec.shape):
             shape = tuple(dim if dim == size else None for dim, size in zip(spec.shape, given))
             if shape != spec.shape:
                 shapes[spec.name] = shape
@@ -101,12 +101,15 @@ class Predictor:
             if isinstance(inputs, np.ndarray) or len(inputs) != len(self._inputs):
                 raise FeedError(f"run takes a list with one array for each of the inputs {list(self._inputs)}")
             for handle, array in zip(self._inputs.values(), inputs):
-                handle.copy_from_cpu(np.asarray(array))
-        results = self._engine.run({name: handle.array for name, handle in self._inputs.items()})
+                handle.set_lod([])
+                if gpu_array(array) is None:
+                    handle.copy_from_cpu(np.asanyarray(array))
+                else:
+                    handle.share_external_data(array)
+        results = self._engine.run({name: _feed(name, handle) for name, handle in self._inputs.items()})
         names = self.get_output_names()
-        counts = dict(zip(self._engine.counted, results[len(names) :]))
-        for position, (name, array) in enumerate(zip(names, results)):
-            self._outputs[name].hold(array, lod_of(array, counts[position]) if position in counts else ())
+        for name, array in zip(names, results):
+            self._outputs[name].hold(array, array.lod() if isinstance(array, LoDTensor) else ())
         return None if inputs is None else [self._outputs[name].copy_to_cpu() for name in names]
 
     def clone(self, stream: object = None) -> Predictor:
@@ -123,6 +126,16 @@ class Predictor:
 
     def clear_intermediate_tensor(self) -> None:
         """A run keeps no intermediate tensor, only the memory that `try_shrink_memory` frees."""
+
+
+def _feed(name: str, handle: Tensor) -> Array:
+    if not (lod := handle.lod()):
+        return handle.array
+    array = to_host(handle.array)
+    try:
+        return LoDTensor(array, lod)
+    except FeedError as error:
+        raise FeedError(f"in the input {name!r}, {error}") from None
 
 
 def _handle(handles: Mapping[str, Tensor], name: str, kind: str) -> Tensor:

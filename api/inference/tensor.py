@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from newir.executor.backends.gpu.card import gpu_array
+from newir.executor.runtime.lod_tensor import LoDTensor, integer_levels
 from newir.ir.core import TensorSpec
 from newir.ir.runtime.transfer import is_on_gpu, to_host
 from newir.ir.types import Array
@@ -50,11 +52,16 @@ class Tensor:
         self._array, self._shape, self._lod = array, array.shape if is_on_gpu(array) else np.shape(array), list(lod)
 
     def copy_from_cpu(self, data: Array) -> None:
-        self.hold(np.array(_checked(data), order="C"))
+        self.hold(np.array(_checked(data), order="C"), self._lod_for(data))
 
     def share_external_data(self, data: Array) -> None:
         """Each run reads the array as it then is. For a predictor on a GPU, it may be one of CuPy's."""
-        self.hold(data if is_on_gpu(data) else _checked(data))
+        on_gpu = gpu_array(data)
+        self.hold(np.asarray(_checked(data)) if on_gpu is None else on_gpu, self._lod_for(data))
+
+    def _lod_for(self, data: Array) -> list[list[int]]:
+        """As in Paddle, what `set_lod` gave stays when new data comes, unless that brings LoD of its own."""
+        return data.lod() if isinstance(data, LoDTensor) else self._lod
 
     def copy_to_cpu(self) -> Array:
         return np.array(to_host(self.array))
@@ -74,12 +81,12 @@ class Tensor:
         return DataType[name]
 
     def lod(self) -> list[list[int]]:
-        """For detections, one list with the row at which each image begins, and the end. Otherwise empty."""
+        """The offsets of each level of sequences. For detections, they say which rows belong to each image."""
         return [list(level) for level in self._lod]
 
     def set_lod(self, lod: Sequence[Sequence[int]]) -> None:
-        if len(lod):
-            raise UnsupportedError(f"{self._spec.name!r} cannot be given LoD: inputs with LoD are not supported")
+        """Divide the rows into sequences, before or after the data is copied in. A run checks that the offsets fit."""
+        self._lod = [level.tolist() for level in integer_levels(lod)]
 
 
 def _checked(data: Any) -> Array:

@@ -6,13 +6,16 @@ import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from newir.device import get_device
 from newir.executor.compiler.pipeline import compile_program
 from newir.executor.device import DeviceLike, resolve_device
 from newir.executor.legacy import LegacyExecutor
 from newir.executor.options import CompileOptions
-from newir.executor.runtime.feeds import check_feed
+from newir.executor.runtime.feeds import blaming_depths, check_feed, other_depths
 from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.lod_tensor import LoDTensor, fetching_lods, with_lods
 from newir.ir.types import Array, TensorType
 from newir.places import as_place
 from newir.static.program import Program, Variables, names_in, require_program
@@ -27,7 +30,7 @@ _KEPT = 16  # runners for one program in one scope
 
 
 class _Runner:
-    """A program with its inputs and outputs chosen. It is compiled again if a value in the scope changes type."""
+    """A program with its inputs and outputs chosen. It is compiled again for other types or depths of LoD."""
 
     def __init__(self, legacy: LegacyProgram, fed: Sequence[str], fetched: Sequence[str], device: str, new_ir: bool):
         require_supported(legacy := simplified(legacy))
@@ -36,21 +39,26 @@ class _Runner:
         self._inputs, stored = [legacy.spec(name) for name in names], legacy.stored
         self._declared = {name: stored[name].type for name in used_state(self._legacy)}
         self._needed = [name for name in unset_reads(self._legacy) if name in stored]
-        self._ready: tuple[dict[str, TensorType], Interpreter | LegacyExecutor] | None = None
+        self._outputs = len(fetched)
+        self._ready: tuple[tuple[dict[str, TensorType], dict[str, int]], Interpreter | LegacyExecutor] | None = None
 
     def run(self, feed: Mapping[str, Any], scope: Scope) -> list[Array]:
         feed = check_feed(self._inputs, feed, self._device)
         types = {name: TensorType(value.dtype, value.shape) for name, value in scope._held(self._needed).items()}
-        if (ready := self._ready) is None or ready[0] != types:
-            ready = self._ready = types, self._compile(self._declared | types, scope)
-        return ready[1].run(feed)
+        depths = other_depths(self._inputs, feed)
+        with blaming_depths(self._inputs, depths):
+            if (ready := self._ready) is None or ready[0] != (types, depths):
+                legacy = self._legacy.with_lod_levels(depths)
+                ready = self._ready = (types, depths), self._compile(legacy, self._declared | types, scope)
+            return with_lods(ready[1].run(feed), self._outputs)
 
-    def _compile(self, types: Mapping[str, TensorType], scope: Scope) -> Interpreter | LegacyExecutor:
+    def _compile(
+        self, legacy: LegacyProgram, types: Mapping[str, TensorType], scope: Scope
+    ) -> Interpreter | LegacyExecutor:
         if not self._new_ir:
-            return LegacyExecutor(self._legacy, types, scope._store, device=self._device)
-        return Interpreter(
-            compile_program(translate(self._legacy, types), CompileOptions(), self._device), scope._store
-        )
+            return LegacyExecutor(legacy, types, scope._store, device=self._device)
+        program = fetching_lods(translate(legacy, types))
+        return Interpreter(compile_program(program, CompileOptions(), self._device), scope._store)
 
 
 class Executor:
@@ -70,7 +78,8 @@ class Executor:
     ) -> list[Array]:
         """Run every op of the program once, on the executor that the flag now chooses.
 
-        The results are NumPy arrays, and compiled programs are kept, whatever the last two arguments say.
+        The results are NumPy arrays: `LoDTensor`s if they have LoD, or if `return_numpy` is false. Compiled programs
+        are kept, whatever `use_program_cache` says.
         """
         program, scope = require_program(program), global_scope() if scope is None else require_scope(scope)
         if not isinstance(feed := {} if feed is None else feed, Mapping):
@@ -87,7 +96,9 @@ class Executor:
             if len(runners) > _KEPT:
                 del runners[next(iter(runners))]
         results: list[Array] = runner.run(known, scope)
-        return results
+        if return_numpy:
+            return results
+        return [LoDTensor(each) if type(each) is np.ndarray else each for each in results]
 
     def close(self) -> None:
         """There is nothing to release: compiled programs go with their scope, or with their program."""

@@ -81,7 +81,7 @@ def box_clip(input: FloatTensor, im_info: FloatTensor) -> Tensor:
     """Keep boxes inside their image as it was before resizing. `im_info` is its height, width and scale."""
     check_boxes(input, "input")
     same_dim(im_info.dims[1], 3, "the columns of im_info and (height, width, scale)")
-    require(im_info.dims[0] in (1, None), "only LoD could say which image a box is in, and LoD is not supported")
+    require(im_info.dims[0] in (1, None), "with several images, the boxes need LoD to say which each is in")
     return TensorType(same_dtype(input, im_info), input.dims)
 
 

@@ -28,6 +28,11 @@ def _counts(axes: Sequence[Window], extents: Sequence[Dim]) -> list[Any]:
     return [None if extent is None else window.positions(extent) for window, extent in zip(axes, extents)]
 
 
+def window_counts(extents: Sequence[int], *, kernels: Ints, **attrs: Any) -> list[int]:
+    """How many windows fit down and across an image."""
+    return _counts(_windows(kernels, attrs), extents)
+
+
 def _columns(xp: Xp, x: Array, axes: Sequence[Window]) -> Array:
     """`[batch, channels * window, positions]`."""
     counts = _counts(axes, x.shape[2:])
@@ -66,7 +71,7 @@ def im2sequence(
     out_stride: Ints = (1, 1),
 ) -> Tensor:
     """`[batch * positions, channels * window]`. `out_stride` matters only with `y`."""
-    require(y is None, "a size for each image gives sequences of different lengths, which need LoD")
+    require(y is None, "a size for each image gives sequences of different lengths, as lod.im2sequence does")
     batch, channels, *extents = x.dims
     counts = _counts(_windows(kernels, locals()), extents)
     return x.with_shape([product([batch, *counts]), product([channels, *kernels])])

@@ -154,7 +154,7 @@ def collect_fpn_proposals(
 ) -> tuple[Tensor, Tensor]:
     """The best regions of all levels and all images together, by image and then falling score, and their counts."""
     counts = multi_level_rois_num or []
-    require(counts, "each level needs the number of regions in each image; LoD is not supported")
+    require(counts, "each level needs the number of regions in each image")
     require(len(multi_level_rois) == len(multi_level_scores) == len(counts), "each level needs regions, scores, counts")
     require(post_nms_topn >= 0, f"post_nms_topn cannot be negative, got {post_nms_topn}")
     require(all(each.kind == "i" for each in counts), "the counts must be integers")

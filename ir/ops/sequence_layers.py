@@ -1,11 +1,14 @@
 """Recurrent layers and pooling over packed sequences. Sequence `i` has the rows `offsets[i] : offsets[i + 1]`."""
 
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from newir.ir.rules.adjoints import Gradients
+from newir.ir.builder import Builder
+from newir.ir.core import Value
+from newir.ir.rules.adjoints import Gradients, dim_of
+from newir.ir.rules.cells import Activation, GruCell, LstmCell, over_time
 from newir.ir.rules.sequences import lengths_of, sequence_count
 from newir.ir.rules.shapes import same_dim, same_dtype, same_shape
 from newir.ir.runtime.special import logistic
@@ -16,11 +19,6 @@ from newir.ir.types import Array, Dim, TensorType
 from newir.support.errors import require
 from newir.support.limits import timed
 
-if TYPE_CHECKING:
-    from newir.ir.builder import Builder
-    from newir.ir.core import Value
-
-Activation: TypeAlias = Literal["sigmoid", "tanh", "relu", "identity"]
 Pooling: TypeAlias = Literal["SUM", "AVERAGE", "SQRT", "MAX", "FIRST", "LAST"]
 
 ACTIVATIONS: dict[Activation, Callable[[Xp, Array], Array]] = {
@@ -126,6 +124,25 @@ def _lstm(
     return hiddens, cells
 
 
+@lstm.decomposition
+def _lstm_loop(
+    b: Builder,
+    projected: Value,
+    offsets: Value,
+    weight: Value,
+    peepholes: Value | None,
+    h0: Value | None,
+    c0: Value | None,
+    *,
+    reverse: bool,
+    **activations: Any,
+) -> list[Value]:
+    """Only its gradient is computed this way."""
+    cell = LstmCell(weight, peepholes, **activations)
+    size = dim_of(b, weight, 0)
+    return over_time(b, cell, projected, offsets, [(h0, size), (c0, size)], reverse=reverse)
+
+
 @op(
     "lod.gru",
     ranks={"projected": 2, "offsets": 1, "gate_weight": 2, "candidate_weight": 2, "h0": 2},
@@ -156,7 +173,8 @@ def gru(
     origin_mode:      the update gate weighs the old state. Otherwise it weighs the candidate.
     """
     dtype = same_dtype(projected, gate_weight, candidate_weight, h0)
-    size = same_dim(*candidate_weight.dims[:2], "the rows and the columns of the candidate's weight")
+    size, columns = candidate_weight.dims
+    size = same_dim(size, columns, "the rows and the columns of the candidate's weight")
     same_shape([gate_weight.dims, (size, size and 2 * size)], "the shape of the gates' weight and (size, 2 * size)")
     same_dim(projected.dims[1], size and 3 * size, "the gates of the input and of the weights")
     check_states(offsets, size, h0)
@@ -188,6 +206,23 @@ def _gru(
         weighed, other = (old, candidate) if origin_mode else (candidate, old)
         hiddens[rows] = hidden[live] = update * weighed + (1 - update) * other
     return hiddens
+
+
+@gru.decomposition
+def _gru_loop(
+    b: Builder,
+    projected: Value,
+    offsets: Value,
+    gate_weight: Value,
+    candidate_weight: Value,
+    h0: Value | None,
+    *,
+    reverse: bool,
+    **settings: Any,
+) -> Value:
+    """Only its gradient is computed this way."""
+    cell = GruCell(gate_weight, candidate_weight, **settings)
+    return over_time(b, cell, projected, offsets, [(h0, dim_of(b, gate_weight, 0))], reverse=reverse)[0]
 
 
 @op(
@@ -227,7 +262,7 @@ _LENGTH_POWERS = {"SUM": 0.0, "AVERAGE": 1.0, "SQRT": 0.5}
 
 
 @sequence_pool.gradient
-def _pool_gradient(b: "Builder", dout: "Value", x: "Value", offsets: "Value", *, pooltype: Pooling) -> Gradients:
+def _pool_gradient(b: Builder, dout: Value, x: Value, offsets: Value, *, pooltype: Pooling) -> Gradients:
     return {"x": b.call("lod.sequence_pool_grad", dout, x, offsets, pooltype=pooltype)}
 
 

@@ -105,7 +105,7 @@ def multiclass_nms3(
         return _detection_types(bboxes, scores, _images(bboxes, scores))
     check_boxes(bboxes, "bboxes")
     same_shape([scores.dims, bboxes.dims[:2]], "the regions and classes of scores and of bboxes")
-    require(rois_num, "scores by region need the number of regions in each image; LoD is not supported")
+    require(rois_num, "scores by region need the number of regions in each image")
     return _detection_types(bboxes, scores, rois_num.size if rois_num else None)
 
 

@@ -22,7 +22,7 @@ def check_boxes(boxes: TensorType, name: str) -> None:
 def image_of_each(xp: Xp, counts: Array | None, rows: int, images: int | None = None) -> Array:
     """The image that each of `rows` boxes is in, from the number in each image. With no counts, there is one image."""
     if counts is None:
-        require(images in (None, 1), f"{images} images need the number of boxes in each; LoD is not supported")
+        require(images in (None, 1), f"{images} images need the number of boxes in each, as an input or as LoD")
         return xp.zeros(rows, "int64")
     sizes = counts.ravel().tolist()
     require(images in (None, len(sizes)), f"there are {images} images, but counts of boxes for {len(sizes)}")

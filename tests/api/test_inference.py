@@ -160,7 +160,7 @@ def test_lod_divides_detections_among_images(tmp_path, name, slots, nothing, new
         (lambda predictor: predictor.run([]), newir.FeedError, "one array for each"),
         (lambda predictor: predict(predictor, random(4, 3)), newir.FeedError, "must be float32"),
         (lambda predictor: predict(predictor, [1.0]), TypeError, "NumPy array"),
-        (lambda predictor: predictor.get_input_handle("x").set_lod([[0, 1]]), newir.UnsupportedError, "LoD"),
+        (lambda predictor: predictor.get_input_handle("x").set_lod([0, 1]), newir.FeedError, "for each level"),
         (lambda _: create_predictor(Config()), newir.OptionError, "names no model"),
         (lambda _: Config().set_model_buffer(b"ab", 3, b"", 0), newir.OptionError, "cannot have the size 3"),
     ],

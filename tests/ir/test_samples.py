@@ -17,7 +17,7 @@ SAMPLES = [
 ]
 # These are tested as parts of programs.
 STRUCTURAL = ("builtin.", "cf.", "fused.", "pd.data", "pd.fetch", "pd.if", "pd.while")
-STRUCTURAL += ("pd.create_array", "pd.array_", "pd.slice_array", "legacy.")
+STRUCTURAL += ("pd.create_array", "pd.array_", "pd.slice_array", "legacy.", "lod.array_")
 
 
 def run(program, feed, **options):

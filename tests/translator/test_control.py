@@ -274,18 +274,6 @@ def test_assert_and_print(way, capsys):
 
 
 @ways
-def test_lod_is_refused_by_name(way):
-    flow = Flow()
-    x = flow.feed(X, "words")
-    flow.program.var(x).lod_level = 1
-    with pytest.raises(UnsupportedError, match=r"'words'.*LoD"):
-        flow.fetch(x).load(**way)
-    flow.op("sequence_pool", {"X": x})
-    with pytest.raises(UnsupportedError, match=r"LoD.*'sequence_pool'"):
-        flow.load(**way)
-
-
-@ways
 @pytest.mark.parametrize("index", [0, 1, 9])
 def test_a_sub_block_must_be_a_block_of_its_own(way, index):
     flow = Flow()

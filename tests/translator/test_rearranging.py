@@ -85,7 +85,7 @@ def test_patches_pad_top_left_bottom_right():
         ("pad2d", {}, {"paddings": [2, 0, 0, 0], "mode": "reflect"}, "smaller"),
         ("pixel_shuffle", {}, {"upscale_factor": 2}, "cannot be divided"),
         ("temporal_shift", {}, {"seg_num": 2}, "cannot be divided"),
-        ("im2sequence", {"Y": random(1, 2)}, {"kernels": [1, 1]}, "LoD"),
+        ("im2sequence", {"Y": random(1, 3)}, {"kernels": [1, 1]}, "sizes"),
     ],
 )
 def test_refusals(op_type, inputs, attrs, message):

@@ -9,9 +9,11 @@ from typing import Any
 
 from newir.ir.core import Block, Operation, Program, Value
 from newir.ir.ops.builtin import PARAMETER_READS
-from newir.ir.types import BOOL, F32, I32, UNKNOWN, ArrayType, ListType, TensorType, Type
+from newir.ir.rules.sequences import LOD, SequenceSpec, caller_inputs
+from newir.ir.types import BOOL, F32, I32, I64, UNKNOWN, ArrayType, ListType, TensorType, Type
 from newir.support.collector import collector_paused
 from newir.support.errors import UnsupportedError
+from newir.translator.export.carriers import attach_to_outputs
 from newir.translator.export.demands import VERSION
 from newir.translator.export.legalize import Legal, Legalizer
 from newir.translator.legacy.program import (
@@ -36,6 +38,7 @@ def parameter_names(program: Program) -> list[str]:
 def to_legacy(program: Program, parameters: Mapping[str, TensorType]) -> LegacyProgram:
     """`parameters` has the type of each one's value. Those that turn out to be unused are not declared."""
     program, legalizer = program.clone(), Legalizer()
+    attach_to_outputs(program)
     legalizer.block(program.block)
     return _Emitter(legalizer.forms).program(program, {name: parameters[name] for name in parameter_names(program)})
 
@@ -51,6 +54,7 @@ def to_legacy_half(program: Program, parameters: Mapping[str, TensorType]) -> Le
 class _Emitter:
     def __init__(self, forms: Mapping[Operation, Legal]) -> None:
         self._forms = forms
+        self._has_lod = any(op.name.startswith("lod.") for op in forms)
         self._blocks, self._current = [LegacyBlock()], 0
         self._names: dict[Value, str] = {}
         self._lists: dict[Value, list[str]] = {}
@@ -59,7 +63,7 @@ class _Emitter:
         self._serial = count()
 
     def program(self, program: Program, parameters: Mapping[str, TensorType]) -> LegacyProgram:
-        inputs, outputs = program.inputs, program.output_ops
+        inputs, outputs = caller_inputs(program.inputs), program.output_ops
         self._taken = {*parameters, *(spec.name for spec in inputs)}
         fresh = {op.attrs["name"]: op.inputs[0] for op in outputs if op.attrs["name"] not in self._taken}
         self._wanted = {value: name for name, value in fresh.items()}
@@ -72,7 +76,8 @@ class _Emitter:
         for col, spec in reversed(list(enumerate(inputs))):  # as Paddle writes them, which its jit.load counts on
             if spec.shape is None:
                 raise UnsupportedError(f"the input {spec.name!r} cannot be saved: it needs a rank")
-            self._declare(spec.name, TensorType(spec.dtype, spec.shape))
+            var = self._declare(spec.name, TensorType(spec.dtype, spec.shape))
+            var.lod_level = spec.lod_level if isinstance(spec, SequenceSpec) else 0
             self._add("feed", {"X": [feed]}, {"Out": [spec.name]}, col=col)
         self._block(program.block)
 
@@ -104,7 +109,7 @@ class _Emitter:
         return LegacyProgram(self._blocks, VERSION)
 
     def _unique(self, hint: str) -> str:
-        name = hint
+        name = hint = hint.replace(LOD, ".lod")  # a reader keeps LoD under such names
         while name in self._taken:
             name = f"{hint}_{next(self._serial)}"
         self._taken.add(name)
@@ -137,6 +142,22 @@ class _Emitter:
     def _add(self, op_type: str, inputs: dict[str, list[str]], outputs: dict[str, list[str]], /, **attrs: Any) -> None:
         ops = self._blocks[self._current].ops
         ops.append(LegacyOp(op_type, inputs, outputs, attrs, self._current, len(ops)))
+        if op_type == "assign" and self._has_lod and self._is_array(*outputs["Out"]):
+            self._copy_with_lod(*outputs["Out"], *inputs["X"])
+
+    def _is_array(self, name: str) -> bool:
+        var = LegacyProgram(self._blocks).var(name, self._current)
+        return var is not None and var.kind == VarKind.TENSOR_ARRAY
+
+    def _copy_with_lod(self, target: str, source: str) -> None:
+        """Paddle 2.6's `assign` drops the LoD of an array's elements. Its `slice` keeps it, but needs an element."""
+        length = self._temporary("length.tmp", TensorType(I64, (1,)))
+        is_filled = self._temporary("cast.tmp", TensorType(BOOL, (1,)))
+        self._add("lod_array_length", {"X": [source]}, {"Out": [length]})
+        self._add("cast", {"X": [length]}, {"Out": [is_filled]}, in_dtype=DTYPE_CODES[I64], out_dtype=DTYPE_CODES[BOOL])
+        with self._sub_block() as index:
+            self._add("slice", {"Input": [source]}, {"Out": [target]}, axes=[0], starts=[0], ends=[2**31 - 1])
+        self._conditional_block(is_filled, index)
 
     def _assign(self, target: str, source: str) -> str:
         self._add("assign", {"X": [source]}, {"Out": [target]})
@@ -157,7 +178,8 @@ class _Emitter:
             if op in self._forms:
                 self._op(op, self._forms[op])
             elif op.name in ("pd.data", *PARAMETER_READS):
-                self._names[op.result] = op.attrs["name"]
+                name = op.attrs["name"]  # an input's LoD has no variable but the input's
+                self._names[op.result] = name if name in self._blocks[0].vars else name.removesuffix(LOD)
             elif op.name == "builtin.slice":
                 self._names[op.result] = self._lists[op.inputs[0]][op.attrs["index"]]
             elif op.name == "pd.create_array":  # an array is empty until it is written
@@ -174,8 +196,15 @@ class _Emitter:
         inputs = {slot: list(islice(names, size)) for slot, size in legal.counts.items()}
         attrs = {name: VarRef((next(names),)) if isinstance(v, Value) else v for name, v in form.attrs.items()}
         outputs: dict[str, list[str]] = {}
+        carriers: dict[Value, str] = {}
         for position, slot in enumerate(form.outputs):
             if not slot:
+                continue
+            if slot.endswith(LOD):
+                carried = slot.removesuffix(LOD)
+                if carried not in outputs:
+                    outputs[carried] = [self._temporary(f"{form.type}.{carried}", UNKNOWN)]
+                carriers[op.results[position]] = outputs[carried][0]
                 continue
             if position >= len(op.results):
                 written = [self._temporary(f"{form.type}.{slot}", UNKNOWN)]
@@ -188,6 +217,11 @@ class _Emitter:
         if any(result.users for result in op.results[len(form.outputs) :]):
             raise UnsupportedError(f"{op.name} cannot be saved: {form.type} lacks one of its results")
         self._add(form.type, inputs, outputs, **attrs)
+        if form.type == "lod_rank_table":
+            self._blocks[self._current].vars[outputs["Out"][0]].kind = VarKind.RANK_TABLE
+        for lod, name in carriers.items():  # an array is copied, since it may be written in place
+            is_copied = isinstance(lod.type, ArrayType) and lod.users
+            self._names[lod] = self._assign(self._temporary(name, lod.type), name) if is_copied else name
 
     @contextmanager
     def _sub_block(self) -> Iterator[int]:
@@ -230,10 +264,13 @@ class _Emitter:
         with self._sub_block() as index:
             self._block(body)
             self._assign_all(zip(targets, body.yielded))
+        self._conditional_block(condition, index)
+        return targets
+
+    def _conditional_block(self, condition: str, index: int) -> None:
         reads, writes = self._traffic(index)
         slots = {"Cond": [condition], "Input": reads}, {"Out": writes, "Scope": self._scopes()}
         self._add("conditional_block", *slots, sub_block=BlockRef(index), is_scalar_condition=True)
-        return targets
 
     def _while(self, op: Operation) -> None:
         """One variable holds a carried value before, in and after the loop."""

@@ -39,6 +39,13 @@ class Blocks:
                     seen.add(id(body))
                     pending.append((body, depth + 1))
 
+    def nested(self, op: LegacyOp) -> Iterator[LegacyOp]:
+        """The ops in the body of a branch or a loop, at any depth."""
+        for inner in self.body(op).ops:
+            yield inner
+            if inner.type in REGION_OPS:
+                yield from self.nested(inner)
+
     def local(self, op: LegacyOp) -> list[str]:
         """The variables that begin afresh each time the op's body does, hiding any outer ones of the same names."""
         return [name for name, var in self.body(op).vars.items() if not var.persistable]

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from newir.ir.core import Program, TensorSpec
 from newir.translator.files.formats import read_graph
 from newir.translator.files.layouts import Layout
+from newir.translator.legacy.misdeclared import other_types
 from newir.translator.legacy.program import LegacyProgram
 from newir.translator.legacy.program_desc import parse_program_desc
 from newir.translator.legacy.prune import is_checkpoint, prune
@@ -55,6 +57,7 @@ class LegacyModel(SavedModel):
 def open_legacy(layout: Layout, outputs: Sequence[str] | None) -> LegacyModel:
     graph = parse_program_desc(read_graph(layout.graph), layout.graph.name)
     saved = {name: var.type for name, var in graph.stored.items()}
+    layout = replace(layout, other_types=other_types(graph))
     if outputs is not None or is_checkpoint(graph):
         graph = prune(graph, outputs)
     return LegacyModel(layout.graph.name, graph, layout.parameters(saved, list(graph.stored)))

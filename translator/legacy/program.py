@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from newir.ir.core import Location, TensorSpec
+from newir.ir.rules.sequences import SequenceSpec
 from newir.ir.types import DType, Shape, TensorType
 from newir.support.errors import UnsupportedError
 
@@ -35,6 +36,7 @@ class VarKind(enum.IntEnum):
     FEED_HOLDER = 9
     FETCH_HOLDER = 10
     STEP_SCOPES = 11
+    RANK_TABLE = 12
     TENSOR_ARRAY = 13
     READER = 15
     RAW = 17
@@ -165,8 +167,16 @@ class LegacyProgram:
         changed = {name: replace(var, shape=shapes[name]) for name, var in top.vars.items() if name in shapes}
         return replace(self, blocks=[replace(top, vars=top.vars | changed), *others])
 
+    def with_lod_levels(self, depths: Mapping[str, int]) -> LegacyProgram:
+        """A copy in which these variables of the first block are declared with other numbers of LoD levels."""
+        top, *others = self.blocks
+        changed = {name: replace(var, lod_level=depths[name]) for name, var in top.vars.items() if name in depths}
+        return replace(self, blocks=[replace(top, vars=top.vars | changed), *others])
+
     def spec(self, name: str) -> TensorSpec:
         var = self.var(name)
+        if var and var.lod_level > 0:
+            return SequenceSpec(name, DTYPES.get(var.dtype_code), var.shape, var.lod_level)
         return TensorSpec(name, DTYPES.get(var.dtype_code), var.shape) if var else TensorSpec(name, None, None)
 
     def __str__(self) -> str:

@@ -52,12 +52,18 @@ from newir.translator.table import TABLE
 if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that these are needed
     from newir.translator.ops import (
         alignment,
+        decoding,
         factorizations,
         fourier,
         fused_layers,
         graphs,
         later,
+        lod,
         onednn,
+        sequence_batching,
+        sequence_features,
+        sequence_layers,
+        sequence_ops,
         special_functions,
         uncommon,
     )
@@ -65,6 +71,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
 #: The ops of each rare family.
 _RARE = {
     "alignment": "edit_distance warpctc warpctc_grad warprnnt",
+    "decoding": "beam_search beam_search_decode crf_decoding ctc_align linear_chain_crf",
     "factorizations": """cholesky_solve eig eigh eigvals eigvalsh lstsq lu lu_unpack matrix_rank qr slogdeterminant
         svd""",
     "fourier": "fft_c2c fft_c2r fft_r2c frame overlap_add stft",
@@ -77,8 +84,19 @@ _RARE = {
         gammaln index_select_strided interp_antialias linear_v2 lp_pool2d lu_solve masked_fill matrix_rank_atol_rtol
         median nansum reduce_as rint shape64 slogdet_v2 standard_gamma std svdvals swiglu tensor_unfold trunc_divide
         var variance view_dtype view_shape""",
+    "lod": "lod_reset lod_reset_grad",
     "onednn": """conv2d_transpose_bias fused_conv2d fused_conv3d fused_elementwise_add fused_elementwise_div
         fused_elementwise_mul fused_elementwise_sub fused_matmul fused_softplus fused_transpose""",
+    "sequence_batching": """array_to_lod_tensor lod_rank_table lod_tensor_to_array max_sequence_len merge_lod_tensor
+        merge_lod_tensor_infer reorder_lod_tensor_by_rank reorder_lod_tensor_by_rank_grad rnn_memory_helper
+        rnn_memory_helper_grad shrink_rnn_memory shrink_rnn_memory_grad split_lod_tensor""",
+    "sequence_features": """cvm cvm_grad fused_embedding_seq_pool fusion_seqconv_eltadd_relu fusion_seqexpand_concat_fc
+        fusion_seqpool_concat fusion_seqpool_cvm_concat""",
+    "sequence_layers": "fused_embedding_fc_lstm fusion_gru fusion_lstm gru gru_unit lstm lstm_unit lstmp multi_gru",
+    "sequence_ops": """row_conv sequence_concat sequence_conv sequence_enumerate sequence_erase sequence_expand
+        sequence_expand_as sequence_pad sequence_pad_grad sequence_pool sequence_reshape sequence_reverse
+        sequence_scatter sequence_slice sequence_softmax sequence_topk_avg_pooling sequence_unpad
+        sequence_unpad_grad""",
     "special_functions": "erfinv i0 i0e i1 i1e nextafter",
     "uncommon": """add_position_encoding bpr_loss dequantize_log dirichlet exponential fsp full_int_array
         fused_softmax_mask gaussian_inplace gumbel_softmax identity_loss lookup_table_dequant modified_huber_loss

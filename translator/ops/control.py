@@ -1,6 +1,7 @@
 """Branches and loops. A sub-block reads and assigns outer variables by name; a region yields their new values."""
 
 import math
+from collections.abc import Sequence
 from functools import reduce
 
 import numpy as np
@@ -8,9 +9,11 @@ import numpy as np
 from newir.ir.builder import Builder
 from newir.ir.core import Value
 from newir.ir.regions import build_if, build_while
-from newir.ir.types import BOOL, F32, TensorType
+from newir.ir.rules.sequences import LOD
+from newir.ir.types import BOOL, F32, UNDEFINED, ArrayType, TensorType
 from newir.support.errors import OpError
 from newir.translator.legacy.blocks import BRANCH_OPS
+from newir.translator.lod import LOD_SOURCES, lods_of, with_lod_names
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, handler, row
 from newir.translator.writer import Form, OpWriter, Written, writer
@@ -46,10 +49,38 @@ def _on_this_path(b: Builder, op: OpReader, name: str) -> Value:
     A placeholder would cost the other path's value its element type and rank, so it counts as no value. It is kept
     where nothing computes on the result, since exported functions return it for None.
     """
+    if name.endswith(LOD):
+        return op.translation.values.get(name) or _missing_lod(b, op, name.removesuffix(LOD))
     value = op.translation.find(name)
     if value is None or (_is_placeholder(value) and name in op.translation.blocks.computed_on):
         return b.undefined()
     return value
+
+
+def _missing_lod(b: Builder, op: OpReader, name: str) -> Value:
+    value = op.translation.find(name)
+    if value is None or value.type == UNDEFINED:
+        return b.undefined()
+    return op.translation.empty_array if isinstance(value.type, ArrayType) else op.translation.no_lod
+
+
+def _changed(op: OpReader) -> list[str]:
+    """The variables that a branch or a loop changes and, if any may have LoD, the names of that."""
+    translation = op.translation
+    names = translation.blocks.changed(op.legacy)
+    if translation.uses_lod and any(
+        inner.type in (*LOD_SOURCES, "write_to_array") or any(map(translation.lod, (*inner.reads, *inner.writes)))
+        for inner in translation.blocks.nested(op.legacy)
+    ):
+        return with_lod_names(names)
+    return names
+
+
+def _leave(op: OpReader, names: Sequence[str], values: Sequence[Value]) -> None:
+    """Give the variables the values that they have after a branch or a loop."""
+    for name in names:
+        op.translation.values.pop(name + LOD, None)
+    op.translation.assign(names, values)
 
 
 def branch_condition(b: Builder, op: OpReader) -> Value:
@@ -63,7 +94,7 @@ def branch_condition(b: Builder, op: OpReader) -> Value:
 @handler(*BRANCH_OPS, ignore=["Cond", "Input", *_BOOKKEEPING])
 def conditional_block(b: Builder, op: OpReader) -> Outputs:
     """Half of an if/else. The other half is another on the negated condition, and `select_input` joins them."""
-    translation, names = op.translation, op.translation.blocks.changed(op.legacy)
+    translation, names = op.translation, _changed(op)
 
     def current(b: Builder) -> list[Value]:
         return [_on_this_path(b, op, name) for name in names]
@@ -73,13 +104,13 @@ def conditional_block(b: Builder, op: OpReader) -> Outputs:
             translation.ops(b, ops)
             return current(b)
 
-    translation.assign(names, build_if(b, branch_condition(b, op), taken, current))
+    _leave(op, names, build_if(b, branch_condition(b, op), taken, current))
     return {}
 
 
 @handler("while", ignore=["X", *_BOOKKEEPING])
 def while_(b: Builder, op: OpReader) -> Outputs:
-    translation, names = op.translation, op.translation.blocks.changed(op.legacy)
+    translation, names = op.translation, _changed(op)
 
     def trip(b: Builder, *carried: Value) -> list[Value]:
         with translation.inside(op.legacy) as ops:
@@ -90,7 +121,7 @@ def while_(b: Builder, op: OpReader) -> Outputs:
 
     condition, (condition_name,) = op.input("Condition"), op.names("Condition")
     initial = [_on_this_path(b, op, name) for name in names]
-    translation.assign(names, build_while(b, condition, initial, trip, translation.loop_types[op.legacy]))
+    _leave(op, names, build_while(b, condition, initial, trip, translation.loop_types[op.legacy]))
     return {}
 
 
@@ -98,11 +129,17 @@ def while_(b: Builder, op: OpReader) -> Outputs:
 def select_input(b: Builder, op: OpReader) -> Outputs:
     if not (names := op.names("X")):
         raise OpError("the input X is missing")
-    mask, choices = op.input("Mask"), [_on_this_path(b, op, name) for name in names]
+    outputs = {"Out": _selected(b, op.input("Mask"), [_on_this_path(b, op, name) for name in names])}
+    if any(lods_of(op, "X")) and op.translation.uses_lod:
+        outputs["Out" + LOD] = _selected(b, op.input("Mask"), [_on_this_path(b, op, name + LOD) for name in names])
+    return outputs
+
+
+def _selected(b: Builder, mask: Value, choices: Sequence[Value]) -> Value:
     cast = mask.producer("pd.cast")
     if cast and cast.operand("x").tensor.kind == "b" and len(choices) == 2:
-        return {"Out": build_if(b, cast.operand("x"), lambda _: choices[1:], lambda _: choices[:1])}
-    return {"Out": b.select_input(mask, *choices)}
+        return build_if(b, cast.operand("x"), lambda _: choices[1:], lambda _: choices[:1])[0]
+    return b.select_input(mask, *choices)
 
 
 @writer("pd.print")

@@ -6,14 +6,15 @@ from typing import Any
 from newir.ir.builder import Builder
 from newir.ir.core import Value
 from newir.ir.regions import build_while
+from newir.ir.rules.sequences import LOD
 from newir.ir.types import I64
 from newir.support.errors import OpError, UnsupportedError
 from newir.translator.legacy.program import VarKind
+from newir.translator.lod import lod_of, with_lod
 from newir.translator.reader import OpReader
 from newir.translator.table import Entry, Handler, Mutable, Outputs, handler, row
 from newir.translator.writer import Form, OpWriter, Written, refuse, writer, written_as
 
-row("read_from_array", "pd.array_read", array="X", i="I")
 row("lod_array_length", "pd.array_length", x="X")
 row("tensor_array_to_tensor", "pd.array_to_tensor", x="X", outputs=["Out", "OutIndex"])
 
@@ -21,7 +22,23 @@ row("tensor_array_to_tensor", "pd.array_to_tensor", x="X", outputs=["Out", "OutI
 @handler("write_to_array")
 def write_to_array(b: Builder, op: OpReader) -> Outputs:
     """The array is named only as the output."""
-    return {"Out": b.array_write_(op.translation.read(op.output("Out").name), op.input("X"), op.input("I"))}
+    translation, name, i = op.translation, op.output("Out").name, op.input("I")
+    outputs = {"Out": b.array_write_(translation.read(name), op.input("X"), i)}
+    if translation.uses_lod:
+        lods = translation.lod(name) or translation.empty_array
+        outputs["Out" + LOD] = b.array_write_(lods, lod_of(op, "X") or translation.no_lod, i)
+    return outputs
+
+
+def _picked(op: OpReader, slot: str, pick: Callable[[Value], Value]) -> Outputs:
+    """Pick elements of an array, and the same elements of its LoD."""
+    lods = lod_of(op, slot)
+    return with_lod("Out", pick(op.input(slot)), lods and pick(lods))
+
+
+@handler("read_from_array")
+def read_from_array(b: Builder, op: OpReader) -> Outputs:
+    return _picked(op, "X", lambda array: b.array_read(array, op.input("I")))
 
 
 #: Takes the place of the ordinary table for an op that reads an array.
@@ -47,10 +64,10 @@ def _require_first_axis(axes: list[int]) -> None:
 def slice_(b: Builder, op: OpReader) -> Outputs:
     """The kind of the output variable says whether this is `a[i]` or `a[i:j]`."""
     _require_first_axis(op.ints("axes"))
-    array, starts, ends = op.input("Input"), _bound(b, op, "starts"), _bound(b, op, "ends")
+    starts, ends = _bound(b, op, "starts"), _bound(b, op, "ends")
     if op.output("Out").kind == VarKind.TENSOR_ARRAY:
-        return {"Out": b.slice_array(array, starts, ends)}
-    return {"Out": b.slice_array_dense(array, starts)}
+        return _picked(op, "Input", lambda array: b.slice_array(array, starts, ends))
+    return _picked(op, "Input", lambda array: b.slice_array_dense(array, starts))
 
 
 @_on_arrays("strided_slice", ignore=["infer_flags"])
@@ -59,13 +76,13 @@ def strided_slice(b: Builder, op: OpReader) -> Outputs:
     if op.ints("decrease_axis", []):
         raise UnsupportedError("newir does not handle decrease_axis on a tensor array")
     bounds = [_bound(b, op, name) for name in ("starts", "ends", "strides")]
-    return {"Out": b.strided_slice_array(op.input("Input"), *bounds, open_end=op.release < 3)}
+    return _picked(op, "Input", lambda array: b.strided_slice_array(array, *bounds, open_end=op.release < 3))
 
 
 @_on_arrays("reverse")
 def reverse(b: Builder, op: OpReader) -> Outputs:
     _require_first_axis(op.ints("axis"))
-    return {"Out": b.strided_slice_array(op.input("X"), [-1], [-(2**62)], [-1])}
+    return _picked(op, "X", lambda array: b.strided_slice_array(array, [-1], [-(2**62)], [-1]))
 
 
 def _position(b: Builder, i: Value) -> Value:
@@ -84,7 +101,7 @@ def write_array_write(b: Builder, op: OpWriter) -> Written:
 
 @writer("pd.array_read")
 def write_array_read(b: Builder, op: OpWriter) -> Written:
-    return op.as_row("read_from_array", operands={"i": _position(b, op["i"])})
+    return op.form("read_from_array", array="X", i="I", operands={"i": _position(b, op["i"])})
 
 
 def _bounds(*names: str) -> dict[str, Any]:

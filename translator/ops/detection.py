@@ -5,17 +5,18 @@ from typing import Any
 from newir.ir.builder import Builder
 from newir.ir.core import Value
 from newir.ir.regions import build_if
+from newir.ir.rules.boxes import check_boxes
+from newir.ir.rules.sequences import LOD
+from newir.ir.schema import OPS
 from newir.ir.types import I64
+from newir.translator.lod import lengths_in, lod_of, lods_of, needed, needed_lod, offsets_in, with_lod
 from newir.translator.reader import OpReader
 from newir.translator.table import Attr, Handler, Outputs, Row, handler, row
 from newir.translator.writer import OpWriter, Written, refuse, writer, written_as
 
-_NMS = {"bboxes": "BBoxes", "scores": "Scores"}
+_NMS: dict[str, Any] = {"bboxes": "BBoxes", "scores": "Scores"}
 _PRIORS = {"input": "Input", "image": "Image"}
 
-row("multiclass_nms3", "pd.multiclass_nms3", outputs=["Out", "Index", "NmsRoisNum"], rois_num="RoisNum", **_NMS)
-row("multiclass_nms2", "pd.multiclass_nms3", outputs=["Out", "Index"], **_NMS)
-row("matrix_nms", "pd.matrix_nms", outputs=["Out", "Index", "RoisNum"], **_NMS)
 row("nms", "pd.nms", x="Boxes", threshold="iou_threshold", outputs=["KeepBoxesIdxs"])
 
 row("prior_box", "pd.prior_box", outputs=["Boxes", "Variances"], **_PRIORS)
@@ -30,25 +31,70 @@ row(
     target_box="TargetBox",
     outputs=["OutputBox"],
 )
-row("box_clip", "pd.box_clip", input="Input", im_info="ImInfo", outputs=["Output"])
 row("iou_similarity", "pd.iou_similarity", x="X", y="Y")
 row("polygon_box_transform", "pd.polygon_box_transform", input="Input", outputs=["Output"])
 
-row(
-    "collect_fpn_proposals",
-    "pd.collect_fpn_proposals",
-    multi_level_rois="MultiLevelRois",
-    multi_level_scores="MultiLevelScores",
-    multi_level_rois_num="MultiLevelRoIsNum",
-    post_nms_topn="post_nms_topN",
-    outputs=["FpnRois", "RoisNum"],
-)
+
+def _by_image(b: Builder, counts: Value, **outputs: Value) -> dict[str, Value]:
+    """Outputs whose rows go image after image, each with the LoD that says so."""
+    lod = b.call("lod.from_lengths", counts)
+    return outputs | {slot + LOD: lod for slot in outputs}
 
 
-@handler("multiclass_nms")
+def _counts(b: Builder, op: OpReader, slot: str) -> Value | None:
+    """The number of regions in each image. Before there was an input for it, that was in the LoD of the regions."""
+    if counts := op.optional("RoisNum"):
+        return counts
+    if offsets := op.optional("RoisLod"):
+        return b.subtract(b.slice(offsets, [1], [2**31 - 1], axes=[0]), b.slice(offsets, [0], [-1], axes=[0]))
+    return lod_of(op, slot) and lengths_in(b, needed_lod(op, slot))
+
+
+def _attrs_of(op: OpReader, name: str) -> dict[str, Any]:
+    """Those of an IR op, which the legacy op has under the same names."""
+    return {each: op.attr(each, declared.default) for each, declared in OPS[name].attributes.items()}
+
+
+@handler("multiclass_nms", "multiclass_nms2", "multiclass_nms3")
 def multiclass_nms(b: Builder, op: OpReader) -> Outputs:
-    rows = Row("pd.multiclass_nms3", _NMS, ["Out"])(b, op)["Out"]
-    return {"Out": b.rows_or_marker(rows)}
+    scores, regions = op.input("Scores"), _counts(b, op, "BBoxes")
+    if scores.tensor.shape is not None and scores.tensor.rank == 2:
+        regions = regions or lengths_in(b, needed_lod(op, "BBoxes"))
+    attrs = _attrs_of(op, "pd.multiclass_nms3")
+    rows, index, counts = b.call("pd.multiclass_nms3", op.input("BBoxes"), scores, regions, **attrs)
+    if op.type == "multiclass_nms":
+        return with_lod("Out", b.rows_or_marker(rows), b.call("lod.from_lengths", counts, marker=True))
+    return _by_image(b, counts, Out=rows, Index=index) | {"NmsRoisNum": counts}
+
+
+@handler("matrix_nms")
+def matrix_nms(b: Builder, op: OpReader) -> Outputs:
+    operands = op.input("BBoxes"), op.input("Scores")
+    rows, index, counts = b.call("pd.matrix_nms", *operands, **_attrs_of(op, "pd.matrix_nms"))
+    return _by_image(b, counts, Out=rows, Index=index) | {"RoisNum": counts}
+
+
+@handler("box_clip")
+def box_clip(b: Builder, op: OpReader) -> Outputs:
+    """With LoD, each sequence of boxes has an image of its own."""
+    boxes, info = op.input("Input"), op.input("ImInfo")
+    if lod_of(op, "Input") is None and (info.tensor.shape or [None])[0] in (1, None):
+        return {"Output": b.box_clip(boxes, info)}
+    check_boxes(boxes.tensor, "Input")
+    height, width, scale = b.elements(b.split_with_num(info, 1, num=3), 3)
+    limits = b.subtract(b.round(b.divide(b.concat([width, height] * 2, 1), scale), ties="away"), 1.0)
+    limits = b.call("lod.sequence_expand_as", limits, offsets_in(b, op, "Input"))
+    limits = b.reshape(limits, [0, *[1] * (boxes.tensor.rank - 2), 4])
+    return {"Output": b.maximum(b.minimum(boxes, limits), 0.0)}
+
+
+@handler("collect_fpn_proposals")
+def collect_fpn_proposals(b: Builder, op: OpReader) -> Outputs:
+    lods = lods_of(op, "MultiLevelScores")
+    counts = op.inputs("MultiLevelRoIsNum") or [lengths_in(b, needed(op, lod)) for lod in lods]
+    levels = op.inputs("MultiLevelRois"), op.inputs("MultiLevelScores")
+    rois, kept = b.call("pd.collect_fpn_proposals", *levels, counts, post_nms_topn=op.attr("post_nms_topN"))
+    return _by_image(b, kept, FpnRois=rois) | {"RoisNum": kept}
 
 
 @handler("yolo_box")
@@ -72,7 +118,7 @@ def generate_proposals(b: Builder, op: OpReader) -> Outputs:
         pixel_offset=first or op.attr("pixel_offset", True),
         scaled=first,
     )
-    outputs = {"RpnRois": rois, "RpnRoiProbs": scores, "RpnRoisNum": counts}
+    outputs = _by_image(b, counts, RpnRois=rois, RpnRoiProbs=scores) | {"RpnRoisNum": counts}
     if op.outputs("RpnRoisLod"):
         outputs["RpnRoisLod"] = b.cumsum(b.cast(counts, dtype=I64), 0)
     return outputs
@@ -83,30 +129,25 @@ def distribute_fpn_proposals(b: Builder, op: OpReader) -> Outputs:
     rois, counts, restore = b.call(
         "pd.distribute_fpn_proposals",
         op.input("FpnRois"),
-        op.optional("RoisNum"),
+        _counts(b, op, "FpnRois"),
         **{name: op.attr(name) for name in ("min_level", "max_level", "refer_level", "refer_scale")},
         pixel_offset=op.attr("pixel_offset", True),
     )
     levels = len(op.outputs("MultiFpnRois"))
+    counts = b.elements(counts, levels)
     return {
         "MultiFpnRois": b.elements(rois, levels),
-        "MultiLevelRoIsNum": b.elements(counts, levels),
+        "MultiFpnRois" + LOD: [b.call("lod.from_lengths", each) for each in counts],
+        "MultiLevelRoIsNum": counts,
         "RestoreIndex": restore,
     }
-
-
-def _boxes_num(b: Builder, op: OpReader) -> Value | None:
-    """1.x gives where each image's regions begin and end, and later releases how many there are."""
-    if (offsets := op.optional("RoisLod")) is None:
-        return op.optional("RoisNum")
-    return b.subtract(b.slice(offsets, [1], [2**31 - 1], axes=[0]), b.slice(offsets, [0], [-1], axes=[0]))
 
 
 def _roi_pooling(to: str, outputs: list[str], **defaults: int) -> Handler:
     def translate(b: Builder, op: OpReader) -> Outputs:
         shared = {"pooled_height": 1, "pooled_width": 1, "spatial_scale": 1.0}
         attrs = {name: op.attr(name, default) for name, default in (shared | defaults).items()}
-        found = b.call(to, op.input("X"), op.input("ROIs"), _boxes_num(b, op), **attrs)
+        found = b.call(to, op.input("X"), op.input("ROIs"), _counts(b, op, "ROIs"), **attrs)
         return dict(zip(outputs, [found] if isinstance(found, Value) else found))
 
     return translate
@@ -119,6 +160,18 @@ handler("psroi_pool")(_roi_pooling("pd.psroi_pool", ["Out"], output_channels=1))
 
 _REGIONS: dict[str, Any] = {"x": "X", "boxes": "ROIs", "boxes_num": "RoisNum"}
 
+written_as("multiclass_nms3", "pd.multiclass_nms3", outputs=["Out", "Index", "NmsRoisNum"], rois_num="RoisNum", **_NMS)
+written_as("matrix_nms", "pd.matrix_nms", outputs=["Out", "Index", "RoisNum"], **_NMS)
+written_as("box_clip", "pd.box_clip", input="Input", im_info="ImInfo", outputs=["Output"])
+written_as(
+    "collect_fpn_proposals",
+    "pd.collect_fpn_proposals",
+    multi_level_rois="MultiLevelRois",
+    multi_level_scores="MultiLevelScores",
+    multi_level_rois_num="MultiLevelRoIsNum",
+    post_nms_topn="post_nms_topN",
+    outputs=["FpnRois", "RoisNum"],
+)
 written_as("roi_align", "pd.roi_align", **_REGIONS)
 written_as("roi_pool", "pd.roi_pool", outputs=["Out", "Argmax"], **_REGIONS)
 written_as("psroi_pool", "pd.psroi_pool", **_REGIONS)
