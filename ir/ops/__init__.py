@@ -72,6 +72,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
     from newir.ir.ops import (
         alignment,
         beam_search,
+        detection_heads,
         distributions,
         factorizations,
         fourier,
@@ -94,6 +95,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
 _RARE = {
     "alignment": "pd.edit_distance pd.warpctc pd.warprnnt",
     "beam_search": "lod.array_beam_search_decode lod.beam_search",
+    "detection_heads": "pd.box_decoder_and_assign pd.retinanet_detection_output pd.yolo_loss",
     "distributions": "pd.binomial pd.dirichlet pd.exponential pd.gumbel_softmax pd.poisson pd.standard_gamma",
     "factorizations": "pd.eig pd.eigh pd.eigvals pd.lu pd.lu_unpack pd.qr pd.svd pd.svdvals",
     "fourier": "pd.fft_c2c pd.fft_c2r pd.fft_r2c pd.frame pd.overlap_add pd.stft",

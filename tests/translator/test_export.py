@@ -38,7 +38,7 @@ def test_attributes_have_the_types_that_paddle_demands(tmp_path):
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda b, x, n: b.nextafter(x, x), "pd.nextafter cannot be saved: the legacy format has no such op"),
+        (lambda b, x, n: b.gammaincc(x, x), "pd.gammaincc cannot be saved: the legacy format has no such op"),
         (lambda b, x, n: b.cumprod(x, dim=0, reverse=True), "has no reverse = True in cumprod"),
     ],
 )

@@ -53,6 +53,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
     from newir.translator.ops import (
         alignment,
         decoding,
+        detection_heads,
         factorizations,
         fourier,
         fused_layers,
@@ -72,6 +73,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
 _RARE = {
     "alignment": "edit_distance warpctc warpctc_grad warprnnt",
     "decoding": "beam_search beam_search_decode crf_decoding ctc_align linear_chain_crf",
+    "detection_heads": "box_decoder_and_assign retinanet_detection_output yolov3_loss",
     "factorizations": """cholesky_solve eig eigh eigvals eigvalsh lstsq lu lu_unpack matrix_rank qr slogdeterminant
         svd""",
     "fourier": "fft_c2c fft_c2r fft_r2c frame overlap_add stft",
@@ -98,10 +100,10 @@ _RARE = {
         sequence_scatter sequence_slice sequence_softmax sequence_topk_avg_pooling sequence_unpad
         sequence_unpad_grad""",
     "special_functions": "erfinv i0 i0e i1 i1e nextafter",
-    "uncommon": """add_position_encoding bpr_loss dequantize_log dirichlet exponential fsp full_int_array
-        fused_softmax_mask gaussian_inplace gumbel_softmax identity_loss lookup_table_dequant modified_huber_loss
-        nanmedian npu_identity poisson random sampling_id tdm_child teacher_student_sigmoid_loss transfer_dtype
-        uniform_random_inplace""",
+    "uncommon": """add_position_encoding bpr_loss c_embedding depend dequantize_log dirichlet exponential fsp
+        full_int_array fused_softmax_mask gaussian_inplace gumbel_softmax hierarchical_sigmoid identity_loss
+        lookup_table_dequant modified_huber_loss nanmedian npu_identity poisson random sampling_id tdm_child
+        teacher_student_sigmoid_loss transfer_dtype uniform_random_inplace""",
 }
 
 TABLE.on_demand(__name__, _RARE)

@@ -110,10 +110,16 @@ def write_gather(b: Builder, op: OpWriter) -> Written:
     )
 
 
+def from_front(op: OpWriter, operand: str) -> int:
+    """The attribute `axis`, for the kernels of 2.6 that crash on a negative one."""
+    axis: int = op.attrs["axis"]
+    return axis if axis >= 0 else axis + op[operand].tensor.rank
+
+
 @writer("pd.take_along_axis")
 def write_take_along_axis(b: Builder, op: OpWriter) -> Written:
     index = from_start(b, op, op["indices"], op["arr"], op.attrs["axis"])
-    return Form("take_along_axis", {"Input": op["arr"], "Index": index}, {"Axis": op.attrs["axis"]}, ["Result"])
+    return Form("take_along_axis", {"Input": op["arr"], "Index": index}, {"Axis": from_front(op, "arr")}, ["Result"])
 
 
 @writer("pd.one_hot")

@@ -1,7 +1,7 @@
 """Ops that give a copy of a tensor with the elements at some indices changed."""
 
 from newir.ir.builder import Builder
-from newir.translator.ops.indexing import from_start, wraps
+from newir.translator.ops.indexing import from_front, from_start, wraps
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, handler, row
 from newir.translator.writer import Form, OpWriter, Written, writer
@@ -56,5 +56,5 @@ def write_index_add(b: Builder, op: OpWriter) -> Written:
 @writer("pd.put_along_axis")
 def write_put_along_axis(b: Builder, op: OpWriter) -> Written:
     index = from_start(b, op, op["indices"], op["arr"], op.attrs["axis"])
-    attrs = {name.capitalize(): op.attrs[name] for name in ("axis", "reduce", "include_self")}
+    attrs = {"Axis": from_front(op, "arr"), "Reduce": op.attrs["reduce"], "Include_self": op.attrs["include_self"]}
     return Form("put_along_axis", {"Input": op["arr"], "Index": index, "Value": op["values"]}, attrs, ["Result"])

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from newir.ir.builder import Builder
+from newir.ir.core import Value
 from newir.ir.rules.adjoints import dim_of, negated
 from newir.ir.types import F32, I64
 from newir.support.errors import require
@@ -139,3 +140,46 @@ def tdm_child(b: Builder, op: OpReader) -> Outputs:
     is_leaf = b.logical_and(has_children, b.not_equal(items, 0))
     dtype = op.dtype(default=2)
     return {"Child": b.cast(children, dtype=dtype), "LeafMask": b.cast(is_leaf, dtype=dtype)}
+
+
+def _default_tree(b: Builder, label: Value, classes: int) -> tuple[Value, Value]:
+    """The nodes from each class up to the root of a complete binary tree, filled up with -1, and the turn at each."""
+    require(classes >= 2, f"num_classes must be at least 2, got {classes}")
+    powers = b.constant([2**level for level in range((classes - 1).bit_length())], I64)
+    numbers = b.floor_divide(b.add(b.reshape(b.cast(label, dtype=I64), [-1, 1]), classes), powers)  # the root is 1
+    parents = b.subtract(b.floor_divide(numbers, 2), 1)
+    return parents, b.remainder(numbers, 2)
+
+
+@handler(
+    "hierarchical_sigmoid",
+    ignore=["is_sparse", "remote_prefetch", "trainer_id", "height_sections", "epmap", "table_names"],
+)
+def hierarchical_sigmoid(b: Builder, op: OpReader) -> Outputs:
+    """The cross-entropy of the turns on the way to each label. As in Paddle, a missing turn costs log 2."""
+    x, label, classes = op.input("X"), op.input("Label"), op.attr("num_classes", 2)
+    table = op.optional("PathTable")
+    nodes, turns = (table, op.input("PathCode")) if table else _default_tree(b, label, classes)
+    is_on_path = b.equal(b.cumsum(b.cast(b.less_than(nodes, 0), dtype=I64), 1), 0)
+    nodes = b.where(is_on_path, nodes, 0)
+    logits = b.sum(b.multiply(b.embedding(nodes, op.input("W")), b.unsqueeze(x, [1])), [2])
+    if bias := op.optional("Bias"):
+        logits = b.add(logits, b.squeeze(b.embedding(nodes, b.reshape(bias, [-1, 1])), [2]))
+    logits = b.where(is_on_path, b.clip(logits, -40, 40), 0)
+    softened = b.softplus(logits, threshold=math.inf)
+    losses = b.subtract(softened, b.where(b.not_equal(turns, 0), logits, 0))
+    return {"Out": b.sum(losses, [1], keepdim=True), "PreOut": softened, "W_Out": op.input("W")}
+
+
+@handler("c_embedding", ignore=["vocab_size"])
+def c_embedding(b: Builder, op: OpReader) -> Outputs:
+    """A slice of a table, whose first row is `start_index`. An id that it does not have gives zeros."""
+    table = op.input("W")
+    rows = b.subtract(b.cast(op.input("Ids"), dtype=I64), op.attr("start_index", 0))
+    is_here = b.logical_and(b.greater_equal(rows, 0), b.less_than(rows, dim_of(b, table, 0)))
+    return {"Out": b.where(b.unsqueeze(is_here, [-1]), b.embedding(b.where(is_here, rows, 0), table), 0)}
+
+
+@handler("depend", ignore=["Dep"])
+def depend(b: Builder, op: OpReader) -> Outputs:
+    return {"Out": b.assign(op.input("X"))}

@@ -7,7 +7,7 @@ import numpy as np
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
-from newir.ir.types import I64, DType
+from newir.ir.types import F32, I64, DType
 from newir.translator.ops.joining import as_paddle_fills
 from newir.translator.ops.pooling import leading_windows
 from newir.translator.pir.table import Rule, Twin, special, twin, via_legacy
@@ -86,6 +86,10 @@ via_legacy("hinge_loss", ["Logits", "Labels"], "Loss")
 via_legacy("moving_average_abs_max_scale", ["X", "InAccum", "InState"])
 via_legacy("dequantize_log", ["X", "Dict"])
 via_legacy("gaussian_inplace", ["x"], "out")
+via_legacy("c_embedding", ["W", "Ids"])
+via_legacy(
+    "hierarchical_sigmoid", ["X", "Label", "W", "Bias", "PathTable", "PathCode"], "Out PreOut W_Out", "hsigmoid_loss"
+)
 via_legacy("identity_loss", ["X"])
 via_legacy("index_select_strided", ["x"], "out")
 via_legacy("lookup_table_dequant", ["W", "Ids"])
@@ -120,6 +124,11 @@ for _name in (
     "kron",
 ):
     special(f"pd.{_name}")(_of_complex_and_real(f"pd.{_name}"))
+
+
+@special("pd.cast")
+def cast(b: Builder, x: Value, *, dtype: DType | str) -> Value:
+    return b.round_bfloat16(b.cast(x, dtype=F32)) if isinstance(dtype, str) else b.cast(x, dtype=dtype)
 
 
 @special("pd.transpose")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -94,8 +95,16 @@ def rule_for(op_type: str) -> Rule | None:
     prefix = _DIALECTS.get(dialect)
     for candidate in (f"{prefix}.{name}", f"{prefix}.{name.removesuffix('_')}"):
         if candidate in _RULES or (candidate in OPS and dialect != "builtin"):
-            return _RULES.get(candidate) or Twin(candidate)
+            rule = _RULES.get(candidate) or Twin(candidate)
+            return rule if candidate == "pd.cast" else partial(_without_bfloat16, rule)
     return None
+
+
+def _without_bfloat16(rule: Rule, b: Builder, /, *operands: Value | None, **attrs: Any) -> Value | Sequence[Value]:
+    """A float32 stands for a tensor that was cast to bfloat16, which is right only until something computes with it."""
+    if isinstance(attrs.get("dtype"), str) or any(each and each.producer("pd.round_bfloat16") for each in operands):
+        raise UnsupportedError("the element type 'bfloat16' is not supported, except in a cast to it and back")
+    return rule(b, *operands, **attrs)
 
 
 def names_with_rules() -> list[str]:
