@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, ClassVar, Protocol, TypeAlias
 
@@ -35,8 +35,6 @@ class SavedModel(ABC):
     name: str
     graph: Graph
     parameters: dict[str, StoredTensor]
-    #: Edits the program each time that it is translated.
-    amend: Callable[[Program], None] | None = None
     #: What the graph is, in a message.
     form: ClassVar[str]
 
@@ -78,10 +76,7 @@ class SavedModel(ABC):
         return {name: tensor.type for name, tensor in self.parameters.items()}
 
     def to_ir(self) -> Program:
-        program = self._translated()
-        if self.amend:
-            self.amend(program)
-        return program
+        return self._translated()
 
     def with_shapes(self, shapes: Mapping[str, Shape]) -> SavedModel:
         return replace(self, graph=self.graph.with_shapes(shapes))

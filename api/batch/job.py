@@ -18,6 +18,7 @@ from typing import Literal, NamedTuple
 from newir.batch.inputs import Item
 from newir.batch.task import Task
 from newir.ir.types import Array
+from newir.lod import joined
 from newir.support.errors import Error, FeedError, OptionError
 from newir.support.writing import whole_file
 from newir.tools.arrays import read_arrays, write_outputs
@@ -69,7 +70,7 @@ class Job:
         arrays, names = read_arrays(source), [spec.name for spec in self.task.inputs]
         if not isinstance(arrays, dict) and len(names) != 1:
             raise FeedError(f"a .npy holds one array, but the model's inputs are {names}; put them in a .npz by name")
-        return arrays if isinstance(arrays, dict) else {names[0]: arrays}
+        return joined(arrays) if isinstance(arrays, dict) else {names[0]: arrays}
 
 
 def state(task: Task, item: Item) -> Literal["missing", "current", "stale", "foreign"]:

@@ -10,7 +10,9 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from newir.ir.core import TensorSpec
+from newir.ir.rules.sequences import LOD, SequenceSpec
 from newir.ir.types import Array
+from newir.lod import apart, joined, one_sequence
 from newir.support.errors import FeedError
 
 
@@ -29,9 +31,10 @@ def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Arr
         elif name:
             if name not in arrays and len(arrays) != 1:
                 raise FeedError(f"{path} has no array {name!r}; it has {list(arrays)}")
-            arrays = {name: arrays[name if name in arrays else next(iter(arrays))]}
+            offsets = {key: array for key, array in arrays.items() if key.startswith(name + LOD)}
+            arrays = {name: arrays[name if name in arrays else next(iter(arrays))], **offsets}
         feed.update(arrays)
-    return feed
+    return joined(feed)
 
 
 def read_arrays(path: str) -> Any:
@@ -47,8 +50,14 @@ def read_arrays(path: str) -> Any:
 
 
 def made_up(spec: TensorSpec, free_size: int, rng: np.random.Generator) -> Array:
-    """Integers are 1, which is valid as an index, as a length and as a size."""
-    shape = [(free_size if axis else 1) if dim is None else dim for axis, dim in enumerate(spec.shape or ())]
+    """Integers are 1, which is valid as an index, as a length and as a size. An input with LoD is one sequence."""
+    if isinstance(spec, SequenceSpec):
+        return one_sequence(_filled(spec, free_size, free_size, rng), spec.lod_level)
+    return _filled(spec, 1, free_size, rng)
+
+
+def _filled(spec: TensorSpec, free_rows: int, free_size: int, rng: np.random.Generator) -> Array:
+    shape = [(free_size if axis else free_rows) if dim is None else dim for axis, dim in enumerate(spec.shape or ())]
     try:
         if spec.dtype.kind in "iu":
             return np.ones(shape, spec.dtype)
@@ -83,5 +92,6 @@ def write_outputs(file: BinaryIO, outputs: Sequence[tuple[str, Array]], comment:
             while name in taken:
                 name += f"#{index}"
             taken.add(name)
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+            for key, part in apart(name, array):
+                with archive.open(f"{key}.npy", "w", force_zip64=True) as member:
+                    np.save(member, part)
