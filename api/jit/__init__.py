@@ -1,6 +1,6 @@
 """Stands in for `paddle.jit`: convert eager code to programs, and save and load those."""
 
-from newir.jit import library  # noqa: F401  (it only registers)
+from newir.jit import library, open_sizes  # noqa: F401  (they only register)
 from newir.jit.function import (
     StaticFunction,
     enable_to_static,

@@ -15,6 +15,7 @@ from newir.device import get_device
 from newir.dygraph import Tensor
 from newir.dygraph.conversion.collector import collector_paused
 from newir.dygraph.conversion.conversion import Conversion
+from newir.dygraph.conversion.guards import Check
 from newir.dygraph.conversion.replay import Replay
 from newir.dygraph.conversion.roles import Options, Roles
 from newir.dygraph.modes import modes
@@ -32,10 +33,19 @@ MAX_PROGRAMS, WARN_AFTER = 32, 10
 _enabled = [True]
 
 
+class _Setting(NamedTuple):
+    """What a program depends on besides Python's objects."""
+
+    records_gradients: bool
+    new_ir: bool
+    default_dtype: object
+    device: str
+
+
 class _Entry(NamedTuple):
-    #: What the program depends on besides Python's objects.
-    setting: tuple[Any, ...]
-    check: Callable[..., Any]
+    setting: _Setting
+    check: Check
+    #: What each line of the check looks at.
     paths: list[str]
     #: None where the function runs eagerly.
     replay: Replay | None
@@ -49,8 +59,11 @@ class StaticFunction:
 
     def __init__(self, function: Any, input_spec: Any, full_graph: bool, roles: Roles) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.dygraph_function, self.input_spec = function, checked_spec(input_spec)
-        self._full_graph, self._roles = full_graph, roles
+        self.dygraph_function = function
+        self.input_spec = checked_spec(input_spec)
+        self._full_graph = full_graph
+        self._roles = roles
+        #: From the most recently used.
         self._entries: list[_Entry] = []
         self._lock = Lock()
         #: How often it has been converted.
@@ -73,7 +86,8 @@ class StaticFunction:
 
     def __reduce__(self) -> Any:
         """A copy converts again. A method is found on its class, since the instance has this object in its place."""
-        function, settings = self.dygraph_function, (self.input_spec, self._full_graph, self._roles)
+        function = self.dygraph_function
+        settings = (self.input_spec, self._full_graph, self._roles)
         if isinstance(function, MethodType):
             owner = next(each for each in type(function.__self__).__mro__ if _defines(each, function.__func__))
             return _of_method, (owner, function.__name__, function.__self__, *settings)
@@ -93,15 +107,18 @@ class StaticFunction:
         function = self.dygraph_function
         if self.input_spec is not None and np.ndarray in map(type, args):
             args = tuple(to_tensor(each) if type(each) is np.ndarray else each for each in args)
-        setting, miss = (modes.grad, flag(NEW_IR), get_default_dtype(), get_device()), None
+        setting = _Setting(modes.grad, flag(NEW_IR), get_default_dtype(), get_device())
+        miss = None
         for entry in self._entries:
             if entry.setting == setting:
-                if type(found := entry.check(args, kwargs, function)) is list:
+                found = entry.check(args, kwargs, function)
+                if not isinstance(found, int):
                     break
                 miss = miss or entry.paths[found]
         else:
             entry = self._entry_for(args, kwargs, setting, miss)
-            if type(found := entry.check(args, kwargs, function)) is not list:
+            found = entry.check(args, kwargs, function)
+            if isinstance(found, int):
                 raise Error(f"{entry.paths[found]} changed while {self._name} was converted")
         if not self._entries or entry is not self._entries[0]:
             self._entries = [entry, *(each for each in self._entries if each is not entry)][:MAX_PROGRAMS]
@@ -127,7 +144,7 @@ class StaticFunction:
         original: Callable[..., Any] = self.dygraph_function
         return original
 
-    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: Any, miss: str | None) -> _Entry:
+    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: _Setting, miss: str | None) -> _Entry:
         """Another thread may have made it while this one waited."""
         with self._lock, collector_paused():
             for entry in self._entries:
@@ -137,13 +154,13 @@ class StaticFunction:
             self._entries = [entry, *self._entries][:MAX_PROGRAMS]
             return entry
 
-    def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: Any, miss: str | None) -> _Entry:
+    def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: _Setting, miss: str | None) -> _Entry:
         self.conversions += 1
         if self.conversions == WARN_AFTER:
             self._warn(miss)
         try:
-            *apart, has_twins = _apart(args, kwargs)
-            conversion = self._conversion(*apart)
+            own_args, own_kwargs, has_twins = _apart(args, kwargs)
+            conversion = self._conversion(own_args, own_kwargs)
             if has_twins and (conversion.minds_identity or conversion.effects):
                 conversion = self._conversion(args, kwargs)
         except ConversionError as error:
@@ -151,8 +168,10 @@ class StaticFunction:
                 raise
             warnings.warn(f"{self._name} runs eagerly: {error}", stacklevel=5)
             return _Entry(setting, lambda *roots: [], [], None)
-        guards, layer = conversion.guards, getattr(self.dygraph_function, "__self__", None)
-        replay = Replay(conversion, self._roles, isinstance(layer, Layer) and not layer.training, setting[1])
+        layer = getattr(self.dygraph_function, "__self__", None)
+        is_eval = isinstance(layer, Layer) and not layer.training
+        replay = Replay(conversion, self._roles, is_eval, setting.new_ir)
+        guards = conversion.guards
         check = guards.compile(conversion.results.wanted, conversion.minds_identity, bool(conversion.effects))
         later = parameter_names(self.dygraph_function)[len(args) :][: len(kwargs)]
         self.last_spec = checked_spec([*args, *map(kwargs.get, later)]) if kwargs.keys() == set(later) else None
@@ -173,11 +192,12 @@ class StaticFunction:
         return conversion
 
     def _warn(self, path: str | None) -> None:
-        for index, name in enumerate(parameter_names(self.dygraph_function)):
-            path = (
-                path and path.replace(f"args[{index}]", name, 1) if (path or "").startswith(f"args[{index}]") else path
-            )
-        cause = f", the last time because {path.replace('function.', 'self.', 1)} changed" if path else ""
+        cause = ""
+        if path:
+            for index, name in enumerate(parameter_names(self.dygraph_function)):
+                if path.startswith(f"args[{index}]"):
+                    path = name + path.removeprefix(f"args[{index}]")
+            cause = f", the last time because {path.replace('function.', 'self.', 1)} changed"
         advice = "pass a value that varies as a tensor, and declare a size that varies as None in input_spec"
         warnings.warn(f"{self._name} has been converted {WARN_AFTER} times{cause}; {advice}", stacklevel=6)
 
@@ -195,7 +215,8 @@ def _apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, boo
             )
             return items if len(twins) > count else value
         if isinstance(value, Tensor) and id(value) in seen:
-            twins.append(value := copy.copy(value))
+            value = copy.copy(value)
+            twins.append(value)
         seen.add(id(value))
         return value
 
@@ -234,7 +255,8 @@ def to_static(
         raise OptionError("newir takes neither build_strategy nor backend; give CompileOptions as train= and infer=")
     if not isinstance(full_graph, bool):
         raise OptionError(f"full_graph must be True or False, got {full_graph!r}")
-    roles, input_spec = Roles.of(options, train, infer), checked_spec(input_spec)
+    roles = Roles.of(options, train, infer)
+    input_spec = checked_spec(input_spec)
 
     def convert(target: Any) -> Any:
         if isinstance(target, Layer):

@@ -14,9 +14,9 @@ import warnings
 from collections.abc import Callable, Iterable, Sequence
 
 from newir.dygraph import Tensor
-from newir.dygraph.conversion.conversion import Conversion, Effect, tensors_in
+from newir.dygraph.conversion.conversion import Conversion, Effect
 from newir.dygraph.conversion.objects import is_plain, same_plain
-from newir.dygraph.conversion.values import choice_of
+from newir.dygraph.conversion.values import choice_of, tensors_in
 from newir.ir import schema
 from newir.ir.core import Block, Value
 from newir.ir.runtime.transfer import SIZE_OPS

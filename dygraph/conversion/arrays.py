@@ -14,7 +14,7 @@ import numpy as np
 
 from newir.dygraph import Number, Tensor, ops
 from newir.dygraph.conversion.converter import current, refuse
-from newir.dygraph.conversion.numbers import as_number, held_as
+from newir.dygraph.conversion.numbers import as_number, example_number, held_as
 from newir.ir.types import DType
 
 #: `tolist` makes an op for each element, so it is for sizes and counts.
@@ -127,7 +127,7 @@ def _example(operand: Any) -> Any:
     if isinstance(operand, HostArray):
         return example_of(operand)
     if isinstance(operand, Number):
-        return operand.dtype.type(1).item()
+        return example_number(operand)
     return np.asarray(operand) if isinstance(operand, (list, tuple)) else operand
 
 

@@ -1,92 +1,90 @@
-"""Python's own functions, on what only the run will tell. Each returns NotImplemented to let the original run."""
+"""Replacements for Python's built-in functions, on numbers and sequences that only the run will tell."""
 
 from __future__ import annotations
 
+import copy
 import functools
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-
-from newir.dygraph import Number, Tensor, apply, ops
-from newir.dygraph.conversion.arrays import HostArray, example_of, to_numpy
+from newir.dygraph import Number, Tensor, apply
+from newir.dygraph.conversion.arrays import HostArray, example_of
 from newir.dygraph.conversion.control import both, branch, either, for_loop, require_own, search, steps_of, truth
 from newir.dygraph.conversion.converter import current
 from newir.dygraph.conversion.indexing import indexed
-from newir.dygraph.conversion.numbers import as_number, held_as, kind_of, unary, widest
-from newir.dygraph.conversion.values import Choice, Steps, choice_of, is_spilled
-from newir.ir.types import F64, I64
+from newir.dygraph.conversion.numbers import as_number, example_number
+from newir.dygraph.conversion.objects import is_plain
+from newir.dygraph.conversion.replacements import Function, has_tensor, replaces
+from newir.dygraph.conversion.values import Choice, Steps, choice_of, is_spilled, tensors_in
 
-#: By the id of the function that each replaces.
-REPLACEMENTS: dict[int, Callable[..., Any]] = {}
-_EXAMPLES = {"b": False, "i": 0, "f": 0.0}
-
-
-def replaces(*originals: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    def register(function: Callable[..., Any]) -> Callable[..., Any]:
-        REPLACEMENTS.update(dict.fromkeys(map(id, originals), function))
-        return function
-
-    return register
-
-
-def _has_tensor(*values: Any) -> bool:
-    return any(isinstance(each, Tensor) for each in values)
+# Sequences.
 
 
 @replaces(len)
-def _len(value: Any) -> Any:
+def _len(value: object) -> Any:
     steps = steps_of(value)
     return NotImplemented if steps is None else steps.length
 
 
 @replaces(range)
-def _range(*bounds: Any) -> Any:
-    if not _has_tensor(*bounds):
+def _range(*bounds: object) -> Any:
+    if not has_tensor(*bounds):
         return NotImplemented
-    numbers = list(map(as_number, bounds))
-    range(*(_EXAMPLES[kind_of(each) or "i"] + 1 if _has_tensor(each) else each for each in numbers))  # type: ignore[arg-type]
-    if not _has_tensor(*numbers):
+    numbers = [as_number(each) for each in bounds]
+    if not has_tensor(*numbers):
         return range(*numbers)
+    range(*(example_number(each) if has_tensor(each) else each for each in numbers))  # for Python's own errors
     start, stop, step = (0, numbers[0], 1) if len(numbers) == 1 else (*numbers, 1)[:3]
-    is_plain = not _has_tensor(step) and step == 1
-    length = stop - start if is_plain else -((start - stop) // step)
-    return Steps(length * (length > 0), lambda index: start + (index if is_plain else index * step))
+    if not has_tensor(step) and step == 1:
+        return Steps(_at_least_zero(stop - start), lambda index: start + index)
+    length = -((start - stop) // step)  # rounded up, for a step of either sign
+    return Steps(_at_least_zero(length), lambda index: start + index * step)
+
+
+def _at_least_zero(number: Any) -> Any:
+    return number * (number > 0)
 
 
 @replaces(enumerate)
-def _enumerate(iterable: Any, start: Any = 0) -> Any:
-    steps = steps_of(iterable)
-    return NotImplemented if steps is None else Steps(steps.length, lambda index: (start + index, steps.at(index)))
+def _enumerate(iterable: object, start: Any = 0) -> Any:
+    if (steps := steps_of(iterable)) is None:
+        return NotImplemented
+    return Steps(steps.length, lambda index: (start + index, steps.at(index)))
 
 
 @replaces(reversed)
-def _reversed(sequence: Any) -> Any:
-    steps = steps_of(sequence)
-    return NotImplemented if steps is None else Steps(steps.length, lambda index: steps.at(steps.length - 1 - index))
+def _reversed(sequence: object) -> Any:
+    if (steps := steps_of(sequence)) is None:
+        return NotImplemented
+    return Steps(steps.length, lambda index: steps.at(steps.length - 1 - index))
 
 
 @replaces(zip)
-def _zip(*iterables: Any, strict: bool = False) -> Any:
-    def fixed(iterable: Any) -> Steps:
-        items = iterable if isinstance(iterable, Tensor) else list(iterable)
-        return Steps(len(items), lambda index: indexed(items)[index])
-
+def _zip(*iterables: object, strict: bool = False) -> Any:
     found = [steps_of(each) for each in iterables]
-    if all(each is None for each in found):
+    if all(steps is None for steps in found):
         return NotImplemented
-    parts = [fixed(iterable) if steps is None else steps for steps, iterable in zip(found, iterables)]
+    parts = [_steps_of_known(iterable) if steps is None else steps for steps, iterable in zip(found, iterables)]
     lengths = [each.length for each in parts]
-    for length in lengths[1:] if strict else ():
-        branch(truth(length == lengths[0]), lambda: None, lambda: [*zip([], [0], strict=True)])
+    if strict:
+        for length in lengths[1:]:
+            branch(truth(length == lengths[0]), lambda: None, _raise_uneven)
     shortest = functools.reduce(lambda a, b: a + (b - a) * (b < a), lengths)
     return Steps(shortest, lambda index: tuple(each.at(index) for each in parts))
 
 
+def _steps_of_known(iterable: Any) -> Steps:
+    items = iterable if isinstance(iterable, Tensor) else list(iterable)
+    return Steps(len(items), lambda index: indexed(items)[index])
+
+
+def _raise_uneven() -> None:
+    raise ValueError("zip() was given arguments of different lengths")
+
+
 @replaces(map)
-def _map(function: Any, *iterables: Any) -> Any:
+def _map(function: Function, *iterables: Any) -> Any:
     function = current().converted(function)
     if (steps := _zip(*iterables)) is NotImplemented:
         return map(function, *iterables)
@@ -95,20 +93,32 @@ def _map(function: Any, *iterables: Any) -> Any:
 
 @replaces(list)
 def _list(iterable: Any = ()) -> Any:
+    if is_spilled(iterable):
+        return list(iterable)
     if steps_of(iterable) is None:
         return NotImplemented
     items: list[Any] = []
-    items.extend(iterable) if is_spilled(iterable) else for_loop(iterable, items.append, None)
+    for_loop(iterable, items.append, None)
     return items
 
 
 @replaces(tuple)
-def _tuple(iterable: Any = ()) -> Any:
-    return NotImplemented if (items := _list(iterable)) is NotImplemented else tuple(items)
+def _tuple(iterable: object = ()) -> Any:
+    items = _list(iterable)
+    return NotImplemented if items is NotImplemented else tuple(items)
 
 
-def _folded(iterable: Any, total: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    def add(item: Any) -> None:
+@replaces(next)
+def _next(iterator: object, *default: object) -> Any:
+    require_own(iterator)
+    return NotImplemented
+
+
+# Reductions.
+
+
+def _folded(iterable: object, total: Any, combine: Callable[[Any, Any], Any]) -> Any:
+    def add(item: object) -> None:
         nonlocal total
         total = combine(total, item)
 
@@ -117,127 +127,91 @@ def _folded(iterable: Any, total: Any, combine: Callable[[Any, Any], Any]) -> An
 
 
 @replaces(sum)
-def summed(iterable: Any, start: Any = 0) -> Any:
-    return NotImplemented if steps_of(iterable) is None else _folded(iterable, start, lambda total, item: total + item)
+def summed(iterable: object, start: Any = 0) -> Any:
+    return NotImplemented if steps_of(iterable) is None else _folded(iterable, start, operator.add)
 
 
+def _extreme(is_better: Callable[[Any, Any], Any], *args: Any, **keywords: Any) -> Any:
+    """`max` or `min`."""
+
+    def better(best: object, item: object) -> Any:
+        return branch(truth(is_better(item, best)), lambda: item, lambda: best)
+
+    if keywords or not args:
+        return NotImplemented
+    items = args if len(args) > 1 else args[0]
+    if (steps := steps_of(items)) is not None:
+        return _folded(steps, steps.at(0), better)
+    if has_tensor(items) or (type(items) in (list, tuple) and has_tensor(*items)):
+        return _folded(list(items)[1:], items[0], better)
+    return NotImplemented
+
+
+replaces(max)(functools.partial(_extreme, operator.gt))
+replaces(min)(functools.partial(_extreme, operator.lt))
 replaces(any)(functools.partial(search, wanted=True))
 replaces(all)(functools.partial(search, wanted=False))
 
 
-def _extreme(is_better: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    def extreme(*args: Any, **keywords: Any) -> Any:
-        items = args if len(args) > 1 else args[0] if args else ()
-        steps = steps_of(items)
-        if keywords or not (steps is not None or _has_tensor(items, *(items if type(items) in (list, tuple) else ()))):
-            return NotImplemented
-        first = items[0] if steps is None else steps.at(0)
-        rest = list(items)[1:] if steps is None else steps
-        return _folded(rest, first, lambda best, item: branch(truth(is_better(item, best)), lambda: item, lambda: best))
-
-    return extreme
+# Objects.
 
 
-replaces(max)(_extreme(lambda a, b: a > b))
-replaces(min)(_extreme(lambda a, b: a < b))
-replaces(bool)(lambda value=False: truth(value))
-
-
-def _on_numbers(original: Any, function: Callable[..., Any]) -> None:
-    def replacement(*args: Any, **keywords: Any) -> Any:
-        if keywords or not _has_tensor(*args):
-            return NotImplemented
-        numbers = list(map(as_number, args))
-        return function(*numbers) if _has_tensor(*numbers) else original(*numbers)
-
-    replaces(original)(replacement)
-
-
-_on_numbers(int, lambda x: as_number(held_as(x, I64)))
-_on_numbers(float, lambda x: as_number(held_as(x, F64)))
-_on_numbers(math.floor, math.floor)
-_on_numbers(math.ceil, math.ceil)
-_on_numbers(math.pow, lambda x, y: (1.0 * x) ** y)
-_on_numbers(math.log, lambda x, *base: unary("log", x, F64) / (unary("log", base[0], F64) if base else 1))
-_on_numbers(math.trunc, lambda x: as_number(held_as(x, I64)))
-_on_numbers(math.fabs, lambda x: unary("abs", x, F64))
-for _name in ("sqrt", "exp", "log2", "log10", "sin", "cos", "tanh", "isnan", "isinf", "isfinite"):
-    _on_numbers(getattr(math, _name), functools.partial(unary, _name, dtype=F64))
-
-
-def _in_common_type(function: Callable[[Tensor, Tensor], Tensor], x: Any, y: Any) -> Any:
-    dtype = widest(x, y)
-    return as_number(function(held_as(x, dtype), held_as(y, dtype)))
-
-
-def _numpy_on_numbers(original: Callable[..., Any], function: Callable[..., Any]) -> None:
-    """Code calls NumPy on sizes, as in `int(np.ceil(height / window))`."""
-
-    def replacement(*args: Any, **keywords: Any) -> Any:
-        is_on_numbers = _has_tensor(*args) and all(map(kind_of, args)) and not keywords
-        return function(*args) if is_on_numbers else NotImplemented
-
-    replaces(original)(replacement)
-
-
-_on_numbers(np.sqrt, functools.partial(unary, "sqrt", dtype=F64))
-for _name in ("exp", "log", "log2", "log10", "sin", "cos", "tanh", "floor", "ceil"):
-    _numpy_on_numbers(getattr(np, _name), functools.partial(unary, _name, dtype=F64))
-_numpy_on_numbers(np.abs, abs)
-_numpy_on_numbers(np.mod, operator.mod)
-_numpy_on_numbers(np.power, operator.pow)
-_numpy_on_numbers(np.round, lambda x: 1.0 * round(x) if kind_of(x) == "f" else x)
-_numpy_on_numbers(np.maximum, functools.partial(_in_common_type, ops.maximum))
-_numpy_on_numbers(np.minimum, functools.partial(_in_common_type, ops.minimum))
-
-
-@replaces(np.array, np.asarray)
-def _array(data: Any = None, dtype: Any = None, **keywords: Any) -> Any:
-    """Of a tensor, or of a list of sizes."""
-    if keywords:
-        return NotImplemented
-    if isinstance(data, Tensor):
-        whole = data
-    elif type(data) in (list, tuple) and all(map(kind_of, data)) and _has_tensor(*data):
-        whole = ops.stack([held_as(each, widest(*data)) for each in data])
-    else:
-        return NotImplemented
-    return to_numpy(whole if dtype is None else held_as(whole, np.dtype(dtype)))
-
-
-@replaces(np.prod)
-def _prod(sizes: Any = None, *args: Any, **keywords: Any) -> Any:
-    is_shape = type(sizes) in (list, tuple) and all(map(kind_of, sizes)) and _has_tensor(*sizes)
-    return math.prod(sizes) if is_shape and not args and not keywords else NotImplemented
+@replaces(bool)
+def _bool(value: object = False) -> Any:
+    return truth(value)
 
 
 @replaces(isinstance)
-def _isinstance(value: Any, kinds: Any) -> Any:
+def _isinstance(value: object, kinds: Any) -> Any:
     if type(value) is Choice:
         return value.each(lambda option: _isinstance(option, kinds))
     if isinstance(value, HostArray):
         return isinstance(example_of(value), kinds)
-    found = isinstance(_EXAMPLES[kind_of(value) or ""] if isinstance(value, Number) else value, kinds)
+    found = isinstance(example_number(value) if isinstance(value, Number) else value, kinds)
     if (choice := choice_of(value)) is None:
         return found
-    is_there = choice.selector == choice.position_of(value)
+    is_there = choice.selector == choice.position_of(value)  # otherwise it is None
     return either(both(is_there, lambda: found), lambda: isinstance(None, kinds) and is_there == 0)
 
 
-@replaces(next)
-def _next(iterator: Any, *default: Any) -> Any:
-    require_own(iterator)
-    return NotImplemented
+@replaces(copy.copy)
+def _copy(x: object) -> Any:
+    return _copied(x) if isinstance(x, Tensor) else NotImplemented
+
+
+@replaces(copy.deepcopy)
+def _deepcopy(x: object, memo: dict[int, Any] | None = None) -> Any:
+    """Of tensors, and of the lists and dicts that hold them."""
+    if memo is not None or not _is_data(x):
+        return NotImplemented
+    return copy.deepcopy(x, {id(tensor): _copied(tensor) for tensor in tensors_in(x)})
+
+
+def _is_data(value: object) -> bool:
+    if type(value) in (list, tuple, dict):
+        return all(map(_is_data, value.values() if type(value) is dict else value))  # type: ignore[call-overload]
+    return isinstance(value, Tensor) or is_plain(value)
+
+
+def _copied(tensor: Tensor) -> Tensor:
+    """A copy has no history, so no gradient passes through it."""
+    if choice_of(tensor) is not None:
+        current().refuse("a tensor that is None on some paths is copied", "test it against None first")
+    twin = current().detached(tensor)
+    kind = type(tensor) if isinstance(tensor, (Number, HostArray)) else Tensor
+    return kind(twin._data)
 
 
 @replaces(print)
-def _print(*values: Any, **keywords: Any) -> Any:
+def _print(*values: object, **keywords: object) -> Any:
     """Tensors are printed by each run, with the text before them."""
-    if not _has_tensor(*values):
+    if not has_tensor(*values):
         return NotImplemented
     words: list[str] = []
     for value in values:
         if isinstance(value, Tensor):
             apply("pd.print", value, message=" ".join(words))
-        words = [] if isinstance(value, Tensor) else [*words, str(value)]
+            words = []
+        else:
+            words.append(str(value))
     return None

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import datetime
-import inspect
 import random
 from collections.abc import Callable, Iterator
-from types import FunctionType, MethodType, ModuleType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from newir.dygraph import Tensor
+from newir.dygraph.conversion import builtins, mathematics  # noqa: F401  (they register replacements)
 from newir.dygraph.conversion.arrays import to_list, to_numpy
-from newir.dygraph.conversion.builtins import REPLACEMENTS
 from newir.dygraph.conversion.control import require_own, require_whole
 from newir.dygraph.conversion.converter import current, refuse
 from newir.dygraph.conversion.indexing import pop
 from newir.dygraph.conversion.names import BY_NAME, READ_ARGUMENTS, Names
-from newir.dygraph.conversion.objects import is_layer, is_newir, is_plain
+from newir.dygraph.conversion.objects import is_layer, is_plain
+from newir.dygraph.conversion.replacements import call_replacement
 from newir.dygraph.conversion.values import Choice, Unusable, is_spilled, may_be_missing, spill_in
 
 #: These only keep what they are given, or ask what it is.
@@ -54,7 +54,7 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     for key, value in (*enumerate(args), *kwargs.items()):
         if type(value) is Choice and function is not isinstance:
             return value.each(lambda option: _call_with(function, args, kwargs, key, option))  # noqa: B023
-    if (found := _replaced(function, args, kwargs)) is not NotImplemented:
+    if (found := call_replacement(function, args, kwargs)) is not NotImplemented:
         return found
     if function in (hasattr, getattr) and may_be_missing(getattr(args[0], args[1], None)):
         refuse(f"whether there is a {args[1]!r} depends on a tensor", "set it on every path, to None if need be")
@@ -70,15 +70,6 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     if function not in _INSPECTORS:
         _hand_over(name, [args, kwargs])
     return function(*args, **kwargs)
-
-
-def _replaced(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """What the function's replacement gives, or NotImplemented if the function itself is to run."""
-    if type(function) is MethodType:  # a tensor's methods are newir's functions
-        return _replaced(function.__func__, (function.__self__, *args), kwargs)
-    is_wrapper = type(function) is FunctionType and is_newir(function.__module__)  # that accepts other spellings
-    replacement = REPLACEMENTS.get(id(inspect.unwrap(function) if is_wrapper else function))
-    return NotImplemented if replacement is None else replacement(*args, **kwargs)
 
 
 def _call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: object, value: object) -> Any:

@@ -6,7 +6,8 @@ import itertools
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any, NoReturn, TypeAlias
 
 from newir.dygraph import Number, Tensor, is_tracing, ops
 from newir.dygraph.conversion.converter import Converter, current, refuse
@@ -15,7 +16,7 @@ from newir.dygraph.conversion.merging import ANY, Merge, Path
 from newir.dygraph.conversion.numbers import as_number
 from newir.dygraph.conversion.objects import is_library
 from newir.dygraph.conversion.snapshot import Snapshot
-from newir.dygraph.conversion.values import Choice, Steps, choice_of, is_spilled, may_be_missing
+from newir.dygraph.conversion.values import Choice, Spill, Steps, choice_of, is_spilled, may_be_missing
 from newir.dygraph.trace import user_line
 from newir.ir.core import Block, Region, Value
 from newir.ir.types import BOOL
@@ -44,8 +45,8 @@ def truth(value: Any) -> Any:
     return _tensor_truth(value)
 
 
-def _tensor_truth(tensor: Tensor) -> Number:
-    if isinstance(tensor, Number) and tensor.dtype == BOOL and choice_of(tensor) is None:
+def _tensor_truth(tensor: Tensor) -> Tensor:
+    if _is_flag(tensor):
         return tensor
     if (type_ := tensor._type).size not in (1, None):
         raise OpError(f"a truth value needs a tensor of one element, got {type_}")
@@ -54,15 +55,18 @@ def _tensor_truth(tensor: Tensor) -> Number:
 
 
 def negation(value: Any) -> Any:
+    """`not value`."""
     found = truth(value)
     return Number(current().value(ops.logical_not(found))) if isinstance(found, Tensor) else not found
 
 
 def both(first: Any, second: Body) -> Any:
+    """`first and second()`."""
     return branch(truth(first), second, lambda: False if _is_flag(first) else first)
 
 
 def either(first: Any, second: Body) -> Any:
+    """`first or second()`."""
     return branch(truth(first), lambda: True if _is_flag(first) else _present(first), second)
 
 
@@ -79,6 +83,7 @@ def _present(value: Any) -> Any:
 
 @contextmanager
 def _watching(roots: Sequence[Any]) -> Iterator[tuple[Converter, Snapshot]]:
+    """Open a region: take a snapshot of what its bodies can reach."""
     trace = current()
     if len(trace.blocks) > _MAX_DEPTH:
         refuse("branches that depend on tensors nest without end here, as in a recursion", "write a while loop")
@@ -91,7 +96,8 @@ def _watching(roots: Sequence[Any]) -> Iterator[tuple[Converter, Snapshot]]:
 
 def _follow(trace: Converter, snapshot: Snapshot, block: Block, body: Body) -> Path:
     """Trace a body into a block, and take back all that it did. What it raises, the run raises if it gets there."""
-    earlier, path = dict(trace.changed), Path(trace.builder("merge", block), {})
+    earlier = dict(trace.changed)
+    path = Path(trace.builder("merge", block), {})
     trace.blocks.append(block)
     try:
         path.result = body()
@@ -103,17 +109,21 @@ def _follow(trace: Converter, snapshot: Snapshot, block: Block, body: Body) -> P
         if trace.catching:
             problem = f"a {type(error).__name__} that depends on a tensor is raised inside `try`"
             refuse(problem, "test with `if` in place of catching it")
-        path.error, path.result = error, ANY
+        path.error = error
+        path.result = ANY
         message = f"{_origin(error)}: {type(error).__name__}: {error}"
         trace.failures[message] = error
         path.b.call("cf.fail", message=message)
     finally:
         trace.blocks.pop()
-        path.changes, path.bindings, trace.changed = snapshot.undo(), trace.changed, earlier
+        path.changes = snapshot.undo()
+        path.bindings = trace.changed
+        trace.changed = earlier
     return path
 
 
 def _origin(error: Exception) -> str:
+    """The line of the user's code that raised it."""
     frames = list(traceback.walk_tb(error.__traceback__))
     lines = [
         f"{frame.f_code.co_filename}:{line}"
@@ -125,7 +135,8 @@ def _origin(error: Exception) -> str:
 
 def branch(test: Any, then: Body, otherwise: Body) -> Any:
     """`test` comes from `truth`. Gives what the side that is taken gives."""
-    if not isinstance(test := as_number(test), Tensor):
+    test = as_number(test)
+    if not isinstance(test, Tensor):
         return then() if test else otherwise()
     with _watching([then, otherwise]) as (trace, snapshot):
         paths = [_follow(trace, snapshot, Block(), side) for side in (then, otherwise)]
@@ -149,48 +160,64 @@ def switch(selector: Any, cases: Sequence[int], body: Callable[[int], Any]) -> A
 
 
 def while_loop(test: Body, body: Body, stopped: Body | None) -> None:
+    """Trips are unrolled for as long as Python can decide the test. `stopped` tells whether a `break` was taken."""
+
     def again() -> Any:
         return test() if stopped is None else both(negation(stopped()), test)
 
-    while not isinstance(first := again(), Tensor):
-        if not first:
-            return
+    def trip() -> Any:
         body()
-    _roll(first, lambda: (body(), again())[1])
+        return again()
+
+    goes_on = again()
+    while not isinstance(goes_on, Tensor):
+        if not goes_on:
+            return
+        goes_on = trip()
+    _roll(goes_on, trip)
 
 
 def _roll(first: Any, trip: Body) -> None:
-    """Make a `pd.while`. The body is traced on ever more general values, until those cover what it leaves."""
+    """Make a `pd.while`. `first` is whether there is a first trip, and `trip` gives whether there is another.
+
+    The body is traced on ever more general values, until those cover what it leaves.
+    """
     if as_number(first) is False:
         return
     with _watching([trip]) as (trace, snapshot):
-        merge: Merge | None = None
+        carried: Merge | None = None
         for _ in range(_MAX_ROUNDS):
-            block = Block(result._data.type for result in merge.results) if merge else Block()
-
-            def body(merge: Merge | None = merge, block: Block = block) -> Any:
-                if merge:
-                    merge.install(block.args)
-                return trip()
-
-            end = _follow(trace, snapshot, block, body)
-            if end.error and merge:
-                problem = f"{_origin(end.error)} cannot take what this loop changes from trip to trip ({end.error})"
-                try:
-                    refuse(problem, "use tensor functions on it there")
-                except ConversionError as error:
-                    raise error from end.error
+            block = Block(result._data.type for result in carried.results) if carried else Block()
+            end = _follow(trace, snapshot, block, partial(_trip_on, carried, block, trip))
+            if end.error and carried:
+                _refuse_general_values(end.error)
             start = Path(trace.builder("while"), trace.changed)
-            earlier, merge = merge, Merge(trace, snapshot, [start, end], is_loop=True)
-            if merge.outline == (earlier.outline if earlier else []):
+            merge = Merge(trace, snapshot, [start, end], is_loop=True)
+            if merge.outline == (carried.outline if carried else []):
                 break
             _abandon(block)
+            carried = merge
         else:
             refuse("what this loop changes takes ever new forms", "carry tensors of one rank and element type")
-    flags = [_flag(trace, *pair) for pair in ((start, first), (end, end.result))]
-    end.b.call("cf.yield", flags[1], *(column[1] for column in merge.columns))
     initial = [column[0] for column in merge.columns]
-    merge.install(start.b.call("pd.while", flags[0], *initial, regions=[Region(block)]))
+    following = [column[1] for column in merge.columns]
+    end.b.call("cf.yield", _flag(trace, end, end.result), *following)
+    merge.install(start.b.call("pd.while", _flag(trace, start, first), *initial, regions=[Region(block)]))
+
+
+def _trip_on(carried: Merge | None, block: Block, trip: Body) -> Any:
+    """Run a trip with the block's arguments in the variables that the loop carries."""
+    if carried:
+        carried.install(block.args)
+    return trip()
+
+
+def _refuse_general_values(cause: Exception) -> NoReturn:
+    problem = f"{_origin(cause)} cannot take what this loop changes from trip to trip ({cause})"
+    try:
+        refuse(problem, "use tensor functions on it there")
+    except ConversionError as error:
+        raise error from cause
 
 
 def _flag(trace: Converter, path: Path, flag: Any) -> Value:
@@ -220,32 +247,47 @@ def require_own(iterator: Any) -> None:
 
 
 def require_whole(value: Any) -> None:
+    """Refuse a dict that has some key on some paths only."""
     if isinstance(value, dict) and any(map(may_be_missing, dict.values(value))):
         refuse("which keys this dict has depends on a tensor", "set the same keys on every path")
 
 
 def for_loop(iterable: Any, body: Callable[[Any], Any], stopped: Body | None) -> None:
+    """Unrolled if Python knows the length. `stopped` tells whether a `break` was taken."""
     if type(iterable) is Choice:
-        return iterable.each(lambda option: for_loop(option, body, stopped))  # type: ignore[no-any-return]
-    if (steps := steps_of(iterable)) is not None:
-        return _count(steps, 0, body, stopped)
+        iterable.each(lambda option: for_loop(option, body, stopped))
+    elif (steps := steps_of(iterable)) is not None:
+        _count(steps, 0, body, stopped)
+    else:
+        _unroll(iterable, body, stopped)
+
+
+def _unroll(iterable: Any, body: Callable[[Any], Any], stopped: Body | None) -> None:
+    """Once a tensor decides whether the loop has been left, each further trip is a branch."""
+
+    def trip() -> None:
+        body(item)
+
     require_own(iterable)
     require_whole(iterable)
-    items, guarded = iter(iterable), 0
+    items = iter(iterable)
+    branches = 0
     for index in itertools.count():
         stop = stopped is not None and as_number(truth(stopped()))
-        if stop is True or (item := next(items, ANY)) is ANY:
+        item = ANY if stop is True else next(items, ANY)
+        if item is ANY:
             return
-        if is_spilled([item]):
+        if isinstance(item, Spill):
             item.refuse()
         if stop is False:
-            body(item)
-        elif (rest := _long_rest(iterable, index, item)) is not None:
+            trip()
+            continue
+        if (rest := _long_rest(iterable, index, item)) is not None:
             return _count(rest, index, body, stopped)
-        elif (guarded := guarded + 1) > _MAX_UNROLLED:
+        branches += 1
+        if branches > _MAX_UNROLLED:
             refuse("a tensor decides when to leave this long loop", "loop over a range, or write a while loop")
-        else:
-            branch(stop, lambda: None, lambda: (body(item), None)[1])
+        branch(stop, lambda: None, trip)
 
 
 def search(iterable: Any, wanted: bool) -> Any:
@@ -261,17 +303,20 @@ def search(iterable: Any, wanted: bool) -> Any:
 
 
 def _long_rest(iterable: Any, index: int, item: Any) -> Steps | None:
+    """The iterable as `Steps`, if too much of it remains to unroll. `item` is the one at `index`."""
     if type(iterable) is itertools.count:
         step = next(iterable) - item
         return Steps(2**62, lambda i: item + (i - index) * step)
     if not isinstance(iterable, (range, Tensor)) or len(iterable) - index <= _UNROLLED:
         return None
-    return Steps(
-        len(iterable), lambda i: iterable.start + i * iterable.step if type(iterable) is range else iterable[i]
-    )
+    if isinstance(iterable, range):
+        return Steps(len(iterable), lambda i: iterable.start + i * iterable.step)
+    return Steps(len(iterable), lambda i: iterable[i])
 
 
 def _count(steps: Steps, position: Any, body: Callable[[Any], Any], stopped: Body | None) -> None:
+    """Loop over the steps from `position` on, in the program."""
+
     def again() -> Any:
         more = position < steps.length
         return more if stopped is None else negation(stopped()) & more

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,10 +11,10 @@ from newir.dygraph.conversion import control, holders, runtime
 from newir.dygraph.conversion.converter import Converter
 from newir.dygraph.conversion.guards import Guards
 from newir.dygraph.conversion.holders import CONTENTS, MISSING
-from newir.dygraph.conversion.objects import is_layer, is_record, sorted_keys
+from newir.dygraph.conversion.objects import is_layer
 from newir.dygraph.conversion.results import Maker, Results, Run
 from newir.dygraph.conversion.snapshot import Contents, Snapshot
-from newir.dygraph.conversion.values import Choice, Rows, Spill
+from newir.dygraph.conversion.values import tensors_in
 from newir.ir.builder import Builder
 from newir.ir.passes.assertions import drop_proven_assertions
 from newir.ir.passes.canonicalize import canonicalize
@@ -42,6 +42,8 @@ class Effect(NamedTuple):
 
 
 class _Converter(Converter):
+    """Joins the trace to the runtime, which is itself built on `Converter`."""
+
     def converted(self, function: Callable[..., Any]) -> Callable[..., Any]:
         self.called[id(function)] = function
         found: Callable[..., Any] = runtime.callee(function)
@@ -105,12 +107,14 @@ class Conversion:
 
     def _is_log(self, effect: Effect) -> bool:
         """Whether a list was only added to, whichever path is taken."""
-        holder, _, old, new = effect
+        holder, _key, old, new = effect
         is_longer = type(holder.target) is list and holder.is_same(old, new[: len(old)])
         return is_longer and (id(holder.target), CONTENTS) not in self.trace.kept
 
     def _replay(self, effect: Effect) -> Callable[[Run], None]:
-        (holder, key, old, new), results = effect, self.results
+        """How each call makes this change."""
+        holder, key, old, new = effect
+        results = self.results
         target = results.position(holder.target)
         if self._is_log(effect):
             more = results.items(new[len(old) :])
@@ -128,6 +132,7 @@ class Conversion:
         return Write(self.results.position(tensor), output, has_history, stop)
 
     def _finish(self, kept: set[int]) -> None:
+        """Fetch the outputs, tidy the program, and drop the inputs that it does not use, unless they are `kept`."""
         self.program = self.trace.program
         b = Builder(self.program.block)
         for column, (value, _) in enumerate(self.results.outputs):
@@ -181,27 +186,6 @@ class Conversion:
         if is_layer(layer) and id(vars(layer).get("forward")) not in self.trace.called:
             ignored[id(vars(layer))].add("forward")
         return Guards(self._roots, self._snapshot, self.trace.declared, ignored, logs)
-
-
-def tensors_in(result: Any) -> Iterator[Tensor]:
-    """In the order in which Paddle flattens a result: those of a dict by key."""
-    if isinstance(result, Tensor):
-        yield result
-        return
-    if type(result) is Choice:
-        parts = [result.selector, *result.options]
-    elif isinstance(result, Spill):
-        parts = result.columns if isinstance(result, Rows) else [result.array]
-    elif isinstance(result, dict):
-        parts = [dict.__getitem__(result, key) for key in sorted_keys(result)]
-    elif isinstance(result, (list, tuple, deque)):
-        parts = list(result)
-    elif is_record(type(result)):
-        parts = [*getattr(result, "__dict__", {}).values(), *holders.slots_of(result).values()]
-    else:
-        parts = []
-    for part in parts:
-        yield from tensors_in(part)
 
 
 def _entry_of(function: Any) -> tuple[str, int, str] | None:

@@ -406,8 +406,9 @@ class Heap:
             self.hold(route, holders.Slots(value))
             self._add_namespace(value, Namespace(self.follow(route, "{1}({0})", "", slots_of), slots))
         self._class(type(value))
-        methods = _called_unseen(type(value))
-        self._escape_methods(type(value), methods)
+        kind: Any = type(value)
+        methods = _called_unseen(kind)
+        self._escape_methods(kind, methods)
         if any(_reflects_on_itself(method.__code__) for method in methods.values()):
             for namespace in self.namespaces.get(id(value), ()):
                 self.exposed.add(id(namespace.entries))

@@ -25,6 +25,7 @@ from newir.dygraph.conversion.values import (
 
 
 def indexed(value: Any) -> Any:
+    """What converted code subscripts in place of `value`."""
     if isinstance(value, Tensor) and is_tracing():
         return _IndexedTensor(value)
     is_container = isinstance(value, (list, tuple, dict, range, str, Choice, Steps)) or is_layer(value)
@@ -65,14 +66,17 @@ class _Indexed:
             return key.each(lambda option: self._settled(option, use))
         if not isinstance(key, Tensor) or isinstance(target, Tensor):
             return use(target, key)
+        if isinstance(target, dict) and kind_of(key):
+            return _by_key(key, [each for each in target if kind_of(each)], lambda number: use(target, number))
         if isinstance(target, dict):
-            return (
-                _by_key(key, [*filter(kind_of, target)], lambda k: use(target, k)) if kind_of(key) else use(target, key)
-            )
-        if not isinstance(index := as_number(key), Tensor) or is_spilled(target) or type(target) is Steps:
+            return use(target, key)
+        index = as_number(key)
+        if not isinstance(index, Tensor) or is_spilled(target) or type(target) is Steps:
             return use(target, index)
         count = len(target)
-        return switch(index + (index < 0) * count, range(-1, count + 1), lambda i: use(target, i if i >= 0 else count))
+        position = index + (index < 0) * count
+        # The first and the last case are out of range, and raise what Python would.
+        return switch(position, range(-1, count + 1), lambda i: use(target, i if i >= 0 else count))
 
     def __getitem__(self, key: Any) -> Any:
         target = self._target
@@ -93,9 +97,13 @@ class _Indexed:
         self._settled(key, store)
 
     def __delitem__(self, key: Any) -> None:
-        self._settled(
-            key, lambda target, key: (pop(target, key), None)[1] if is_spilled(target) else target.__delitem__(key)
-        )
+        def delete(target: Any, key: Any) -> None:
+            if is_spilled(target):
+                pop(target, key)
+            else:
+                del target[key]
+
+        self._settled(key, delete)
 
 
 def _by_key(key: Any, keys: list[Any], use: Callable[[Any], Any]) -> Any:
@@ -140,6 +148,7 @@ def multiplied(a: Any, b: Any) -> Any:
 
 
 def is_same(a: Any, b: Any) -> Any:
+    """`a is b`."""
     for each in (a, b):
         if type(each) is Unusable:
             each.refuse()
@@ -156,7 +165,7 @@ def is_same(a: Any, b: Any) -> Any:
 
 
 def is_equal(a: Any, b: Any, negated: bool = False) -> Any:
-    """Python would compare two sequences by their lengths first, and then by the truth of each pair."""
+    """`a == b`. Python compares two sequences by their lengths first, and then by the truth of each pair."""
     if not (type(a) in (list, tuple) and type(b) is type(a) and is_tracing()):
         return a != b if negated else a == b
     found: Any = len(a) == len(b)
@@ -168,6 +177,7 @@ def is_equal(a: Any, b: Any, negated: bool = False) -> Any:
 
 
 def is_among(item: Any, container: Any) -> Any:
+    """`item in container`."""
     if type(container) is Choice:
         return container.each(lambda option: is_among(item, option))
     if type(item) is Choice:

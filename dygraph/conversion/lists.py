@@ -13,8 +13,10 @@ from newir.dygraph.trace import Binding, operand
 from newir.ir.autodiff.rules import is_differentiable
 from newir.ir.builder import Builder
 from newir.ir.core import Value
+from newir.ir.regions import build_while
 from newir.ir.types import I64, ArrayType
 
+#: The bound of a slice that has none.
 _FAR = 2**31 - 1
 
 
@@ -34,19 +36,19 @@ def element_kind(items: Sequence[Any]) -> Any:
 
 def row_form(items: Sequence[Any]) -> tuple[type, int] | None:
     """The class and the length of these tuples, if that is what they all are."""
-    forms = {
-        (each.kind, len(each.columns))
-        if type(each) is Rows
-        else (type(each), len(each))
-        if isinstance(each, tuple)
-        else None
-        for each in items
-    }
+    forms = {_row_form(each) for each in items}
     form = forms.pop() if len(forms) == 1 else None
     return form if form and form[1] and not any(map(is_spilled, items)) else None
 
 
+def _row_form(item: Any) -> tuple[type, int] | None:
+    if type(item) is Rows:
+        return item.kind, len(item.columns)
+    return (type(item), len(item)) if isinstance(item, tuple) else None
+
+
 def column(items: Sequence[Any], place: int) -> list[Any]:
+    """The list of what these tuples have in one place."""
     return [item for each in items for item in (each.columns[place] if type(each) is Rows else [each[place]])]
 
 
@@ -54,7 +56,8 @@ def as_array(
     b: Builder, items: Sequence[Any], kind: Any, binding_of: Callable[[Tensor], Binding]
 ) -> tuple[Value, bool]:
     """The array, and whether all in it stops gradients. `kind` is their `element_kind`."""
-    array, stop = None, True
+    array = None
+    stop = True
     for each in items:
         tensor = each.array if isinstance(each, Spill) else each
         binding = binding_of(tensor) if isinstance(tensor, Tensor) else None
@@ -75,13 +78,14 @@ def _appended(b: Builder, array: Value, value: Value, kind: Any) -> Value:
 
 
 def _extended(b: Builder, array: Value, more: Value, kind: Any) -> Value:
-    from newir.ir.regions import build_while
+    """Append the elements of another array, in a loop."""
 
     def trip(b: Builder, i: Value, array: Value) -> list[Value]:
         following = b.add(i, 1)
         return [b.less_than(following, count), following, _appended(b, array, b.array_read(more, i), kind)]
 
-    first, count = b.constant([0], I64), b.array_length(more)
+    first = b.constant([0], I64)
+    count = b.array_length(more)
     return build_while(b, b.less_than(first, count), [first, array], trip)[1]
 
 
@@ -89,7 +93,9 @@ class Listed:
     """The elements of a list, as they are now, in an array."""
 
     def __init__(self, items: Sequence[Any]) -> None:
-        self._trace, self._kind, self._items = current(), element_kind(items), items
+        self._trace = current()
+        self._items = items
+        self._kind = element_kind(items)
         if self._kind is None:
             Spill(None).refuse()
         self._b = self._trace.builder("list")
@@ -152,7 +158,8 @@ class _ListedRows:
     """Does to each column what `Listed` does."""
 
     def __init__(self, items: Sequence[Any], kind: type, width: int) -> None:
-        self._kind, self._columns = kind, [listed(column(items, place)) for place in range(width)]
+        self._kind = kind
+        self._columns = [listed(column(items, place)) for place in range(width)]
 
     @property
     def length(self) -> Any:

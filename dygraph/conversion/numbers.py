@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
 from newir.dygraph import Number, Tensor, ops
-from newir.dygraph.conversion.converter import current
+from newir.dygraph.conversion.converter import current, refuse
 from newir.dygraph.conversion.values import choice_of
 from newir.dygraph.trace import NUMBER_TYPES
 from newir.ir.types import BOOL, F64, I64, DType
 
-KINDS = "bif"  # from the narrowest
+#: NumPy's letters for bool, int and float, from the narrowest.
+KINDS = "bif"
+#: The op for each of Python's operators.
+_ARITHMETIC = {
+    "add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide",
+    "mod": "remainder", "pow": "elementwise_pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor",
+}  # fmt: skip
+_COMPARISONS = {
+    "lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal",
+    "eq": "equal", "ne": "not_equal",
+}  # fmt: skip
+#: The ops that give a bool for two bools.
+_LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor"}
 _OF_EQUAL_INTEGERS = {
     **dict.fromkeys(("equal", "less_equal", "greater_equal"), True),
     **dict.fromkeys(("not_equal", "less_than", "greater_than"), False),
@@ -22,10 +34,10 @@ _OF_EQUAL_INTEGERS = {
 }
 
 
-def kind_of(value: Any) -> str | None:
+def kind_of(value: object) -> str | None:
     """Which of `KINDS` a number is, or None for anything else."""
     if isinstance(value, Number):
-        return value._data.type.kind  # type: ignore[no-any-return]
+        return str(value._data.type.kind)
     if isinstance(value, (bool, np.bool_)):
         return "b"
     if isinstance(value, (int, np.integer)) and type(value).__module__ in ("builtins", "numpy"):
@@ -33,7 +45,13 @@ def kind_of(value: Any) -> str | None:
     return "f" if isinstance(value, (float, np.floating)) else None
 
 
-def widest(*numbers: Any) -> DType:
+def example_number(number: Number) -> Any:
+    """A Python number of the same type."""
+    return number._data.type.dtype.type(1).item()
+
+
+def widest(*numbers: object) -> DType:
+    """The element type that holds all these numbers."""
     return NUMBER_TYPES[max((kind_of(each) or "b" for each in numbers), key=KINDS.index)]
 
 
@@ -49,14 +67,15 @@ def held_as(number: Any, dtype: DType) -> Tensor:
 
 
 def unary(name: str, x: Any, dtype: DType) -> Any:
+    """Apply the op of that name to a number, in this element type."""
     return as_number(getattr(ops, name)(held_as(as_number(x), dtype)))
 
 
-def _arithmetic(name: str, x: Any, y: Any) -> Any:
+def _binary(name: str, x: Any, y: Any) -> Any:
     """Equal expressions give one value, so that code which compares a size with itself needs no branch."""
-    trace = current()
-    if not all(choice_of(each) is None for each in (x, y)):
+    if choice_of(x) is not None or choice_of(y) is not None:
         return _computed(name, x, y)
+    trace = current()
     left, right = (trace.value(each) if isinstance(each, Tensor) else repr(each) for each in (x, y))
     if left is right and kind_of(x) == "i" and name in _OF_EQUAL_INTEGERS:
         return _OF_EQUAL_INTEGERS[name]
@@ -70,28 +89,33 @@ def _arithmetic(name: str, x: Any, y: Any) -> Any:
 
 
 def _computed(name: str, x: Any, y: Any) -> Any:
-    dtype = widest(x, y, 0.0 if name == "divide" else False if name.startswith("bitwise") else 0)
-    if name == "elementwise_pow" and dtype == I64 and not isinstance(y, Tensor) and y < 0:
+    is_negative_power = name == "elementwise_pow" and not isinstance(y, Tensor) and y < 0
+    if name == "divide" or is_negative_power:
         dtype = F64
+    elif name in _LOGICAL and widest(x, y) == BOOL:
+        name, dtype = _LOGICAL[name], BOOL
+    else:
+        dtype = widest(x, y, 0)  # in arithmetic, a bool is an int
+    may_be_zero = isinstance(y, Tensor) or y == 0
     x, y = held_as(x, dtype), held_as(y, dtype)
-    if name in ("divide", "floor_divide", "remainder"):
+    if name in ("divide", "floor_divide", "remainder") and may_be_zero:
         current().apply("pd.assert", [ops.not_equal(y, 0), None], {"message": "division by zero"})
-    return as_number(getattr(ops, name.replace("bitwise", "logical") if dtype == BOOL else name)(x, y))
+    return as_number(getattr(ops, name)(x, y))
 
 
-def _operator(name: str, is_reflected: bool) -> Callable[[Number, Any], Any]:
-    def operate(self: Number, other: Any) -> Any:
+def _operator(name: str, is_reflected: bool) -> Callable[[Number, object], Any]:
+    def operate(self: Number, other: object) -> Any:
         if kind_of(other) is None:
             return NotImplemented
-        return _arithmetic(name, other, self) if is_reflected else _arithmetic(name, self, other)
+        return _binary(name, other, self) if is_reflected else _binary(name, self, other)
 
     return operate
 
 
-def _comparison(name: str, method: str) -> Callable[[Number, Any], Any]:
-    def compare(self: Number, other: Any) -> Any:
+def _comparison(name: str, method: str) -> Callable[[Number, object], Any]:
+    def compare(self: Number, other: object) -> Any:
         if kind_of(other) is not None:
-            return _arithmetic(name, self, other)
+            return _binary(name, self, other)
         return getattr(Tensor, method)(self, other) if isinstance(other, Tensor) else NotImplemented
 
     return compare
@@ -100,43 +124,45 @@ def _comparison(name: str, method: str) -> Callable[[Number, Any], Any]:
 def _rounded(self: Any, digits: None = None) -> Any:
     """A tie goes to the even neighbour."""
     if digits is not None:
-        current().refuse("a number that depends on a tensor cannot be rounded to digits", "scale it, and round that")
+        refuse("a number that depends on a tensor cannot be rounded to digits", "scale it, and round that")
     low = math.floor(self)
-    return low + ((self - low > 0.5) | ((self - low == 0.5) & (low % 2 == 1)))
+    fraction = self - low
+    return low + ((fraction > 0.5) | ((fraction == 0.5) & (low % 2 == 1)))
 
 
 def _as_text(self: Number, spec: str = "") -> str:
     if not current().describing:
-        current().refuse("a number that depends on a tensor cannot be made into text", "pass the number itself")
+        refuse("a number that depends on a tensor cannot be made into text", "pass the number itself")
     return "?"
 
 
-def _as_key(self: Number) -> int:
-    current().refuse("a number that depends on a tensor cannot be a key", "index a list or a tensor with it")
+def _as_key(self: Number) -> NoReturn:
+    refuse("a number that depends on a tensor cannot be a key", "index a list or a tensor with it")
 
 
-_METHODS: dict[str, Any] = {
-    "__neg__": lambda self: 0 - self,
-    "__pos__": lambda self: 0 + self,
-    "__invert__": lambda self: -1 - self,
-    "__abs__": lambda self: unary("abs", self, widest(self, 0)),
-    "__floor__": lambda self: as_number(held_as(unary("floor", self, F64), I64)),
-    "__ceil__": lambda self: as_number(held_as(unary("ceil", self, F64), I64)),
-    "__round__": _rounded,
-    "__divmod__": lambda self, other: (self // other, self % other),
-    "__str__": _as_text,
-    "__format__": _as_text,
-    "__hash__": _as_key,
-}
-for _method, _name in {
-    **{"add": "add", "sub": "subtract", "mul": "multiply", "truediv": "divide", "floordiv": "floor_divide"},
-    **{"mod": "remainder", "pow": "elementwise_pow", "and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
-}.items():
-    _METHODS |= {f"__{_method}__": _operator(_name, False), f"__r{_method}__": _operator(_name, True)}
-for _method, _name in {
-    **{"lt": "less_than", "le": "less_equal", "gt": "greater_than", "ge": "greater_equal"},
-    **{"eq": "equal", "ne": "not_equal"},
-}.items():
-    _METHODS[f"__{_method}__"] = _comparison(_name, f"__{_method}__")
-for _method, _function in _METHODS.items():
-    setattr(Number, _method, _function)
+def _install_methods() -> None:
+    methods: dict[str, Callable[..., Any]] = {
+        "neg": lambda self: 0 - self,
+        "pos": lambda self: 0 + self,
+        "invert": lambda self: -1 - self,
+        "abs": lambda self: unary("abs", self, widest(self, 0)),
+        "floor": lambda self: as_number(held_as(unary("floor", self, F64), I64)),
+        "ceil": lambda self: as_number(held_as(unary("ceil", self, F64), I64)),
+        "round": _rounded,
+        "divmod": lambda self, other: (self // other, self % other),
+        "lshift": lambda self, bits: self * 2**bits,
+        "rshift": lambda self, bits: self // 2**bits,
+        "str": _as_text,
+        "format": _as_text,
+        "hash": _as_key,
+    }
+    for method, name in _ARITHMETIC.items():
+        methods[method] = _operator(name, is_reflected=False)
+        methods[f"r{method}"] = _operator(name, is_reflected=True)
+    for method, name in _COMPARISONS.items():
+        methods[method] = _comparison(name, f"__{method}__")
+    for method, function in methods.items():
+        setattr(Number, f"__{method}__", function)
+
+
+_install_methods()

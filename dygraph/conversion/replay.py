@@ -37,32 +37,40 @@ class Replay:
     """
 
     def __init__(self, conversion: Conversion, roles: Roles, is_eval: bool, new_ir: bool) -> None:
-        results, inputs = conversion.results, conversion.inputs
-        self.program, self._new_ir, self._roles = conversion.program, new_ir, roles
-        self._make, self._effects, self._writes = conversion.make, conversion.replays, conversion.writes
-        self._failures, self._count = conversion.trace.failures, len(results.outputs)
+        results = conversion.results
+        inputs = conversion.inputs
+        self.program = conversion.program
+        self._new_ir = new_ir
+        self._make = conversion.make
+        self._effects = conversion.replays
+        self._writes = conversion.writes
+        self._failures = conversion.trace.failures
+        self._output_count = len(results.outputs)
+        #: The name of each input, and its position among the objects that the guards find.
         self._inputs = [(name, results.position(tensor)) for name, tensor in inputs.items()]
+
+        #: The outputs that may have a gradient, and the inputs that it may reach, by name and by position.
         self._seeded = [column for column, (_, has_gradient) in enumerate(results.outputs) if has_gradient]
-        sources = {
-            name: tensor for name, tensor in inputs.items() if self._seeded and conversion.trace.original(tensor).live
-        }
-        self._sources, self._positions = list(sources), [results.position(tensor) for tensor in sources.values()]
+        self._sources = [name for name, each in inputs.items() if self._seeded and conversion.trace.original(each).live]
+        self._positions = [results.position(inputs[name]) for name in self._sources]
         self._reach = self._find_reach()
-        self._refused: dict[str, GradientError] = {}  # by output
+        #: For each output that cannot be differentiated, why not.
+        self._refused: dict[str, GradientError] = {}
+
         self.role = "train" if self._sources and not is_eval else "infer"
         self.options = getattr(roles, self.role)
-        effects = [
-            effects_of(op) & (Effect.RANDOM | Effect.ORDERED) for op in self.program.block if op.name != "pd.assert"
-        ]
-        self._saves = bool(self._sources) and (not is_eval or any(effects))
+        #: Whether the forward pass saves what the backward pass needs. Otherwise that one runs it again.
+        self._saves = bool(self._sources) and not (is_eval and _is_repeatable(self.program))
         written = {write.target for write in self._writes}
         weights = [name for name, at in self._inputs if isinstance(inputs[name], Parameter) and at not in written]
+        #: The inputs to compile as parameters.
         self._weights = weights if is_eval and new_ir and self.options.enabled else []
 
     def _find_reach(self) -> dict[int, frozenset[int] | int]:
         """For each output that may have a gradient, its sources, or the column of the mask that says which."""
         named = {op.attrs["name"]: op.result for op in self.program.input_ops}
-        outputs, b = [op.inputs[0] for op in self.program.output_ops], Builder(self.program.block)
+        outputs = [op.inputs[0] for op in self.program.output_ops]
+        b = Builder(self.program.block)
         found = reach(self.program.block, [named[name] for name in self._sources], [outputs[c] for c in self._seeded])
         columns: dict[Value, int] = {}
         for mask in found:
@@ -84,8 +92,10 @@ class Replay:
     def pair(self) -> Pair | GradientError:
         """As in eager mode, an op that has no gradient is an error only once a backward pass reaches it."""
         names = [self._names[column] for column in self._reach]
-        if isinstance(pair := self._split(names), GradientError) and len(names) > 1:
-            self._refused = {name: each for name in names if isinstance(each := self._split([name]), GradientError)}
+        pair = self._split(names)
+        if isinstance(pair, GradientError) and len(names) > 1:
+            alone = {name: self._split([name]) for name in names}
+            self._refused = {name: each for name, each in alone.items() if isinstance(each, GradientError)}
             if usable := [name for name in names if name not in self._refused]:
                 return self._split(usable)
         return pair
@@ -99,7 +109,8 @@ class Replay:
 
     def __call__(self, found: list[Any]) -> Any:
         scope = {name: found[position]._data for name, position in self._inputs}
-        device, saved = device_of([*scope.values()]), None
+        device = device_of([*scope.values()])
+        saved = None
         try:
             if self._saves and isinstance(pair := self.pair, Pair):
                 saved = pair.run_forward(scope, device)
@@ -108,7 +119,7 @@ class Replay:
                 arrays = (self._frozen if self._weights and device == HOST else self.plain).run(scope, device)
         except OpError as error:
             raise self._original(error) from None
-        outputs = [_wrapped(array, device) for array in arrays[: self._count]]
+        outputs = [_wrapped(array, device) for array in arrays[: self._output_count]]
         for target, _, _, stop in self._writes:
             if stop is False:  # before the node is made, which has edges only to tensors that need a gradient
                 found[target].stop_gradient = False
@@ -159,7 +170,8 @@ class Replay:
             raise GradientError("a converted function has no second derivative; call the original for create_graph")
         if isinstance(pair := self.pair, GradientError):
             raise GradientError(str(pair))
-        seeds, reached = {}, set()
+        seeds = {}
+        reached: set[int] = set()
         for name, span, sources in layout:
             if (seed := gradients[span]) is not None:
                 if name in self._refused and (type(seed) is not list or any(each is not None for each in seed)):
@@ -173,6 +185,11 @@ class Replay:
         return [Tensor.wrap(array) if index in reached else None for index, array in enumerate(arrays)]
 
 
+def _is_repeatable(program: Program) -> bool:
+    """Whether a second run gives the same values, and does nothing twice."""
+    return not any(effects_of(op) & (Effect.RANDOM | Effect.ORDERED) for op in program.block if op.name != "pd.assert")
+
+
 def _wrapped(array: Any, device: str) -> Any:
     if type(array) is Tensors:
         return [_wrapped(each, device) for each in array]
@@ -183,7 +200,9 @@ class _Frozen:
     """A program whose weights are parameters, so that what is computed from them is kept until they change."""
 
     def __init__(self, program: Program, weights: Sequence[str], options: CompileOptions) -> None:
-        self._weights, self._store, self._lock = weights, ParameterStore(), Lock()
+        self._weights = weights
+        self._store = ParameterStore()
+        self._lock = Lock()
         self._held: dict[str, Any] = {}
         self._half = Half(with_parameters(program, dict(zip(weights, weights))), options, self._store)
 

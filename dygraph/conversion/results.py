@@ -29,15 +29,19 @@ class Run:
     __slots__ = ("found", "made", "outputs")
 
     def __init__(self, found: list[Any], outputs: list[Any]) -> None:
-        self.found, self.outputs, self.made = found, outputs, dict[int, Any]()
+        self.found = found
+        self.outputs = outputs
+        self.made: dict[int, Any] = {}
 
 
+#: Makes one Python value for a call.
 Maker: TypeAlias = Callable[[Run], Any]
 
 
 class Results:
     def __init__(self, trace: Converter, snapshot: Snapshot) -> None:
-        self._trace, self._snapshot = trace, snapshot
+        self._trace = trace
+        self._snapshot = snapshot
         #: The outputs, each with whether it may have a gradient.
         self.outputs: list[tuple[Value, bool]] = []
         #: The objects from outside, for which a later call may have others.
@@ -49,21 +53,24 @@ class Results:
         self._positions: dict[int, int] = {}
 
     def position(self, outer: Any) -> int:
-        """In `Run.found`."""
+        """The position in `Run.found` of an object from outside."""
         if id(outer) not in self._positions:
             self._positions[id(outer)] = len(self.wanted)
             self.wanted.append(outer)
         return self._positions[id(outer)]
 
     def output(self, tensor: Tensor, *, cut: bool = False) -> int:
-        """A position in `Run.outputs`."""
+        """The position of a tensor in `Run.outputs`. With `cut`, no gradient passes through it."""
         if (id(tensor), cut) not in self._columns:
             binding = self._trace.binding(tensor)
             self._columns[id(tensor), cut] = len(self.outputs)
-            self.outputs.append((operand(self._trace.builder("return"), binding, cut=cut), not (cut or binding.stop)))
+            value = operand(self._trace.builder("return"), binding, cut=cut)
+            has_gradient = not (cut or binding.stop)
+            self.outputs.append((value, has_gradient))
         return self._columns[id(tensor), cut]
 
     def maker(self, value: Any) -> Maker:
+        """How each call makes its counterpart of a traced value."""
         if id(value) not in self._makers:
             self._makers[id(value)] = value, _circular
             self._makers[id(value)] = value, self._maker(value)
@@ -73,9 +80,10 @@ class Results:
         if is_plain(value) or value is MISSING:
             return lambda run: value
         if isinstance(value, (Unusable, Steps)):
-            return value.refuse() if isinstance(value, Unusable) else iter(value)
+            value.refuse()
         if (choice := choice_of(value)) is not None:
-            self.has_choice, selector = True, self.maker(choice.selector)
+            self.has_choice = True
+            selector = self.maker(choice.selector)
             options = [self._tensor(each) if each is value else self.maker(each) for each in choice.options]
             return lambda run: options[selector(run)](run)
         if isinstance(value, Tensor) and (value not in self._snapshot and type(value._data) is Value):
@@ -83,7 +91,8 @@ class Results:
         if isinstance(value, Tensor) or (value in self._snapshot and type(value) is not tuple):
             position = self.position(value)
             return lambda run: run.found[position]
-        make, key = self._container(value), id(value)
+        make = self._container(value)
+        key = id(value)  # an object that is in two places is made once
         return lambda run: run.made[key] if key in run.made else run.made.setdefault(key, make(run))
 
     def _tensor(self, tensor: Tensor) -> Maker:
@@ -106,7 +115,8 @@ class Results:
 
     def _spill(self, spill: Spill) -> Maker:
         if isinstance(spill, Rows):
-            kind, columns = spill.kind, [self.items(each) for each in spill.columns]
+            kind = spill.kind
+            columns = [self.items(each) for each in spill.columns]
             return lambda run: [tuple.__new__(kind, row) for row in zip(*(each(run) for each in columns))]
         whole = self.maker(spill.array) if spill.array is not None else spill.refuse()
         return (lambda run: [each.item() for each in whole(run)]) if spill.holds_numbers else whole
@@ -135,7 +145,8 @@ class Results:
         """An object of the user's own class, or of a subclass of a container. None of its methods is run."""
         kind: Any = type(value)
         base: Any = next(each for each in (dict, list, deque, SimpleNamespace, object) if isinstance(value, each))
-        own, slots = self._entries(getattr(value, "__dict__", {})), self._entries(slots_of(value))
+        own = self._entries(getattr(value, "__dict__", {}))
+        slots = self._entries(slots_of(value))
         contents = self._entries(dict(value)) if base is dict else self.items(value) if base in (list, deque) else None
 
         def make(run: Run) -> Any:

@@ -71,6 +71,9 @@ class Sizes:
         are_ranked = all(map(_has_rank, op.inputs))
         if op.name in _KEEP_SHAPE:
             return first
+        if op.name in ("pd.conv2d", "pd.depthwise_conv2d") and _keeps_image_size(op):
+            channels = 1 if op.attrs["data_format"] == "NCHW" else 3
+            return [None if axis == channels else size for axis, size in enumerate(first)]
         if op.name in _KEEP_BATCH:
             return first[:1]
         if op.definition.elementwise and are_ranked:
@@ -107,6 +110,16 @@ class Sizes:
 
 def _has_rank(value: Value) -> bool:
     return isinstance(value.type, TensorType) and value.type.shape is not None
+
+
+def _keeps_image_size(conv: Operation) -> bool:
+    attrs = conv.attrs
+    window = conv.operand("filter").tensor.shape
+    if window is None or None in window or attrs["padding_algorithm"] != "EXPLICIT" or set(attrs["strides"]) != {1}:
+        return False
+    paddings = attrs["paddings"]
+    totals = [2 * each for each in paddings] if len(paddings) == 2 else [sum(paddings[:2]), sum(paddings[2:])]
+    return totals == [spacing * (taps - 1) for spacing, taps in zip(attrs["dilations"], window[2:])]  # type: ignore[operator]
 
 
 def _broadcast(shapes: Sequence[Sequence[int | Symbol]], rank: int) -> list[Size]:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from newir.dygraph import Tensor
 from newir.dygraph.conversion.converter import current, refuse
-from newir.dygraph.conversion.holders import MISSING
+from newir.dygraph.conversion.holders import MISSING, slots_of
+from newir.dygraph.conversion.objects import is_record, sorted_keys
 
 
 class Choice:
@@ -52,7 +54,10 @@ class Choice:
         return self.each(lambda option: option != other)
 
     def __iter__(self) -> Iterator[Any]:
-        return iter(list(self._refuse() if isinstance(items := self.each(tuple), Choice) else items))
+        items: tuple[Any, ...] | Choice = self.each(tuple)
+        if isinstance(items, Choice):
+            self._refuse()
+        return iter(items)
 
     def _refuse(self, *args: Any) -> NoReturn:
         kinds = " or ".join(dict.fromkeys(type(option).__name__ for option in self.options))
@@ -63,7 +68,9 @@ class Choice:
 
 
 def choice_of(value: Any) -> Choice | None:
-    return value if type(value) is Choice else vars(value).get("_choice") if isinstance(value, Tensor) else None
+    if type(value) is Choice:
+        return value
+    return vars(value).get("_choice") if isinstance(value, Tensor) else None
 
 
 def may_be_missing(value: Any) -> bool:
@@ -106,6 +113,27 @@ class Rows(Spill):
         self.kind, self.columns = kind, columns
 
 
+def tensors_in(value: Any) -> Iterator[Tensor]:
+    """All those in a value, in the order in which Paddle flattens it: those of a dict by key."""
+    if isinstance(value, Tensor):
+        yield value
+        return
+    if type(value) is Choice:
+        parts = [value.selector, *value.options]
+    elif isinstance(value, Spill):
+        parts = value.columns if isinstance(value, Rows) else [value.array]
+    elif isinstance(value, dict):
+        parts = [dict.__getitem__(value, key) for key in sorted_keys(value)]
+    elif isinstance(value, (list, tuple, deque)):
+        parts = list(value)
+    elif is_record(type(value)):
+        parts = [*getattr(value, "__dict__", {}).values(), *slots_of(value).values()]
+    else:
+        parts = []
+    for part in parts:
+        yield from tensors_in(part)
+
+
 def is_spilled(value: Any) -> bool:
     return type(value) in (list, tuple) and any(isinstance(each, Spill) for each in value)
 
@@ -122,7 +150,7 @@ class Steps:
     at: Callable[[Any], Any]
     _parts = ("at",)
 
-    def __iter__(self) -> NoReturn:
+    def refuse(self) -> NoReturn:
         refuse("the length of this sequence depends on a tensor", "go through it with `for` or a list comprehension")
 
-    __len__ = __iter__
+    __len__ = __iter__ = refuse

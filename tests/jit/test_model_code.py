@@ -283,3 +283,26 @@ def test_code_that_needs_an_open_size_is_converted_for_each():
         with pytest.warns(UserWarning, match="converted for each size") as caught:
             assert converted(pd.ones([len(want)])).tolist() == want
         assert caught[0].filename == __file__
+
+
+F = nn.functional
+WITH_OPEN_SIZES = {
+    "global average": lambda x, h, w: F.avg_pool2d(F.conv2d(x, pd.ones([2, 2, 3, 1]), padding=(1, 0)), (h, w)),
+    "columns": lambda x, h, w: F.max_pool2d(x, kernel_size=(h, 2)),
+    "smaller image": lambda x, h, w: x * (F.conv2d(x, pd.ones([2, 2, 3, 3]), padding=(1, 0)).shape[3] - w),
+    "causal mask": lambda x, h, w: pd.triu(x, w - h) + 2 * x.tril(h - w),
+    "equal parts": lambda x, h, w: pd.concat(x.split(h, 2), 1),
+    "copies": lambda x, h, w: copy.deepcopy({"x": [x, h]})["x"][0] + copy.copy(x) * (h << 2) * (w >> 1),
+    "arrays": lambda x, h, w: pd.to_tensor(np.arange(1, w + 1) * np.ones((h, 1), "float32") + np.zeros(w)),
+}
+
+
+@pytest.mark.parametrize("name", WITH_OPEN_SIZES)
+def test_a_function_of_open_sizes_is_saved(name, tmp_path):
+    def function(x):
+        return WITH_OPEN_SIZES[name](x, *x.shape[2:])
+
+    pd.jit.save(function, tmp_path / "net", [InputSpec([None, 2, None, None])])
+    loaded = pd.jit.load(tmp_path / "net", **REFERENCE)
+    for x in (pd.randn([1, 2, 3, 4]), pd.randn([2, 2, 5, 3])):
+        assert_alike([loaded(x)], [function(x)])

@@ -1,0 +1,112 @@
+"""Replacements for the functions of `math` and NumPy, on numbers that only the run will tell. Most are sizes."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from newir.dygraph import Tensor, ops
+from newir.dygraph.conversion.arrays import to_numpy
+from newir.dygraph.conversion.numbers import as_number, held_as, kind_of, unary, widest
+from newir.dygraph.conversion.replacements import Function, has_tensor, replaces
+from newir.ir.types import F64, I64, DType
+
+_FUNCTIONS = ("exp", "log2", "log10", "sin", "cos", "tanh")
+
+
+def _are_traced_numbers(values: Any) -> bool:
+    """Whether it is a list of numbers, and some of them only the run will tell."""
+    return type(values) in (list, tuple) and all(map(kind_of, values)) and has_tensor(*values)
+
+
+def _on_scalars(original: Function, function: Function) -> None:
+    """The original takes a tensor of one element for a number."""
+
+    @replaces(original)
+    def replacement(*args: object, **keywords: object) -> Any:
+        if keywords or not has_tensor(*args):
+            return NotImplemented
+        numbers = [as_number(each) for each in args]
+        return function(*numbers) if has_tensor(*numbers) else original(*numbers)
+
+
+def _on_numbers(original: Function, function: Function) -> None:
+    """The original would take a real tensor for an array."""
+
+    @replaces(original)
+    def replacement(*args: object, **keywords: object) -> Any:
+        return function(*args) if _are_traced_numbers(args) and not keywords else NotImplemented
+
+
+def _cast(dtype: DType, x: Tensor) -> Any:
+    return as_number(held_as(x, dtype))
+
+
+def _log(x: Any, base: Any = None) -> Any:
+    natural = unary("log", x, F64)
+    return natural if base is None else natural / unary("log", base, F64)
+
+
+def _in_common_type(function: Callable[[Tensor, Tensor], Tensor], x: Any, y: Any) -> Any:
+    dtype = widest(x, y)
+    return as_number(function(held_as(x, dtype), held_as(y, dtype)))
+
+
+_on_scalars(int, partial(_cast, I64))
+_on_scalars(float, partial(_cast, F64))
+_on_scalars(math.trunc, partial(_cast, I64))
+_on_scalars(math.floor, math.floor)
+_on_scalars(math.ceil, math.ceil)
+_on_scalars(math.fabs, partial(unary, "abs", dtype=F64))
+_on_scalars(math.pow, lambda x, y: (1.0 * x) ** y)
+_on_scalars(math.log, _log)
+_on_scalars(np.sqrt, partial(unary, "sqrt", dtype=F64))
+for _name in (*_FUNCTIONS, "sqrt", "isnan", "isinf", "isfinite"):
+    _on_scalars(getattr(math, _name), partial(unary, _name, dtype=F64))
+
+_on_numbers(np.abs, abs)
+_on_numbers(np.mod, operator.mod)
+_on_numbers(np.power, operator.pow)
+_on_numbers(np.round, lambda x: 1.0 * round(x) if kind_of(x) == "f" else x)
+_on_numbers(np.maximum, partial(_in_common_type, ops.maximum))
+_on_numbers(np.minimum, partial(_in_common_type, ops.minimum))
+for _name in (*_FUNCTIONS, "log", "floor", "ceil"):
+    _on_numbers(getattr(np, _name), partial(unary, _name, dtype=F64))
+
+
+@replaces(np.prod)
+def _prod(sizes: object = None, *args: object, **keywords: object) -> Any:
+    return math.prod(sizes) if _are_traced_numbers(sizes) and not args and not keywords else NotImplemented  # type: ignore[call-overload]
+
+
+@replaces(np.array, np.asarray)
+def _array(data: Any = None, dtype: Any = None, **keywords: object) -> Any:
+    """Of a tensor, or of a list of sizes."""
+    if keywords or not (isinstance(data, Tensor) or _are_traced_numbers(data)):
+        return NotImplemented
+    whole = data if isinstance(data, Tensor) else ops.stack([held_as(each, widest(*data)) for each in data])
+    return to_numpy(whole if dtype is None else held_as(whole, np.dtype(dtype)))
+
+
+@replaces(np.arange)
+def _arange(*bounds: Any, dtype: Any = None, **keywords: object) -> Any:
+    if keywords or not _are_traced_numbers(bounds) or len(bounds) > 3 or widest(*bounds) != I64:
+        return NotImplemented
+    start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
+    return _array(ops.arange(*(held_as(each, I64) for each in (start, stop, step))), dtype)
+
+
+def _filled(value: float, shape: Any = None, dtype: Any = float, *args: object, **keywords: object) -> Any:
+    sizes = [shape] if kind_of(shape) else shape
+    if args or keywords or not _are_traced_numbers(sizes):
+        return NotImplemented
+    return to_numpy(ops.expand(held_as(value, np.dtype(dtype)), list(sizes)))
+
+
+replaces(np.zeros)(partial(_filled, 0))
+replaces(np.ones)(partial(_filled, 1))
