@@ -81,6 +81,15 @@ class Trace:
         if self.refusal:
             raise self.refusal
 
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """Run ops eagerly for a while."""
+        modes.trace = None
+        try:
+            yield
+        finally:
+            modes.trace = self
+
     def refuse(self, problem: str, instead: str) -> NoReturn:
         file, line, function = self.entry or user_line()
         error = ConversionError(f"{file}:{line}, in {function}: {problem}; {instead}")

@@ -19,7 +19,7 @@ from newir.dygraph.conversion.indexing import pop
 from newir.dygraph.conversion.names import BY_NAME, READ_ARGUMENTS, Names
 from newir.dygraph.conversion.objects import is_layer, is_plain
 from newir.dygraph.conversion.replacements import call_replacement
-from newir.dygraph.conversion.values import Choice, Unusable, is_spilled, may_be_missing, spill_in
+from newir.dygraph.conversion.values import Choice, Unusable, is_spilled, may_be_missing, spill_in, tensors_in
 
 #: These only keep what they are given, or ask what it is.
 _KEEPERS = frozenset({
@@ -49,6 +49,8 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
         _note_computed_name(name, args[0], args[1])
     if isinstance(owner, Tensor) and name in ("numpy", "tolist") and not args and not kwargs:
         return to_numpy(owner) if name == "numpy" else to_list(owner)
+    if hasattr(type(function), "cache_info"):
+        return _call_memoized(function, args, kwargs)
     if name in _KEEPERS:
         return function(*args, **kwargs)
     for key, value in (*enumerate(args), *kwargs.items()):
@@ -70,6 +72,14 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     if function not in _INSPECTORS:
         _hand_over(name, [args, kwargs])
     return function(*args, **kwargs)
+
+
+def _call_memoized(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A `functools.lru_cache` outlives the trace, so no traced tensor may get into it."""
+    if list(tensors_in([args, kwargs])):
+        return current().converted(function.__wrapped__)(*args, **kwargs)
+    with current().suspended():
+        return function(*args, **kwargs)
 
 
 def _call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: object, value: object) -> Any:

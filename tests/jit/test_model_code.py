@@ -1,6 +1,7 @@
 """What the code of real models does, and conversion must take."""
 
 import copy
+import functools
 import types
 
 import numpy as np
@@ -306,3 +307,13 @@ def test_a_function_of_open_sizes_is_saved(name, tmp_path):
     loaded = pd.jit.load(tmp_path / "net", **REFERENCE)
     for x in (pd.randn([1, 2, 3, 4]), pd.randn([2, 2, 5, 3])):
         assert_alike([loaded(x)], [function(x)])
+
+
+def test_a_memoized_function_keeps_real_tensors():
+    @functools.cache
+    def ramp(count):
+        return pd.arange(count, dtype="float32")
+
+    for spec in ([2], [None], [2]):
+        assert to_static(lambda x: x + ramp(len(x)), [InputSpec(spec)], **REFERENCE)(X).tolist() == [1, 3]
+    assert ramp(2).tolist() == [0, 1]
