@@ -146,7 +146,7 @@ def pinv(x: Tensor, rcond: float | Tensor = 1e-15, hermitian: bool = False, name
 def vector_norm(x: Tensor, p: float = 2.0, axis: Axes = None, keepdim: bool = False, name: Name = None) -> Tensor:
     x = ops.abs(x) if x.dtype.kind == "c" else x
     if p == 0:
-        return ops.sum(ops.cast(x != 0, dtype=x.dtype), [] if axis is None else axis, keepdim=keepdim)
+        return ops.sum(ops.cast(ops.not_equal(x, 0), dtype=x.dtype), [] if axis is None else axis, keepdim=keepdim)
     return norm(x, p, axis, keepdim)
 
 

@@ -94,4 +94,4 @@ def istft(
     signal, coverage = (ops.slice(each, [start], [end], axes=[each.ndim - 1]) for each in (signal, coverage))
     if is_eager(coverage):
         require((abs(coverage) >= 1e-11).all(), "the windows leave a gap, so the signal cannot be recovered")
-    return signal / coverage  # type: ignore[no-any-return]
+    return signal / coverage

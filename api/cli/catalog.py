@@ -7,6 +7,7 @@ import textwrap
 
 import newir.translator.ops  # noqa: F401  (fills the table)
 from newir.ir.schema import OPS, OpDef
+from newir.translator.census import REFUSED
 from newir.translator.pir.translate import supported_ops
 from newir.translator.table import TABLE, Row
 
@@ -47,7 +48,19 @@ def markdown() -> str:
         " | ".join(["", f"`{signature(each)}`", meaning(each), summary(each).replace("|", "\\|"), ""]).strip()
         for each in ir
     ]
-    return _PAGE.format(len(legacy), listing(legacy), listing(json), len(ir), "\n".join(rows))
+    refused = [
+        f"| {reason} | {', '.join(f'`{name}`' for name in names.split())} |" for reason, names in REFUSED.items()
+    ]
+    return _PAGE.format(
+        legacy_count=len(legacy),
+        legacy=listing(legacy),
+        json=listing(json),
+        refused="\n".join(refused),
+        host=listing([each.name for each in ir if each.host]),
+        waiting=listing([each.name for each in ir if each.syncs]),
+        ir_count=len(ir),
+        ir="\n".join(rows),
+    )
 
 
 _PAGE = """\
@@ -56,28 +69,48 @@ _PAGE = """\
 `make docs` writes this page from the declarations. `newir ops` prints the same lists, and `newir inspect MODEL` names
 the ops of a model that are not in them. [extending.md](extending.md) shows how to add one from outside the package.
 
-An attribute value that newir does not handle is refused when the model is loaded. Inputs with LoD, and the
-`sequence_*` ops that need them, are refused too. Quantised models compute in float32.
+An attribute value that newir does not handle is refused when the model is loaded. Quantised models compute in
+float32. bfloat16 is refused, except in a cast to it and back. Singular vectors and eigenvectors may differ from
+Paddle's in sign, and the eigenvalues of `eig` in order.
 
-## In a `.pdmodel` or `__model__` ({} op types)
+## In a `.pdmodel` or `__model__` ({legacy_count} op types)
 
 Gradient ops are not listed: `foo_grad` goes through `foo`. See [training.md](training.md).
 
-{}
+{legacy}
 
 ## In Paddle 3's JSON
 
-`pd_op.NAME` is read as the `pd.NAME` of the next section, and so is its in-place form `pd_op.NAME_`.
+`pd_op.NAME` is read as the `pd.NAME` of the last section, and so is its in-place form `pd_op.NAME_`.
 These are read too:
 
-{}
+{json}
 
-## In the IR ({} ops)
+## Refused
+
+These are all the other ops that Paddle 2.6.2 or 3.3.1 registers with a CPU kernel, apart from gradient ops and those of
+`paddle.sparse`, which are refused too. A name with `pd_op.` is refused only in JSON.
+
+| Why | Ops |
+| --- | --- |
+{refused}
+
+## On a GPU
+
+These ops run on the CPU, between copies:
+
+{host}
+
+These run on the GPU, but make the host wait for it:
+
+{waiting}
+
+## In the IR ({ir_count} ops)
 
 Operands are in parentheses, `?` marks an optional one, and attributes are in braces. An op gets its meaning from a
 NumPy reference, from a decomposition into other ops, or from the executor.
 
 | Op | Meaning from | Notes |
 | --- | --- | --- |
-{}
+{ir}
 """

@@ -110,7 +110,7 @@ def _ctc(
         through = before + emissions + after
         likelihood = np.logaddexp.reduce(through[0])
         chances /= totals
-        np.subtract.at(chances, (slice(None), states), np.exp(through - likelihood))
+        np.subtract.at(chances.T, states, np.exp(through - likelihood).T)
         losses[row], slopes[:frames, row] = -likelihood, chances
     return losses, slopes
 

@@ -117,7 +117,12 @@ def svdvals(x: InexactTensor) -> Tensor:
 
 
 svdvals.reference(lambda xp, x: factorised(np.linalg.svd, x, compute_uv=False))
-svdvals.gradient(lambda b, dout, x: _svd_gradient(b, *b.call("pd.svd", x), ds=dout, full_matrices=False))
+
+
+@svdvals.gradient
+def _svdvals_gradient(b: Builder, dout: Value, x: Value) -> Gradients:
+    u, s, vh = b.call("pd.svd", x)
+    return _svd_gradient(b, u, s, vh, dout, full_matrices=False)
 
 
 @op(

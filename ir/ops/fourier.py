@@ -40,10 +40,10 @@ _OPPOSITE = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 _COMPLEX = Random(np.dtype("complex64"))
 
 
-def _transformed_axes(x: TensorType, axes: Ints) -> Ints:
+def _transformed_axes(x: TensorType, axes: Ints, *, may_be_empty: bool = False) -> Ints:
     require(x.rank and axes, f"a transform needs an axis, got {list(axes)} of {x}")
     found = axes_in(axes, x.rank)
-    require(all(x.dims[axis] != 0 for axis in found), f"an empty axis has no transform, got {x}")
+    require(may_be_empty or all(x.dims[axis] != 0 for axis in found), f"an empty axis has no half spectrum, got {x}")
     return found
 
 
@@ -58,12 +58,14 @@ def _transformed_axes(x: TensorType, axes: Ints) -> Ints:
 def fft_c2c(x: Tensor, *, axes: Ints, normalization: Normalization = "backward", forward: bool = True) -> Tensor:
     """The transform of a complex tensor over some axes, or its inverse."""
     require(x.kind == "c", f"x must be a complex tensor, got {x}")
-    _transformed_axes(x, axes)
+    _transformed_axes(x, axes, may_be_empty=True)
     return x.with_shape(x.dims)
 
 
 @fft_c2c.reference
 def _whole_spectrum(xp: Xp, x: Array, *, axes: Ints, normalization: str, forward: bool) -> Array:
+    if not x.size:
+        return x
     return (xp.fft.fftn if forward else xp.fft.ifftn)(x, axes=axes, norm=normalization)
 
 

@@ -11,7 +11,7 @@ from newir.ir.rules.windows import Layout2d, from_channels_first, to_channels_fi
 from newir.ir.runtime.sums import total
 from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
-from newir.ir.signature import FloatTensor, IntArray, Tensor, Xp
+from newir.ir.signature import FloatTensor, InexactTensor, IntArray, Tensor, Xp
 from newir.ir.types import Array, TensorType, product
 from newir.support.errors import require
 from newir.support.limits import require_countable, timed
@@ -67,7 +67,8 @@ def _(b: "Builder", dout: "Value", out: "Value", x: "Value", *, porder: float, *
 
 
 @op("pd.frobenius_norm", unranked=True, samples=[sample(f32[2, 3, 4], [1, 2]), sample(f32[2, 3], [0], reduce_all=True)])
-def frobenius_norm(x: FloatTensor, axis: IntArray, *, keep_dim: bool = False, reduce_all: bool = False) -> Tensor:
+def frobenius_norm(x: InexactTensor, axis: IntArray, *, keep_dim: bool = False, reduce_all: bool = False) -> Tensor:
+    """As in Paddle, complex numbers are squared as they are, not by their sizes."""
     return x.with_shape(reduced_shape(x, () if reduce_all else axis.contents, keep_dim))
 
 

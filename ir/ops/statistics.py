@@ -42,7 +42,8 @@ def _median(b: Builder, x: Value, axis: Ints, keepdim: bool, mode: str, *, skips
         nothing = math.nan if x.tensor.kind == "f" else 0
         return b.full_with_tensor(nothing, shape, dtype=x.tensor.dtype), b.full_with_tensor(0, index_shape, dtype=I64)
 
-    lines = b.reshape(b.transpose(x, perm=[*others, *axes]) if dims else x, [*[0] * len(others), -1])
+    moved = b.transpose(x, perm=[*others, *axes]) if dims else b.unsqueeze(x, [0])
+    lines = b.flatten(moved, start_axis=len(others), stop_axis=-1)
     ordered, order = b.call("pd.argsort", lines, axis=-1)  # NaNs come last
     nans = b.sum(b.cast(b.isnan(lines), dtype=I64), [-1], keepdim=True)
     numbers = b.subtract(b.sum(b.full_like(order, 1), [-1], keepdim=True), nans)

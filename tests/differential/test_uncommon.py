@@ -1,8 +1,14 @@
-"""Ops of rare families that no function of `tests/functions/calls.txt` reaches."""
+"""Ops of rare families that no function of `tests/functions/calls.txt` reaches.
+
+`python -m tests.differential.test_uncommon` records Paddle 2.6's answers for `tests/functions/test_ops.py`.
+"""
 
 import numpy as np
 
-from tests.differential.grids import FLOATS, Cases, case, grid
+from tests.differential.grids import FLOATS, Cases, Draw, case, grid
+from tests.differential.oracle import ask_paddle
+from tests.functions.calls import HERE
+from tests.programs import Legacy
 
 cases = Cases()
 
@@ -116,9 +122,15 @@ def tables(draw):
     }[draw.op]
 
 
+@cases("dropout_nd", (2, 3))
+def dropout_nd(draw):
+    for mode in ("upscale_in_train", "downgrade_in_infer"):
+        yield case({"X": draw((2, 3))}, axis=[1], is_test=True, dropout_prob=0.25, dropout_implementation=mode)
+
+
 @cases("stft", (2, 3))
 def stft(draw):
-    for attrs in grid(onesided=[False, True], normalized=[False, True]):
+    for attrs in grid(onesided=[True], normalized=[False, True]):  # Paddle fails on two sides
         yield case({"X": draw((2, 12)), "Window": draw(5)}, n_fft=5, hop_length=3, **attrs)
 
 
@@ -148,3 +160,18 @@ def solve(draw):
 
 
 test_agrees_with_paddle = cases.as_test()
+
+
+def programs():
+    """For each op, by a name, Paddle 2.6's program of its first case and of its last."""
+    for (op_type, release), generate in cases.generators.items():
+        found = list(generate(Draw(op_type, release))) if release == 2 else []
+        for index, (inputs, outputs, attrs) in enumerate(found[:: max(len(found) - 1, 1)]):
+            legacy = Legacy(release)
+            names = legacy.op(op_type, inputs, outputs, **attrs)
+            yield f"{op_type}-{index}", legacy.fetch(*([names] if isinstance(names, str) else names))
+
+
+if __name__ == "__main__":
+    answers = {f"{name}/{n}": array for name, legacy in programs() for n, array in enumerate(ask_paddle(legacy))}
+    np.savez_compressed(HERE / "recorded_ops.npz", **answers)

@@ -94,7 +94,12 @@ def test_only_3x_counts_from_the_end(op_type):
         return run_op(op_type, inputs, outputs, release=release, **attrs)
 
     assert_same(run(-1, 3), run(4, 2))
-    for index, release in [(-1, 2), (5, 2), (5, 3), (-6, 3)]:
+    wrong = [(5, 2), (5, 3), (-6, 3)]
+    if op_type == "take_along_axis":  # the `nanquantile` of 2.6 gives it -1
+        assert_same(run(-1, 2), run(4, 2))
+    else:
+        wrong.append((-1, 2))
+    for index, release in wrong:
         with pytest.raises(newir.Error, match=f"index {index} is outside"):
             run(index, release)
 

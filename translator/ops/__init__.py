@@ -54,12 +54,15 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
         alignment,
         decoding,
         detection_heads,
+        distributions,
         factorizations,
         fourier,
         fused_layers,
         graphs,
         later,
         lod,
+        lookups,
+        old_losses,
         onednn,
         sequence_batching,
         sequence_features,
@@ -74,6 +77,8 @@ _RARE = {
     "alignment": "edit_distance warpctc warpctc_grad warprnnt",
     "decoding": "beam_search beam_search_decode crf_decoding ctc_align linear_chain_crf",
     "detection_heads": "box_decoder_and_assign retinanet_detection_output yolov3_loss",
+    "distributions": """dirichlet dropout_nd exponential gaussian_inplace gumbel_softmax poisson random sampling_id
+        uniform_random_inplace""",
     "factorizations": """cholesky_solve eig eigh eigvals eigvalsh lstsq lu lu_unpack matrix_rank qr slogdeterminant
         svd""",
     "fourier": "fft_c2c fft_c2r fft_r2c frame overlap_add stft",
@@ -87,6 +92,8 @@ _RARE = {
         median nansum reduce_as rint shape64 slogdet_v2 standard_gamma std svdvals swiglu tensor_unfold trunc_divide
         var variance view_dtype view_shape""",
     "lod": "lod_reset lod_reset_grad",
+    "lookups": "c_embedding dequantize_log lookup_table_dequant tdm_child",
+    "old_losses": "bpr_loss fsp hierarchical_sigmoid identity_loss modified_huber_loss teacher_student_sigmoid_loss",
     "onednn": """conv2d_transpose_bias fused_conv2d fused_conv3d fused_elementwise_add fused_elementwise_div
         fused_elementwise_mul fused_elementwise_sub fused_matmul fused_softplus fused_transpose""",
     "sequence_batching": """array_to_lod_tensor lod_rank_table lod_tensor_to_array max_sequence_len merge_lod_tensor
@@ -100,10 +107,8 @@ _RARE = {
         sequence_scatter sequence_slice sequence_softmax sequence_topk_avg_pooling sequence_unpad
         sequence_unpad_grad""",
     "special_functions": "erfinv i0 i0e i1 i1e nextafter",
-    "uncommon": """add_position_encoding bpr_loss c_embedding depend dequantize_log dirichlet exponential fsp
-        full_int_array fused_softmax_mask gaussian_inplace gumbel_softmax hierarchical_sigmoid identity_loss
-        lookup_table_dequant modified_huber_loss nanmedian npu_identity poisson random sampling_id tdm_child
-        teacher_student_sigmoid_loss transfer_dtype uniform_random_inplace""",
+    "uncommon": """add_position_encoding batch_fc depend full_int_array fused_softmax_mask
+        fused_softmax_mask_upper_triangle nanmedian npu_identity transfer_dtype""",
 }
 
 TABLE.on_demand(__name__, _RARE)

@@ -1,6 +1,7 @@
 """The heads of particular detectors."""
 
 from newir.ir.builder import Builder
+from newir.ir.rules.sequences import LOD
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, Row, handler, row
 from newir.translator.writer import OpWriter, Written, writer
@@ -34,7 +35,7 @@ _RETINANET = Row(
 @handler("retinanet_detection_output")
 def retinanet_detection_output(b: Builder, op: OpReader) -> Outputs:
     found = _RETINANET(b, op)
-    return {"Out": found["Out"]}
+    return {"Out": found["Out"], "Out" + LOD: b.call("lod.from_lengths", found["Counts"])}
 
 
 @writer("pd.retinanet_detection_output")

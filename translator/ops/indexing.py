@@ -76,7 +76,8 @@ def index_select(b: Builder, op: OpReader) -> Outputs:
 
 @handler("take_along_axis")
 def take_along_axis(b: Builder, op: OpReader) -> Outputs:
-    return {"Result": b.take_along_axis(op.input("Input"), op.input("Index"), axis=op.attr("Axis"), wrap=wraps(op))}
+    """In every release an index may be negative: 2.6's own `nanquantile` asks for element -1 of a row of NaNs."""
+    return {"Result": b.take_along_axis(op.input("Input"), op.input("Index"), axis=op.attr("Axis"))}
 
 
 def from_start(b: Builder, op: OpWriter, index: Value, x: Value, axis: int | Value | None) -> Value:

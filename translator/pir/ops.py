@@ -86,6 +86,8 @@ via_legacy("hinge_loss", ["Logits", "Labels"], "Loss")
 via_legacy("moving_average_abs_max_scale", ["X", "InAccum", "InState"])
 via_legacy("dequantize_log", ["X", "Dict"])
 via_legacy("gaussian_inplace", ["x"], "out")
+via_legacy("batch_fc", ["Input", "W", "Bias"])
+via_legacy("fused_softmax_mask_upper_triangle", ["X"])
 via_legacy("c_embedding", ["W", "Ids"])
 via_legacy(
     "hierarchical_sigmoid", ["X", "Label", "W", "Bias", "PathTable", "PathCode"], "Out PreOut W_Out", "hsigmoid_loss"
