@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import newir.translator.ops  # noqa: F401  (fills the table)
-from newir.translator import embedded
+from newir.translator import embedded, taping
 from newir.translator.legacy.blocks import REGION_OPS
 from newir.translator.ops.boundary import FETCH_OPS, INPUT_OPS, SHADOW_OPS
 from newir.translator.ops.collectives import COLLECTIVES
@@ -11,7 +11,18 @@ from newir.translator.table import TABLE, Entry
 
 # These translate the same way whatever the types of their inputs, so they are never deferred.
 ANY_TYPES = frozenset(
-    [*REGION_OPS, *FETCH_OPS, *SHADOW_OPS, *COLLECTIVES, "assert", "assign", "print", "select_input", "write_to_array"]
+    [
+        *REGION_OPS,
+        *FETCH_OPS,
+        *SHADOW_OPS,
+        *COLLECTIVES,
+        "assert",
+        "assign",
+        "print",
+        "select_input",
+        "write_to_array",
+        *taping.ENTRIES,
+    ]
 )
 
 
@@ -19,6 +30,8 @@ def entry_for(op_type: str) -> Entry | None:
     """A gradient op with no entry of its own goes through that of its forward op."""
     if op_type == embedded.EMBEDDED:
         return embedded.ENTRY
+    if op_type in taping.ENTRIES:
+        return taping.ENTRIES[op_type]
     if op_type in TABLE or (forward := op_type.removesuffix("_grad")) not in TABLE or forward in REGION_OPS:
         return TABLE.get(op_type)
     from newir.translator.gradients import translate_gradient

@@ -16,10 +16,11 @@ from newir.ir.core import Operation, Value
 from newir.ir.rules.adjoints import blank_like
 from newir.ir.rules.sequences import LOD
 from newir.ir.schema import Effect
-from newir.ir.types import compatible
+from newir.ir.types import UNDEFINED, ArrayType, compatible
 from newir.support.errors import OpError, UnsupportedError, require
 from newir.translator.legacy.program import EMPTY, GRAD
 from newir.translator.lod import lods_of
+from newir.translator.ops.control_arrays import ON_ARRAYS
 from newir.translator.reader import OpReader
 from newir.translator.table import TABLE, Outputs
 
@@ -43,6 +44,10 @@ def translate_gradient(b: Builder, op: OpReader) -> Outputs:
     return found
 
 
+def _defined(value: Value | None) -> Value | None:
+    return None if value is None or value.type == UNDEFINED else value
+
+
 class _ForwardReader(OpReader):
     """Makes up an input that the op must have, but that its grad op neither gets nor differentiates."""
 
@@ -56,7 +61,9 @@ class _Gradient:
     def __init__(self, b: Builder, op: OpReader) -> None:
         self._b, self._op, self._type = b, op, op.type.removesuffix("_grad")
         # A slot may name what no op computes, as the workspace of a kernel.
-        self._given = {slot: [op.translation.find(name) for name in names] for slot, names in op.legacy.inputs.items()}
+        self._given = {
+            slot: [_defined(op.translation.find(name)) for name in names] for slot, names in op.legacy.inputs.items()
+        }
         self._seeds = {slot.removesuffix(GRAD): values for slot, values in self._given.items() if slot.endswith(GRAD)}
         self._wanted = {
             s.removesuffix(GRAD): names for s, names in op.legacy.outputs.items() if s.endswith(GRAD) and names
@@ -116,6 +123,8 @@ class _Gradient:
             lods = lods_of(self._op, slot)
             translation.values.update({name + LOD: lod for name, lod in zip(names[slot], lods) if lod})
         entry, reader = TABLE[self._type], _ForwardReader(forward, translation, self._b)
+        if any(isinstance(value.type, ArrayType) for values in inputs.values() for value in values):
+            entry = ON_ARRAYS.get(self._type, entry)
         reader.stand_in = self._stand_in
         results = entry.translate(self._b, reader)
         reader.refuse_unread([*entry.ignore, *results, "XShape"])

@@ -19,7 +19,7 @@ from newir.support.locks import cached_property
 from newir.translator.deferred import as_program, defer, legacy_op
 from newir.translator.entries import ANY_TYPES, entry_for
 from newir.translator.fusions import fused_entry
-from newir.translator.legacy.blocks import BRANCH_GRADIENT, REGION_OPS, Blocks
+from newir.translator.legacy.blocks import GRADIENT_OPS, REGION_OPS, Blocks
 from newir.translator.legacy.program import EMPTY, LegacyOp, LegacyProgram, VarKind
 from newir.translator.lod import is_no_lod, uses_lod, with_lod_names
 from newir.translator.ops.boundary import FETCH_OPS, INPUT_OPS, SHADOW_OPS
@@ -29,12 +29,12 @@ from newir.translator.table import Entry, Outputs
 
 
 def simplified(program: LegacyProgram) -> LegacyProgram:
-    """The program as it is translated and run: with the gradient of each branch as a branch of its own."""
-    if len(program.blocks) == 1 or not any(op.type == BRANCH_GRADIENT for op in Blocks(program).reachable()):
+    """The program as it is translated and run: with the gradient of each branch or loop as one of its own."""
+    if not any(op.type in GRADIENT_OPS for op in Blocks(program).reachable()):
         return program
-    from newir.translator.legacy.branch_gradients import plain_branches
+    from newir.translator.legacy.region_gradients import plain_regions
 
-    return plain_branches(program)
+    return plain_regions(program)
 
 
 def unsupported_ops(program: LegacyProgram) -> dict[str, int]:

@@ -84,6 +84,18 @@ def _sum(xp: Xp, x: Any, y: Any) -> Any:
     return x + y
 
 
+@op("cf.overlay")
+def overlay(first: TensorArray, second: TensorArray) -> TensorArray:
+    """The elements of the first array and, at the places that it never wrote, those of the second."""
+    element, other = first.element or second.element, second.element or first.element
+    return ArrayType(element and other and join_tensors(element, other))
+
+
+@overlay.reference
+def _overlay(xp: Xp, first: Tensors, second: Tensors) -> Tensors:
+    return Tensors([other if own is None else own for own, other in zip_longest(first.places(), second.places())])
+
+
 @op("cf.take_gradient")
 def take_gradient(array: TensorArray, i: Scalar) -> tuple[TensorArray, Tensor]:
     """The gradient of an array with that of one element taken out, and that, which may be undefined."""

@@ -71,12 +71,12 @@ def built(make):
 
 
 def apart(name, work):
-    """What `work` returns, or None if it fails. It runs in a process of its own, since Paddle may crash."""
+    """What `work(name)` returns, or None if it fails. It runs in a process of its own, since Paddle may crash."""
     reader, writer = os.pipe()
     if os.fork() == 0:
         try:
             with os.fdopen(writer, "wb") as pipe:
-                pickle.dump(work(), pipe)
+                pickle.dump(work(name), pipe)
         except BaseException:
             print(name, traceback.format_exc()[-700:], file=sys.stderr)
         os._exit(0)
@@ -98,22 +98,28 @@ def from_json(fields):
     return np.array(fields["elements"], fields["dtype"]).reshape(fields["shape"]) if "elements" in fields else fields
 
 
-def recorded(graph, parameters, runs):
-    return {"graph": graph, "parameters": parameters, "runs": runs, "answers": answers(graph, parameters, runs)}
+def recorded(name, graph, parameters, runs):
+    found = None if name in sequence_programs.UNANSWERED else answers(graph, parameters, runs)
+    return {"graph": graph, "parameters": parameters, "runs": runs, "answers": found}
 
 
 def main(mode, target, argument=""):
     warnings.simplefilter("ignore")
     if mode == "build":
-        makers = {name: make for name, make in sequence_programs.PROGRAMS.items() if re.search(argument, name)}
-        cases = {name: apart(name, lambda make=make: recorded(*built(make))) for name, make in makers.items()}
+        names = [name for name in sequence_programs.PROGRAMS if re.search(argument, name)]
+        cases = {
+            name: apart(name, lambda name: recorded(name, *built(sequence_programs.PROGRAMS[name]))) for name in names
+        }
     else:
         with open(argument) as file:
             given = json.load(file, object_hook=from_json)
-        cases = {
-            name: apart(name, lambda c=case: recorded(c["graph"].encode("latin-1"), c["parameters"], c["runs"]))
-            for name, case in given.items()
-        }
+
+        def rerun(name):
+            return recorded(
+                name, given[name]["graph"].encode("latin-1"), given[name]["parameters"], given[name]["runs"]
+            )
+
+        cases = {name: apart(name, rerun) for name in given}
     with open(target, "w") as file:
         json.dump(cases, file, default=as_json)
 

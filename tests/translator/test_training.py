@@ -55,7 +55,7 @@ def test_what_cannot_be_computed_is_refused(monkeypatch):
         run_op("sin_grad", {"Out@GRAD": D}, ["X@GRAD"])
     with pytest.raises(UnsupportedError, match="does not handle the attribute twist"):
         run_op("sin_grad", {"X": X, "Out@GRAD": D}, ["X@GRAD"], twist=1)
-    with pytest.raises(UnsupportedError, match="'while_grad'"):
+    with pytest.raises(UnsupportedError, match="needs the forward op"):
         run_op("while_grad", {"X": X}, ["X@GRAD"])
     with pytest.raises(newir.Error, match=r"Out@GRAD is a tensor<3x2xf32>, but Out is a tensor<2x3xf32>"):
         run_op("sin_grad", {"X": X, "Out@GRAD": D.T}, ["X@GRAD"])

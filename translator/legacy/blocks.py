@@ -12,6 +12,8 @@ from newir.translator.legacy.program import BlockRef, LegacyBlock, LegacyOp, Leg
 
 BRANCH_OPS = ("conditional_block", "conditional_block_infer")
 BRANCH_GRADIENT = "conditional_block_grad"
+LOOP_GRADIENT = "while_grad"
+GRADIENT_OPS = (BRANCH_GRADIENT, LOOP_GRADIENT)
 REGION_OPS = ("while", *BRANCH_OPS)
 
 

@@ -1,6 +1,7 @@
 """Tensor arrays: their own ops, and what some ops on tensors mean when they are given an array instead."""
 
 from collections.abc import Callable, Collection
+from functools import partial, reduce
 from typing import Any
 
 from newir.ir.builder import Builder
@@ -10,9 +11,10 @@ from newir.ir.rules.sequences import LOD
 from newir.ir.types import I64
 from newir.support.errors import OpError, UnsupportedError
 from newir.translator.legacy.program import VarKind
-from newir.translator.lod import lod_of, with_lod
+from newir.translator.lod import lod_of, lods_of, with_lod
 from newir.translator.reader import OpReader
 from newir.translator.table import Entry, Handler, Mutable, Outputs, handler, row
+from newir.translator.taping import value_if_any
 from newir.translator.writer import Form, OpWriter, Written, refuse, writer, written_as
 
 row("lod_array_length", "pd.array_length", x="X")
@@ -38,7 +40,11 @@ def _picked(op: OpReader, slot: str, pick: Callable[[Value], Value]) -> Outputs:
 
 @handler("read_from_array")
 def read_from_array(b: Builder, op: OpReader) -> Outputs:
-    return _picked(op, "X", lambda array: b.array_read(array, op.input("I")))
+    """As the gradient of a write, it is given what was written, and gives zeros for a place that has no gradient."""
+    if (written := op.optional("X_W")) is None:
+        return _picked(op, "X", lambda array: b.array_read(array, op.input("I")))
+    _, gradient = b.call("cf.take_gradient", value_if_any(op, "X") or b.create_array(), op.input("I"))
+    return with_lod("Out", b.call("cf.accumulate", gradient, b.full_like(written, 0)), lod_of(op, "X_W"))
 
 
 #: Takes the place of the ordinary table for an op that reads an array.
@@ -83,6 +89,19 @@ def strided_slice(b: Builder, op: OpReader) -> Outputs:
 def reverse(b: Builder, op: OpReader) -> Outputs:
     _require_first_axis(op.ints("axis"))
     return _picked(op, "X", lambda array: b.strided_slice_array(array, [-1], [-(2**62)], [-1]))
+
+
+@_on_arrays("sum")
+def sum_(b: Builder, op: OpReader) -> Outputs:
+    """Of gradients, in which a place that was never written counts as zeros."""
+    lods = [lod for lod in lods_of(op, "X") if lod]
+    total = reduce(partial(b.call, "cf.accumulate"), op.inputs("X"))
+    return with_lod("Out", total, reduce(partial(b.call, "cf.overlay"), lods) if lods else None)
+
+
+@_on_arrays("fill_zeros_like")
+def fill_zeros_like(b: Builder, op: OpReader) -> Outputs:
+    return {"Out": b.create_array_like(op.input("X"))}
 
 
 def _position(b: Builder, i: Value) -> Value:

@@ -10,16 +10,12 @@ from newir.translator.export.carriers import attached, attached_elements, carrie
 from newir.translator.lod import lod_of, needed_lod, sequence_handler, with_lod
 from newir.translator.reader import OpReader
 from newir.translator.table import Outputs, row
+from newir.translator.taping import value_if_any
 from newir.translator.writer import Form, OpWriter, Written, refuse, writer
 
 _WITH_NEW_LOD = ("Out", "Out" + LOD)
 
 row("max_sequence_len", "lod.max_sequence_len", table="RankTable")
-
-
-def _if_any(op: OpReader, slot: str) -> Value | None:
-    """An input that may never have been written."""
-    return next(map(op.translation.find, op.names(slot)), None)
 
 
 @sequence_handler("lod_rank_table")
@@ -51,7 +47,7 @@ def shrink_rnn_memory(b: Builder, op: OpReader) -> Outputs:
 def shrink_rnn_memory_grad(b: Builder, op: OpReader) -> Outputs:
     """The rows of sequences that had ended get zeros, and so do all if nothing used the result."""
     zeros = b.full_like(op.input("X"), 0)
-    if (dout := _if_any(op, "Out@GRAD")) is None:
+    if (dout := value_if_any(op, "Out@GRAD")) is None:
         return {"X@GRAD": zeros}
     return {"X@GRAD": b.concat([dout, b.slice(zeros, [dim_of(b, dout, 0)], [2**31 - 1], axes=[0])], 0)}
 
@@ -70,7 +66,7 @@ def rnn_memory_helper(b: Builder, op: OpReader) -> Outputs:
 
 @sequence_handler("rnn_memory_helper_grad", ignore=["Out", "dtype"])
 def rnn_memory_helper_grad(b: Builder, op: OpReader) -> Outputs:
-    x, dout = op.input("X"), _if_any(op, "Out@GRAD")
+    x, dout = op.input("X"), value_if_any(op, "Out@GRAD")
     return {"X@GRAD": dout or b.full_like(x, 0)}
 
 
@@ -85,7 +81,9 @@ def merge_lod_tensor(b: Builder, op: OpReader) -> Outputs:
     """`X` gives only the levels above the one that was split."""
     lod, level = lod_of(op, "X"), op.attr("level", 0)
     outer = b.call("lod.first_levels", lod, stop=level) if lod and level else None
-    sides = [each for slot in ("InTrue", "InFalse") for each in (_if_any(op, slot) or b.undefined(), lod_of(op, slot))]
+    sides = [
+        each for slot in ("InTrue", "InFalse") for each in (value_if_any(op, slot) or b.undefined(), lod_of(op, slot))
+    ]
     return with_lod("Out", *b.call("lod.merge", *sides, op.input("Mask"), outer))
 
 
