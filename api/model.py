@@ -10,10 +10,12 @@ from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
-from newir.executor.compiler.lowering import lower
-from newir.executor.compiler.pipeline import compile_program, interpreter_for
+from newir.executor.backends.cpu.arenas import release_idle
+from newir.executor.backends.cpu.recycling import release_recycled
+from newir.executor.compiler.pipeline import compile_program, lower
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
 from newir.executor.legacy import LegacyExecutor
+from newir.executor.modes import interpreter_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.feeds import blaming_depths, check_feed, depth_problem, other_depths
 from newir.executor.runtime.interpreter import Interpreter
@@ -146,6 +148,10 @@ class Model:
         if self.executor == "legacy":
             return self._probed(self._store, NanCheck())
         return Interpreter(lower(fetching_lods(self.program), self.device), self._store, probe=NanCheck())
+
+    def release_memory(self) -> int:
+        """Free the working memory that no run is using, which all the models of a process share. Returns its bytes."""
+        return release_idle() + release_recycled()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `path`.pdmodel and `path`.pdiparams for Paddle 2.6, with the parameters as they are now."""

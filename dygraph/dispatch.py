@@ -1,14 +1,15 @@
-"""Apply a declared op to tensors: on its reference, with its gradient rule on the tape, or into a trace."""
+"""Apply a declared op to tensors: at once, with its gradient rule on the tape, or into a trace."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from newir.dygraph.devices import device_of, moved_like
+from newir.dygraph.large import Compiled, is_large
 from newir.dygraph.modes import modes
 from newir.dygraph.tape import Edge, Gradients, Node, attach, edge_of
 from newir.dygraph.tensor import Tensor
@@ -95,10 +96,10 @@ def _wrapped(value: Any, outputs: list[Tensor]) -> Any:
 
 
 class _Code:
-    """A block of ops without regions, ready to run on a device. The `results` end up there, wherever they are made."""
+    """Ops without regions, ready to run on their references. The `results` end up on the device, wherever made."""
 
-    def __init__(self, block: Block, device: str, results: Sequence[Value] = ()) -> None:
-        self._steps, self._device, self._results = Steps(block, namespace(device)), device, results
+    def __init__(self, ops: Iterable[Operation], device: str, results: Sequence[Value] = ()) -> None:
+        self._steps, self._device, self._results = Steps(ops, namespace(device)), device, results
 
     def run(self, values: dict[Any, Any]) -> dict[Any, Any]:
         with np.errstate(all="ignore"):
@@ -107,6 +108,14 @@ class _Code:
             with current(self._device):
                 self._steps.run(values)
                 return values | {result: moved(namespace(self._device), values[result]) for result in self._results}
+
+
+class _Gradient(NamedTuple):
+    #: It takes the seeds that are there.
+    block: Block
+    code: _Code | Compiled
+    #: The gradient of each of the primitive's arguments.
+    results: list[Value | None]
 
 
 class _Primitive:
@@ -119,16 +128,16 @@ class _Primitive:
         assert self.block.last is not None
         self.op: Operation = self.block.last
         self.has_gradient = not is_constant(self.op.definition)
-        self._code = _Code(self.block, device, () if name in SIZE_OPS else self.op.results)
-        self._gradients: dict[Any, tuple[Block, _Code, list[Value | None]]] = {}
+        ops = list(self.block)
+        self._compiled = Compiled([ops.pop()], self.op.results) if is_large(self.op, device) else None
+        self._code = _Code(ops, device, () if name in SIZE_OPS else self.op.results)
+        self._gradients: dict[Any, _Gradient] = {}
 
     def run(self, arrays: Sequence[Any]) -> dict[Any, Any]:
-        return self._code.run({None: None, **dict(zip(self.block.args, arrays))})
+        values = self._code.run({None: None, **dict(zip(self.block.args, arrays))})
+        return self._compiled.run(values) if self._compiled else values
 
-    def gradient(
-        self, seeds: tuple[TensorType | None, ...], wanted: tuple[bool, ...]
-    ) -> tuple[Block, _Code, list[Value | None]]:
-        """A block that takes the seeds that are there, and the gradient in it of each argument."""
+    def gradient(self, seeds: tuple[TensorType | None, ...], wanted: tuple[bool, ...]) -> _Gradient:
         if (found := self._gradients.get((seeds, wanted))) is None:
             block = Block(filter(None, seeds))
             args = iter(block.args)
@@ -136,12 +145,10 @@ class _Primitive:
             cotangents = [(result, _share(flat, result.type)) for result in self.op.results]
             sources = [arg for arg, is_wanted in zip(self.block.args, wanted) if is_wanted]
             built = dict(zip(sources, backpropagate(Builder(block), list(self.block), cotangents, sources)))
-            erase_dead(list(block), [*filter(None, built.values())])
-            found = self._gradients[seeds, wanted] = (
-                block,
-                _Code(block, self.device),
-                [*map(built.get, self.block.args)],
-            )
+            results = [*filter(None, built.values())]
+            erase_dead(list(block), results)
+            code = Compiled(list(block), results) if self._compiled else _Code(block, self.device)
+            found = self._gradients[seeds, wanted] = _Gradient(block, code, [*map(built.get, self.block.args)])
         return found
 
 

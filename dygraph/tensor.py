@@ -35,7 +35,7 @@ class Tensor:
     #: Initialisers take the static block that a parameter is in. An eager one is in none.
     block = None
     inplace_version = 0
-    #: An array or, while tracing, a `Value`.
+    #: An array, or a value of the program that is being traced.
     _data: Any
     _name: str | None = None
     _edge: Edge | None = None

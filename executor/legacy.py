@@ -10,11 +10,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from newir.executor.backends.cpu.runtime import Runtime
-from newir.executor.backends.gpu.steps import running_on, settle
-from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import lower
+from newir.executor.runtime.body import Body
+from newir.executor.runtime.checks import running_on, settle
 from newir.executor.runtime.frame import Frame, Weights
-from newir.executor.runtime.interpreter import Body
 from newir.executor.runtime.results import Deliver, hand_over
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.builder import Builder
@@ -61,7 +60,7 @@ class LegacyExecutor:
         device: str = HOST,
     ) -> None:
         require_supported(program := simplified(program))
-        self._runtime, self._device = Runtime(probe=probe), device
+        self._probe, self._device = probe, device
         self._program, self._stored, self._store = program, stored, store
         self._blocks = Blocks(program)
         self._compiled: dict[LegacyOp, _Compiled] = {}
@@ -162,7 +161,7 @@ class LegacyExecutor:
         decompose(program := Program(block))
         if self._device != HOST:
             block = lower(program, self._device).block
-        return _Compiled(types, Body(block, self._runtime), list(written), Weights(self._store))
+        return _Compiled(types, Body(block, self._probe), list(written), Weights(self._store))
 
 
 def exported_half(program: Program, store: ParameterStore, device: str) -> LegacyExecutor:

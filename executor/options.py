@@ -17,7 +17,7 @@ class CompileOptions:
     """
     enabled: if false, the IR runs as it was translated, with no passes, on reference kernels.
     backend: "native" uses generated kernels where there are some; "reference" uses NumPy throughout.
-    mode:    "reduce-overhead" keeps workers spinning between calls, and plans for many shapes; "max-autotune" times
+    mode:    "reduce-overhead" keeps workers spinning between calls; "max-autotune" times
              each layer's algorithms and tiles after the first run, and remembers the winners.
     threads: for generated kernels; by default, the cores that the process may use.
     """
@@ -35,6 +35,11 @@ class CompileOptions:
                 raise OptionError(f"{name} must be one of {', '.join(choices)}, got {getattr(self, name)!r}")
         if self.threads is not None and (type(self.threads) is not int or self.threads < 1):
             raise OptionError(f"threads must be a positive integer or None, got {self.threads!r}")
+
+    @property
+    def is_native(self) -> bool:
+        """Whether they ask for generated kernels."""
+        return self.enabled and self.backend == "native"
 
     @staticmethod
     def of(options: CompileOptions | Mapping[str, Any] | None) -> CompileOptions:

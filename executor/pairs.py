@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 
 from newir.executor.backends.gpu.card import current, namespace
-from newir.executor.compiler.pipeline import compile_program, interpreter_for
+from newir.executor.compiler.pipeline import compile_program
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
 from newir.executor.legacy import exported_half
+from newir.executor.modes import interpreter_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.feeds import check_feed
 from newir.executor.runtime.recent import Recent

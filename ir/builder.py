@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-import newir.ir.ops  # noqa: F401  (declares them)
+import newir.ir.pickling  # noqa: F401  (declares the ops, and how a program is pickled)
 from newir.ir.core import Block, Location, Operation, Region, Value
 from newir.ir.inference import infer
 from newir.ir.schema import OPS, OpDef, Operand

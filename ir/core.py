@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from newir.ir.location import Location as Location
 from newir.ir.types import TensorType, Type
@@ -14,14 +14,18 @@ if TYPE_CHECKING:
     from newir.ir.schema import OpDef
 
 
-@dataclass(frozen=True, slots=True)
-class Kernel:
-    """What lowering chose to run an operation, and the key by which it chose."""
+class Origin(NamedTuple):
+    """The op that one of the kernel dialect stands for. Like a location, it serves messages and tools, and has no text.
 
-    name: str
-    backend: str
-    layout: str
-    dtype: str
+    operands:  what its lowering rule received, in terms of symbolic sizes.
+    result:    the symbolic shape of its first result, once that is known.
+    variables: the value of each variable of those sizes, by its number.
+    """
+
+    op: Operation
+    operands: list[Any]
+    result: list[Any]
+    variables: Sequence[Value]
 
 
 class Value:
@@ -78,11 +82,11 @@ class Operation:
         "attrs",
         "block",
         "definition",
-        "kernel",
         "location",
         "name",
         "next",
         "operands",
+        "origin",
         "previous",
         "regions",
         "results",
@@ -103,7 +107,7 @@ class Operation:
         self.results = tuple([Value(type_, self) for type_ in types])
         self.regions = tuple(regions)
         self.location = location
-        self.kernel: Kernel | None = None
+        self.origin: Origin | None = None
         self.block: Block | None = None
         self.previous: Operation | None = None
         self.next: Operation | None = None
@@ -247,7 +251,7 @@ class Block:
             operands = [None if operand is None else copies.get(operand, operand) for operand in op.operands]
             regions = [Region(region.block.clone(copies)) for region in op.regions]
             copy = Operation(op.definition, operands, op.attrs, [r.type for r in op.results], regions, op.location)
-            copy.kernel = op.kernel
+            copy.origin = op.origin
             block.insert(copy)
             _pair(op.results, copy.results, copies)
         return block
@@ -282,16 +286,18 @@ class TensorSpec:
 class Program:
     """A whole program. Its inputs are its `pd.data` operations, and its outputs its `pd.fetch` operations."""
 
-    __slots__ = ("block",)
+    __slots__ = ("block", "source")
 
-    def __init__(self, block: Block | None = None) -> None:
+    def __init__(self, block: Block | None = None, source: Program | None = None) -> None:
         self.block = Block() if block is None else block
+        #: The program that passes or lowering made this one from.
+        self.source = source
 
     def walk(self) -> Iterator[Operation]:
         return self.block.walk()
 
     def clone(self) -> Program:
-        return Program(self.block.clone({}))
+        return Program(self.block.clone({}), self.source)
 
     @property
     def input_ops(self) -> list[Operation]:
@@ -315,11 +321,6 @@ class Program:
         from newir.ir.printer import print_program
 
         return print_program(self)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        from newir.ir.pickling import flatten, rebuild
-
-        return rebuild, (flatten(self.block, {}),)
 
 
 def _spec(op: Operation, value: Value) -> TensorSpec:

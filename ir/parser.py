@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-import newir.ir.ops  # noqa: F401  (declares them)
-from newir.ir.core import Block, Kernel, Operation, Program, Region, Value
+import newir.ir.pickling  # noqa: F401  (declares the ops, and how a program is pickled)
+from newir.ir.core import Block, Operation, Program, Region, Value
 from newir.ir.inference import infer
 from newir.ir.printer import BARE_NAME, FORMAT_VERSION
 from newir.ir.schema import OPS
-from newir.ir.types import DTYPE_NAMES, UNDEFINED, ArrayType, ListType, TensorType, Type, compatible
+from newir.ir.types import DTYPE_NAMES, SIZE, UNDEFINED, ArrayType, BufferType, ListType, TensorType, Type, compatible
 from newir.ir.verifier import verify
 from newir.support.errors import LimitError, OpError, ParseError
 from newir.support.limits import require_within
@@ -110,7 +110,8 @@ class _Parser:
         names = self.separated(self.name) if self.peek("%") else []
         if names:
             self.expect("=")
-        kernel = self.accept("kernel<" + ", *".join(["([A-Za-z0-9_.:]+)"] * 4) + ">")
+        if self.peek("kernel<"):
+            raise self.error("this is an earlier release's dump at the stage kernel; only text at the stage ir is kept")
         name = self.expect(_WORD, "the name of an op")[0]
         if name not in OPS:
             raise self.error(f"there is no op {name}")
@@ -138,7 +139,6 @@ class _Parser:
                 raise self.error(f"the operands of {name} imply {', '.join(map(str, types))}", start)
             types = tuple(map(_with_contents, stated, types))
         op = Operation(OPS[name], operands, attrs, types, regions)
-        op.kernel = Kernel(*kernel.groups()) if kernel else None
         for result_name, result in zip(names, op.results):
             self.define(result_name, result, start)
         return op
@@ -219,6 +219,13 @@ class _Parser:
     def type(self) -> Type:
         if self.accept(r"undefined\b"):
             return UNDEFINED
+        if self.accept(r"size\b(?!\.)"):
+            return SIZE
+        if self.peek("buffer<"):
+            like = self.tensor("buffer")
+            if like.dtype is None or like.shape is None:
+                raise self.error("a buffer has an element type and a rank")
+            return BufferType(like.dtype, like.shape)
         if self.accept("list<"):
             return ListType(None if self.accept(r"\*>") else tuple(self.separated(self.tensor, ">")))
         if self.accept("array<"):
@@ -227,8 +234,8 @@ class _Parser:
             return ArrayType(element)
         return self.tensor()
 
-    def tensor(self) -> TensorType:
-        pattern = rf"tensor<(\*x|(?:(?:[0-9]{{1,19}}|\?)x)*)({'|'.join(_DTYPES)}|any)(?:, *([a-z0-9:]+))?>"
+    def tensor(self, word: str = "tensor") -> TensorType:
+        pattern = rf"{word}<(\*x|(?:(?:[0-9]{{1,19}}|\?)x)*)({'|'.join(_DTYPES)}|any)(?:, *([a-z0-9:]+))?>"
         dims, element, place = self.expect(pattern, "a type, such as tensor<?x3xf32>").groups()
         shape = None if dims == "*x" else tuple(None if dim == "?" else int(dim) for dim in dims.split("x")[:-1])
         return TensorType(_DTYPES.get(element), shape, None, place)
@@ -244,4 +251,4 @@ def _with_contents(stated: Type, inferred: Type) -> Type:
         return TensorType(stated.dtype, stated.shape, inferred.known, stated.place)
     if isinstance(stated, ListType) and isinstance(inferred, ListType) and stated.elements and inferred.elements:
         return ListType(tuple(map(_with_contents, stated.elements, inferred.elements)))  # type: ignore[arg-type]
-    return stated
+    return inferred if stated == SIZE else stated

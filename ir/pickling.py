@@ -5,6 +5,7 @@ Unlike the text, this keeps locations and known contents. It is no stored format
 
 from __future__ import annotations
 
+import copyreg
 from typing import Any, TypeAlias
 
 import newir.ir.ops  # noqa: F401  (declares the ops)
@@ -27,7 +28,7 @@ def flatten(block: Block, numbers: dict[Value, int]) -> FlatBlock:
     for op in block:
         operands = [None if operand is None else numbers[operand] for operand in op.operands]
         blocks = [flatten(region.block, numbers) for region in op.regions]
-        ops.append((op.name, operands, dict(op.attrs), blocks, define(op.results), op.location, op.kernel))
+        ops.append((op.name, operands, dict(op.attrs), blocks, define(op.results), op.location))
     return args, ops
 
 
@@ -44,13 +45,15 @@ def _block(flat: FlatBlock, values: list[Value]) -> Block:
     args, ops = flat
     block = Block(type_ for type_, _ in args)
     define(block.args, args)
-    for name, numbers, attrs, blocks, results, location, kernel in ops:
+    for name, numbers, attrs, blocks, results, location in ops:
         if name not in OPS:
             raise UnsupportedError(f"the pickled program uses {name!r}; import the module that declares that op first")
         operands = [None if number is None else values[number] for number in numbers]
         regions = [Region(_block(each, values)) for each in blocks]
         op = Operation(OPS[name], operands, attrs, [type_ for type_, _ in results], regions, location)
-        op.kernel = kernel
         block.insert(op)
         define(op.results, results)
     return block
+
+
+copyreg.pickle(Program, lambda program: (rebuild, (flatten(program.block, {}),)))

@@ -5,13 +5,15 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from newir.ir.core import Block, Operation, Program, Value
-from newir.ir.schema import REQUIRED, attribute_key
+from newir.ir.formulas import Expression
 from newir.ir.types import DTYPE_NAMES, TensorType
+
+if TYPE_CHECKING:
+    from newir.ir.core import Block, Operation, Program, Value
 
 FORMAT_VERSION = 1
 BARE_NAME = r"[A-Za-z0-9_.@/#]+"
@@ -51,15 +53,12 @@ class Printer:
 
     def head(self, op: Operation) -> str:
         text = f"{', '.join(map(self.define, op.results))} = " if op.results else ""
-        if kernel := op.kernel:
-            text += f"kernel<{kernel.name}, {kernel.backend}, {kernel.layout}, {kernel.dtype}> "
         operands = ["none" if value is None else self.names.get(value, "%<undefined>") for value in op.operands]
         text += f"{op.name}({', '.join(operands)})"
-        declared = op.definition.attributes
         attrs = [
             f"{name} = {self.attribute(value)}"
             for name, value in op.attrs.items()
-            if declared[name].default is REQUIRED or attribute_key(value) != attribute_key(declared[name].default)
+            if not op.definition.is_default(name, value, op.attrs)
         ]
         if attrs:
             text += f" {{{', '.join(attrs)}}}"
@@ -77,8 +76,8 @@ class Printer:
     def attribute(self, value: Any) -> str:
         if value is None or isinstance(value, bool):
             return str(value).lower()
-        if isinstance(value, str):
-            return _quote(value)
+        if isinstance(value, (str, Expression)):
+            return _quote(str(value))
         if isinstance(value, tuple):
             return "[...]" if self.elides(len(value)) else f"[{', '.join(map(self.attribute, value))}]"
         if isinstance(value, np.dtype):

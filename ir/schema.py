@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
+from newir.ir.formulas import Expression
 from newir.ir.registry import Registry
 from newir.ir.samples import Sample
 from newir.ir.signature import Coercion, Kind, Results, coercion, operand_kind
-from newir.ir.types import UNKNOWN, ArrayType, ListType, TensorType, Type
+from newir.ir.types import UNKNOWN, ArrayType, BufferType, ListType, SizeType, TensorType, Type
 from newir.support.errors import OpError
 from newir.support.limits import require_countable, require_holdable
 
@@ -80,6 +81,7 @@ class OpDef:
         self.compute: Callable[..., Any] | None = None
         self.expand: Callable[..., Any] | None = None
         self.derivative: Gradient | None = None
+        self.element: Callable[..., Expression | None] | None = None
 
         code, hints = rule.__code__, inspect.get_annotations(rule, eval_str=True)
         positional, keywords = code.co_argcount, code.co_kwonlyargcount
@@ -106,6 +108,15 @@ class OpDef:
     def decomposition(self, function: Function) -> Function:
         """Give the op its meaning in terms of other ops: `(builder, *values, **attrs)`."""
         self.expand = function
+        return function
+
+    def formula(self, function: Function) -> Function:
+        """Give an elementwise op its formula, from which kernels are generated: `(*operands, **attrs)`.
+
+        Each operand is an `Expression` of its own element type, and the result is cast to the inferred type.
+        The function returns None for element types that it leaves to the reference.
+        """
+        self.element = function
         return function
 
     def gradient(self, function: Function) -> Function:
@@ -164,6 +175,11 @@ class OpDef:
         if unknown := given.keys() - attrs.keys():
             raise OpError(f"has no attribute {', '.join(sorted(unknown))}; it has {', '.join(attrs) or 'none'}")
         return attrs
+
+    def is_default(self, name: str, value: Any, attrs: Mapping[str, Any]) -> bool:
+        """Whether text may leave this one of an op's attributes out."""
+        default = self.attributes[name].default if name in self.attributes else REQUIRED
+        return default is not REQUIRED and attribute_key(value) == attribute_key(default)
 
     def from_pairs(self, pairs: Sequence[Any]) -> dict[str, Any]:
         """Like `complete`, for the attributes that another op carries as pairs of a name and a value."""
@@ -230,6 +246,8 @@ _VAGUE: dict[type | None, Type] = {
     None: UNKNOWN,
     TensorType: UNKNOWN,
     ListType: ListType(None),
+    SizeType: UNKNOWN,
+    BufferType: UNKNOWN,
     ArrayType: ArrayType(UNKNOWN),
 }
 OPS = Registry[OpDef]()

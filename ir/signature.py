@@ -7,10 +7,12 @@ import types
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from newir.ir.formula_parser import parse_formula
+from newir.ir.formulas import Expression
 from newir.ir.types import DTYPE_NAMES, ArrayType, DType, ListType, TensorType, Type
 from newir.support.errors import OpError
 
@@ -76,7 +78,23 @@ def coercion(annotation: Any) -> Coercion:
     if get_origin(annotation) is tuple:
         element = coercion(get_args(annotation)[0])
         return lambda value: tuple(map(element, _typed(value, (list, tuple), "a list")))
+    if hasattr(annotation, "_fields"):
+        return lambda value: _record(value, annotation)
     return _PLAIN[annotation]
+
+
+def _record(value: Any, kind: Any) -> Any:
+    """A named tuple, which text gives as a list."""
+    if type(value) is kind:
+        return value
+    fields = get_type_hints(kind)
+    if not isinstance(value, (list, tuple)) or len(value) != len(fields):
+        raise OpError(f"must list {', '.join(fields)}, got {value!r}")
+    return kind(*(coercion(annotation)(item) for annotation, item in zip(fields.values(), value)))
+
+
+def _formula(value: Any) -> Expression:
+    return value if isinstance(value, Expression) else parse_formula(_typed(value, str, "a formula"))
 
 
 def _typed(value: Any, kinds: type | tuple[type, ...], description: str) -> Any:
@@ -130,5 +148,6 @@ _PLAIN: dict[Any, Coercion] = {
     str: lambda value: _typed(value, str, "a string"),
     DType: _dtype,
     np.ndarray: _array,
+    Expression: _formula,
     Any: _any,
 }

@@ -40,7 +40,7 @@ class TensorType:
     shape: Shape | None
     #: The flattened contents of a small tensor, as far as they are known. Shape arithmetic is inferred through it.
     known: tuple[Any, ...] | None = field(default=None, compare=False)
-    #: The device that holds it, once lowered.
+    #: The device that holds it, in a program that has been lowered for a GPU.
     place: str | None = None
 
     @staticmethod
@@ -128,10 +128,33 @@ class UndefinedType:
         return "UNDEFINED"  # there is only one
 
 
-Type: TypeAlias = TensorType | ListType | ArrayType | UndefinedType
+@dataclass(frozen=True, slots=True)
+class SizeType:
+    """In the kernel dialect, a 64-bit integer in a register: a size, an index or a condition."""
+
+    #: Its value, if it is a constant.
+    known: int | None = field(default=None, compare=False)
+
+    def __str__(self) -> str:
+        return "size"
+
+
+@dataclass(frozen=True, slots=True)
+class BufferType:
+    """In the kernel dialect, typed memory on the program's device, or a strided view of some."""
+
+    dtype: DType
+    shape: Shape
+
+    def __str__(self) -> str:
+        return str(TensorType(self.dtype, self.shape)).replace("tensor", "buffer")
+
+
+Type: TypeAlias = TensorType | ListType | ArrayType | UndefinedType | SizeType | BufferType
 
 UNKNOWN = TensorType(None, None)
 UNDEFINED = UndefinedType()
+SIZE = SizeType()
 
 
 def product(dims: Sequence[Dim]) -> Dim:
@@ -155,6 +178,8 @@ def compatible(a: Type, b: Type) -> bool:
         if a.shape is None or b.shape is None or a.shape == b.shape:
             return True
         return len(a.shape) == len(b.shape) and all(x is None or y is None or x == y for x, y in zip(a.shape, b.shape))
+    if isinstance(a, BufferType) and isinstance(b, BufferType):
+        return compatible(TensorType(a.dtype, a.shape), TensorType(b.dtype, b.shape))
     if isinstance(a, ListType) and isinstance(b, ListType):
         if a.elements is None or b.elements is None:
             return True

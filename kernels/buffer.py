@@ -1,18 +1,20 @@
-"""Tensors at planning time: strided views of memory that may not have an address yet."""
+"""Strided views of memory that has no address yet. Their sizes may be symbolic, and `==` means provably equal."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from newir.ir.types import Array
+from newir.ir.types import Array, DType
+from newir.kernels.sizes import Size, exact_quotient, not_equal, product
 
-ALIGNMENT = 64
-# What a storage's address is counted from. Higher numbers are the arrays that a call passes in or gets back.
-ABSOLUTE, ARENA, FIRST_ARRAY = 0, 1, 2
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+ALIGNMENT = 64  # bytes: a cache line
 
 
 def aligned_zeros(count: int) -> Array:
@@ -21,35 +23,42 @@ def aligned_zeros(count: int) -> Array:
     return block[-block.ctypes.data % ALIGNMENT // 4 :][:count]
 
 
-@lru_cache(maxsize=512)
-def dense_strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    strides, step = [], 1
+@lru_cache(maxsize=4096)
+def dense_strides(shape: tuple[Size, ...]) -> tuple[Size, ...]:
+    strides: list[Size] = []
+    step: Size = 1
     for extent in reversed(shape):
         strides.append(step)
-        step *= extent
+        step = extent * step
     return tuple(strides[::-1])
 
 
-class Storage:
-    """`size` float32, in use from launch `first` to launch `last`."""
-
-    __slots__ = ("address", "base", "first", "last", "owner", "size")
-
-    def __init__(self, size: int, base: int = ARENA, address: int = 0, owner: Array = None) -> None:
-        self.size, self.base, self.address, self.owner = size, base, address, owner
-        self.first = self.last = -1
-
-
 class Buffer:
-    """Strides and the offset are in elements."""
+    """`base` stands for the memory that it is a view of. Strides and the offset count elements."""
 
-    __slots__ = ("offset", "shape", "size", "storage", "strides")
+    __slots__ = ("base", "dtype", "offset", "shape", "strides")
 
     def __init__(
-        self, storage: Storage, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int = 0
+        self,
+        base: Hashable,
+        dtype: DType,
+        shape: Sequence[Size],
+        strides: Sequence[Size] | None = None,
+        offset: Size = 0,
     ) -> None:
-        self.storage, self.shape, self.offset, self.size = storage, tuple(shape), offset, math.prod(shape)
+        self.base = base
+        self.dtype = dtype
+        self.shape = tuple(shape)
         self.strides = dense_strides(self.shape) if strides is None else tuple(strides)
+        self.offset = offset
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Size:
+        return product(self.shape)
 
     @property
     def is_dense(self) -> bool:
@@ -57,82 +66,87 @@ class Buffer:
         return self.strides == dense or all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense))
 
     def is_same_view(self, other: Buffer) -> bool:
-        return self.storage is other.storage and (self.offset, self.strides) == (other.offset, other.strides)
+        return (self.base, self.offset, self.strides) == (other.base, other.offset, other.strides)
 
-    def view(self, shape: Sequence[int], strides: Sequence[int] | None = None, offset: int = 0) -> Buffer:
-        return Buffer(self.storage, shape, strides, self.offset + offset)
+    def view(self, shape: Sequence[Size], strides: Sequence[Size] | None = None, offset: Size = 0) -> Self:
+        return type(self)(self.base, self.dtype, shape, strides, self.offset + offset)
 
-    def transposed(self, perm: Sequence[int]) -> Buffer:
+    def transposed(self, perm: Sequence[int]) -> Self:
         return self.view([self.shape[axis] for axis in perm], [self.strides[axis] for axis in perm])
 
-    def moved(self, axis: int, to: int) -> Buffer:
-        perm = list(range(len(self.shape)))
-        perm.insert(to % len(perm), perm.pop(axis))
+    def moved(self, axis: int, to: int) -> Self:
+        perm = list(range(self.rank))
+        perm.insert(to % self.rank, perm.pop(axis))
         return self.transposed(perm)
 
-    def narrowed(self, axis: int, start: int, length: int) -> Buffer:
-        shape = list(self.shape)
+    def narrowed(self, axis: int, start: Size, length: Size, step: Size = 1) -> Self:
+        shape, strides = list(self.shape), list(self.strides)
         shape[axis] = length
-        return self.view(shape, self.strides, start * self.strides[axis])
+        strides[axis] = strides[axis] * step
+        return self.view(shape, strides, start * self.strides[axis])
 
-    def flipped(self, axes: Sequence[int]) -> Buffer:
-        strides = [-stride if axis in axes else stride for axis, stride in enumerate(self.strides)]
-        return self.view(self.shape, strides, sum((self.shape[axis] - 1) * self.strides[axis] for axis in axes))
+    def picked(self, axis: int, index: Size) -> Self:
+        """One position along an axis, without that axis."""
+        others = [each for each in range(self.rank) if each != axis % self.rank]
+        return self.narrowed(axis, index, 1).transposed(others)
 
-    def broadcast(self, shape: Sequence[int]) -> Buffer:
-        strides = [0 if extent == 1 else stride for extent, stride in zip(self.shape, self.strides)]
-        return self.view(shape, [0] * (len(shape) - len(strides)) + strides)
+    def flipped(self, axes: Sequence[int]) -> Self:
+        view = self
+        for axis in axes:
+            view = view.narrowed(axis, self.shape[axis] - 1, self.shape[axis], -1)
+        return view
 
-    def reshaped(self, shape: Sequence[int]) -> Buffer | None:
+    def broadcast(self, shape: Sequence[Size]) -> Self:
+        """Each extent is the wanted one, or 1. Where only the run can tell which, so it is with the stride."""
+        added = len(shape) - self.rank
+        strides = [
+            stride if extent == wanted != 1 else stride * not_equal(extent, 1)
+            for extent, stride, wanted in zip(self.shape, self.strides, shape[added:])
+        ]
+        return self.view(shape, [0] * added + strides)
+
+    def reshaped(self, shape: Sequence[Size]) -> Self | None:
         """None if that takes a copy."""
-        if self.is_dense or not self.size:
+        if self.is_dense or 0 in self.shape:
             return self.view(shape)
         extents, (steps,) = merge_axes(self.shape, [self.strides])
-        strides, left, step = [], 1, 1
+        strides: list[Size] = []
+        left: Size = 1  # of the axis that is being split
+        step: Size = 1
         for extent in reversed(shape):
             if left == 1 and extents:
                 left, step = extents.pop(), steps.pop()
-            if left % extent:
+            if (rest := exact_quotient(left, extent)) is None:
                 return None
             strides.append(step)
-            left, step = left // extent, step * extent
-        return self.view(shape, strides[::-1])
+            left, step = rest, step * extent
+        return self.view(shape, strides[::-1]) if left == 1 and not extents else None
+
+    def memory_order(self) -> list[int] | None:
+        """The transposition that makes it dense, if there is one."""
+        units = [axis for axis, extent in enumerate(self.shape) if extent == 1]
+        waiting = [axis for axis in range(self.rank) if axis not in units]
+        order: list[int] = []
+        step: Size = 1
+        while waiting:
+            axis = next((axis for axis in reversed(waiting) if self.strides[axis] == step), None)
+            if axis is None:
+                return None
+            waiting.remove(axis)
+            order.append(axis)
+            step = step * self.shape[axis]
+        return units + order[::-1]
 
 
-def as_matrices(x: Buffer, y: Buffer, transpose_x: bool, transpose_y: bool) -> tuple[Buffer, Buffer]:
-    """The operands of a matrix product. A vector is a row on the left and a column on the right."""
-    if len(x.shape) == 1:
-        x = x.view((1, x.size), (0, *x.strides))
-    elif transpose_x:
-        x = x.moved(-1, -2)
-    if len(y.shape) == 1:
-        y = y.view((y.size, 1), (*y.strides, 0))
-    elif transpose_y:
-        y = y.moved(-1, -2)
-    return x, y
-
-
-def constant(array: Array) -> Buffer:
-    """float32 data, or a table of int64, that stays where it is for as long as any plan uses it."""
-    array = array if array.flags.c_contiguous and array.flags.aligned else np.array(array, order="C")
-    return Buffer(Storage(array.size, ABSOLUTE, array.__array_interface__["data"][0], array), array.shape)
-
-
-@lru_cache(maxsize=256)
-def zero_buffer(count: int) -> Buffer:
-    """What padding reads."""
-    return constant(aligned_zeros(count))
-
-
-def merge_axes(shape: Sequence[int], strides: Sequence[Sequence[int]]) -> tuple[list[int], list[list[int]]]:
+def merge_axes(shape: Sequence[Size], strides: Sequence[Sequence[Size]]) -> tuple[list[Size], list[list[Size]]]:
     """The fewest axes that walk several views of one shape in the same order."""
-    extents: list[int] = []
-    merged: list[list[int]] = [[] for _ in strides]
+    extents: list[Size] = []
+    merged: list[list[Size]] = [[] for _ in strides]
     for axis, extent in enumerate(shape):
         if extent == 1:
             continue
         if extents and all(new[-1] == old[axis] * extent for new, old in zip(merged, strides)):
-            extent *= extents.pop()
+            extent = extent * extents.pop()
             for new in merged:
                 new.pop()
         extents.append(extent)

@@ -4,18 +4,6 @@ import sys
 
 import grimp
 
-#: One module of each cycle that is yet to be broken.
-KNOWN = {
-    "newir.dygraph",
-    "newir.dygraph.conversion.builtins",
-    "newir.dygraph.tape",
-    "newir.ir.autodiff.control",
-    "newir.ir.builder",
-    "newir.ir.core",
-    "newir.translator.deferred",
-    "newir.translator.ir_text",
-}
-
 
 def cycles(graph: grimp.ImportGraph) -> set[frozenset[str]]:
     """The strongly connected components that have more than one module."""
@@ -29,7 +17,7 @@ def cycles(graph: grimp.ImportGraph) -> set[frozenset[str]]:
 
 if __name__ == "__main__":
     graph = grimp.build_graph("newir", cache_dir=None, exclude_type_checking_imports=True)
-    found = [cycle for cycle in cycles(graph) if not cycle & KNOWN]
+    found = cycles(graph)
     for cycle in found:
         print("These modules import each other:", ", ".join(sorted(cycle)))
     sys.exit(bool(found))

@@ -40,7 +40,10 @@ class TextProgram:
     @staticmethod
     def read(source: Source) -> TextProgram:
         program = read_program(source)
-        if any(op.kernel or op.name.startswith("fused.") or op.definition in COPIES for op in program.walk()):
+        if any(
+            op.name.startswith(("fused.", "kernel.", "mem.", "size.")) or op.definition in COPIES
+            for op in program.walk()
+        ):
             raise ModelFileError(f"{source.name} was compiled for one machine; to run a dump, make it at the stage ir")
         if problem := next(_untrusted(program), None):
             raise ModelFileError(f"{source.name} cannot be run: {problem}")

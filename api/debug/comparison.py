@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, TypeAlias
@@ -13,7 +13,7 @@ import numpy as np
 
 from newir.debug.running import require_model, runner
 from newir.debug.text import columns, origins
-from newir.executor.compiler.fusion.layout import CHANNELS_LAST, TO_FIRST
+from newir.executor.runtime.failures import CHANNELS_LAST, TO_FIRST
 from newir.executor.runtime.feeds import check_feed, describe
 from newir.executor.runtime.frame import Frame
 from newir.executor.runtime.probe import Probe
@@ -110,7 +110,7 @@ def diff(model: Model, other: Model, feed: Mapping[str, Any], *, rtol: float = R
 
     _run(other, other_feeds, _Variables(other, lambda key, location, array: expected.__setitem__(key, array)))
     _run(model, feeds, _Variables(model, compare))
-    # A probe splits each stretch into its ops, so the outputs come from runs without one.
+    # A probe changes how a program is lowered, so the outputs come from runs without one.
     got, want = list(named(model.outputs, _run(model, feeds))), list(named(other.outputs, _run(other, other_feeds)))
     outputs = [measure(name, "", array, wanted, rtol, atol) for (name, array), (_, wanted) in zip(got, want)]
     unpaired = [*got[len(want) :], *want[len(got) :]]
@@ -134,9 +134,9 @@ class _Variables(Probe):
                 if value.name and op.inputs:
                     self._writers[value.name].append(op.location.position if op.location else None)
 
-    def after(self, ops: Sequence[Operation], frame: Frame) -> None:
-        (op,) = ops
-        if op.regions or op.definition in COPIES:  # their results have been reported
+    def after(self, op: Operation, frame: Frame) -> None:
+        source = op.origin.op if op.origin else op
+        if source.regions or op.definition in COPIES:  # their results have been reported
             return
         location = op.location or Location(op.name, 0, 0, {}, {})
         positions = {each.position for each in location.origins}
@@ -144,7 +144,7 @@ class _Variables(Probe):
             if not value.name or not isinstance(array := to_host(frame.get(value)), np.ndarray):
                 continue
             name = value.name.removesuffix(CHANNELS_LAST)
-            if op.name == "pd.transpose" and {op.inputs[0].name, value.name} == {name, name + CHANNELS_LAST}:
+            if source.name == "pd.transpose" and {source.inputs[0].name, value.name} == {name, name + CHANNELS_LAST}:
                 continue  # reported already, in the other layout
             writers = [index for index, place in enumerate(self._writers[name]) if place is None or place in positions]
             if writers:

@@ -5,22 +5,23 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 from newir.debug.running import require_model
 from newir.debug.stages import ELIDE_ABOVE, stage_text
-from newir.executor.compiler.lowering import lower
-from newir.executor.compiler.pipeline import is_native, passes_for
+from newir.executor.compiler.pipeline import backend_with, passes_for
 from newir.executor.options import CompileOptions
 from newir.ir.core import Program
 from newir.ir.parser import parse_program
 from newir.ir.passes.manager import Pass, PassManager
 from newir.ir.printer import Printer
-from newir.ir.runtime.transfer import HOST
 from newir.model import Model
 from newir.support.errors import OptionError
 from newir.support.writing import write_text
+
+_LOWER = "lower"
 
 
 def dump(model: Model, stage: str = "ir", *, full: bool = False, locations: bool = False) -> str:
@@ -48,14 +49,13 @@ def pass_texts(program: Program, options: CompileOptions, device: str, full: boo
     """By the name of each one's file."""
     printer, texts = Printer(None if full else ELIDE_ABOVE, locations), dict[str, str]()
 
-    def keep(each: Pass | None, program: Program) -> None:
-        texts[f"{len(texts):02}-{each.__name__ if each else 'input'}.ir"] = printer.program(program)
+    def keep(first: str, each: Pass | None, program: Program) -> None:
+        texts[f"{len(texts):02}-{each.__name__ if each else first}.ir"] = printer.program(program)
 
-    optimized = PassManager(passes_for(options, device), verify_each=True, observe=keep).run(program)
-    lowered = lower(optimized, device, native=is_native(options, device))
-    for op, copy in zip(optimized.walk(), lowered.walk()) if device == HOST else ():  # a GPU's has more ops
-        printer.numbers |= {new: printer.numbers[old] for old, new in zip(op.results, copy.results) if not old.name}
-    return texts | {f"{len(texts):02}-lower.ir": printer.program(lowered)}
+    backend = backend_with(options, device)
+    optimized = PassManager(passes_for(options, device), True, partial(keep, "input")).run(program)
+    PassManager(backend.scheduling, True, partial(keep, _LOWER)).edit(backend.lower(optimized))
+    return texts
 
 
 def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
@@ -66,13 +66,15 @@ def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
 
 def changes(texts: Mapping[str, str]) -> Iterator[str]:
     """Lowering changes every line, so it is left out."""
-    for (old_name, old), (name, new) in pairwise(list(texts.items())[:-1]):
-        yield from difflib.unified_diff(old.splitlines(True), new.splitlines(True), old_name, name, n=0)
+    for (old_name, old), (name, new) in pairwise(texts.items()):
+        if not name.endswith(f"-{_LOWER}.ir"):
+            yield from difflib.unified_diff(old.splitlines(True), new.splitlines(True), old_name, name, n=0)
 
 
 def opt(program: str | Program, passes: Sequence[str]) -> Program:
     """Run the named passes on IR text or on a copy of a program, and verify it after each."""
-    known = {each.__name__: each for each in passes_for(CompileOptions())}
+    options = CompileOptions()
+    known = {each.__name__: each for each in (*passes_for(options), *backend_with(options).scheduling)}
     if isinstance(passes, str):
         raise OptionError(f"passes must be a list of names, got {passes!r}")
     if unknown := [repr(name) for name in passes if name not in known]:

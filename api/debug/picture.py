@@ -15,6 +15,7 @@ from typing import Any
 from newir.debug.running import require_model
 from newir.debug.stages import ELIDE_ABOVE
 from newir.debug.text import origins
+from newir.executor.dialect import kernel_name
 from newir.ir.core import Block, Operation, Program, Value
 from newir.ir.printer import Printer
 from newir.ir.types import TensorType
@@ -120,9 +121,9 @@ def _page(model: Model, graph: _Graph) -> str:
     svg = pygraphviz.AGraph(string=graph.dot()).draw(format="svg", prog="dot").decode()
     kernels = defaultdict(list)
     for op in model.lowered.walk():
-        if op.location and op.kernel and not op.is_fixed:
+        if op.location and (kernel := kernel_name(op)) and not op.is_fixed:
             for origin in op.location.origins:
-                kernels[origin.position].append(f"{op.kernel.name}: {origins(op.location)}")
+                kernels[origin.position].append(f"{kernel}: {origins(op.location)}")
     details = [_details(op, kernels[op.location.position] if op.location else []) for op in graph.ids]
     page = Template(files(__package__).joinpath("page.html").read_text(encoding="utf-8"))
     data = json.dumps(details).replace("<", "\\u003c")  # so that no name can end the script
@@ -142,7 +143,8 @@ def _details(op: Operation, kernels: list[str]) -> dict[str, Any]:
         "Results": [shown(value) for value in op.results],
         "Attributes": [f"{name} = {printer.attribute(value)}" for name, value in op.attrs.items()],
         "From": [line for line in (str(location), location.variables) if line] if location else [],
-        "Kernels": list(dict.fromkeys(kernels)) or ["none: the passes removed it"] * bool(location),
+        "Kernels": list(dict.fromkeys(kernels))
+        or ["none: it is a view or a size, or the passes removed it"] * bool(location),
     }
     names = [value.name for value in op.results if value.name]
     names += [value.name for value in op.inputs if value.name and value.producer("builtin.get_parameter")]

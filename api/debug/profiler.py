@@ -1,4 +1,4 @@
-"""Time each kernel where it really runs: fused, in order, inside the one native call of its stretch."""
+"""Time each kernel where it really runs: fused, in order, on the buffers and the threads of a real run."""
 
 from __future__ import annotations
 
@@ -12,31 +12,35 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from time import perf_counter_ns
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from newir.debug.running import require_model, runner
 from newir.debug.text import columns, origins
-from newir.executor.backends.cpu.stretch import is_planned
 from newir.executor.backends.gpu.card import wait_for
+from newir.executor.compiler.passes.analysis import extents_of
+from newir.executor.dialect import kernel_name
+from newir.executor.runtime.failures import real_size
 from newir.executor.runtime.feeds import check_feed
 from newir.executor.runtime.frame import Frame
 from newir.executor.runtime.probe import Probe
 from newir.ir.core import Operation
 from newir.ir.rules.shapes import show
 from newir.ir.runtime.transfer import is_on_gpu, is_tensor
-from newir.kernels.cpu.plan import Plan, Planner
+from newir.kernels.buffer import Buffer
 from newir.model import Model
 from newir.support.errors import OptionError
 from newir.support.randomness import seeded
 from newir.support.writing import write_text
 
 _OVERHEAD = "(interpreter)"
+_Shape: TypeAlias = tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class KernelTime:
-    """One op of the lowered program, in one run.
+    """One op of the optimized program, in one run.
 
+    kernel:  those that it launches, or its own name if it calls its reference.
     ops:     those of the file that are fused into it.
     seconds: the median over the runs, for all its `calls`; a loop's own, without its body.
     flops:   of convolutions and matrix products, as if computed directly; 0 for other ops.
@@ -117,7 +121,7 @@ class Profile:
 
 
 def profile(model: Model, feed: Mapping[str, Any], *, runs: int = 10) -> Profile:
-    """Time `runs` runs, after one that compiles and plans. On a GPU, each op is waited for."""
+    """Time `runs` runs, after one that compiles. On a GPU, each op is waited for."""
     require_model(model)
     if type(runs) is not int or runs < 1:
         raise OptionError(f"runs must be a positive integer, got {runs!r}")
@@ -130,7 +134,8 @@ def profile(model: Model, feed: Mapping[str, Any], *, runs: int = 10) -> Profile
         with seeded(0):  # so that every run takes the same path
             clock.marks = [(None, perf_counter_ns())]
             run(feeds)
-            return [*clock.marks, (None, perf_counter_ns())]
+            end = perf_counter_ns()
+        return [*((step and _charged_to(step), time) for step, time in clock.marks), (None, end)]
 
     for run in (runner(model, sizes).run, plain.run, clocked.run):
         marks(run)
@@ -164,46 +169,56 @@ def _allocated(run: Callable[[], Any]) -> int:
             tracemalloc.stop()
 
 
+def _charged_to(op: Operation) -> Operation | None:
+    """The op of the optimized program that a step's time counts for. None is the interpreter's own work."""
+    if kernel_name(op) is None:
+        return None
+    return op.origin.op if op.origin and op.name == "kernel.launch" else op
+
+
 class _Clock(Probe):
-    """Notes the time at which each op ends. None is the interpreter's own work."""
+    """Notes the time at which each step ends."""
 
     isolates = False
 
     def __init__(self, device: str) -> None:
         self._device = device
         self.marks: list[tuple[Operation | None, int]] = []
-        self.arena_bytes = self._launches = 0
+        self.arena_bytes = 0
 
-    def after(self, ops: Sequence[Operation], frame: Frame) -> None:
+    def after(self, op: Operation, frame: Frame) -> None:
         wait_for(self._device)
-        self.marks.append((None if is_planned(ops[0]) else ops[0], perf_counter_ns()))
+        self.marks.append((op, perf_counter_ns()))
 
-    def launched(self, p: Planner, op: Operation | None) -> None:
-        if op is None or len(p.launches) > self._launches:  # a view launches nothing
-            p.call(lambda: self.marks.append((op, perf_counter_ns())))
-            self._launches = len(p.launches)
-
-    def planned(self, plan: Plan) -> None:
-        self.arena_bytes = max(self.arena_bytes, plan.arena_bytes)
+    def finished(self, arena_bytes: int) -> None:
+        self.arena_bytes = max(self.arena_bytes, arena_bytes)
 
 
 class _Sizes(Probe):
     """Learns the real shapes, in a run that is not timed."""
 
+    isolates = False
+
     def __init__(self) -> None:
-        self.shapes: dict[Operation, tuple[int, ...]] = {}
-        self.calls, self.flops = Counter[Operation](), Counter[Operation]()
+        self._shapes: dict[Operation, _Shape] = {}
+        #: For each op, how often each of its steps has run.
+        self._calls: dict[Operation, Counter[Operation]] = defaultdict(Counter)
+        #: For each step, the work of its op over those runs.
+        self._flops = Counter[Operation]()
         self._weights: dict[Any, Any] = {}
         self.gpu_bytes = 0
 
-    def after(self, ops: Sequence[Operation], frame: Frame) -> None:
-        (op,), self._weights = ops, frame.weights
-        self.calls[op] += 1
+    def after(self, op: Operation, frame: Frame) -> None:
+        self._weights = frame.weights
         owners = [each if each.base is None else each.base for each in frame.values() if is_on_gpu(each)]
         self.gpu_bytes = max(self.gpu_bytes, sum({id(each): each.nbytes for each in owners}.values()))
-        if op.results and is_tensor(result := frame.get(op.result)) and result is not None:
-            self.shapes[op] = result.shape
-            self.flops[op] += 2 * _products(op, frame, result.size)
+        if (source := _charged_to(op)) is None:
+            return
+        self._calls[source][op] += 1
+        result, *operands = _real_shapes(op, frame)
+        if result is not None:
+            self._shapes[source] = result
+            self._flops[op] += round(2 * _products(source, result, operands) * _share(op, result, frame))
 
     @property
     def weight_bytes(self) -> int:
@@ -212,18 +227,38 @@ class _Sizes(Probe):
     def describe(self, op: Operation | None, seconds: float) -> KernelTime:
         if op is None:
             return KernelTime(_OVERHEAD, "", "", None, 1, seconds, 0)
-        kernel, output = op.kernel.name if op.kernel else op.name, op.result.name if op.results else None
-        ops, shape = origins(op.location), self.shapes.get(op)
-        return KernelTime(kernel, ops, output or "", shape, self.calls[op], seconds, self.flops[op])
+        steps = self._calls[op]
+        kernel = "+".join(dict.fromkeys(filter(None, map(kernel_name, steps))))
+        output = op.result.name if op.results else None
+        calls = max(steps.values(), default=0)
+        flops = max((self._flops[step] for step in steps), default=0)
+        return KernelTime(kernel, origins(op.location), output or "", self._shapes.get(op), calls, seconds, flops)
 
 
-def _products(op: Operation, frame: Frame, results: int) -> int:
+def _real_shapes(step: Operation, frame: Frame) -> list[_Shape | None]:
+    """Of the first result of a step's op, and then of its operands."""
+    origin = step.origin
+    if origin is None or step.name != "kernel.launch":
+        arrays = [frame.get(step.result) if step.results else None, *(frame[value] for value in step.operands)]
+        return [each.shape if each is not None and is_tensor(each) else None for each in arrays]
+    shapes = [origin.result[0] if origin.result else None]
+    shapes += [each.shape if isinstance(each, Buffer) else None for each in origin.operands]
+    return [shape and tuple(real_size(origin, frame.size_of, extent) for extent in shape) for shape in shapes]
+
+
+def _share(step: Operation, result: _Shape, frame: Frame) -> float:
+    """How much of its op's batch a launch takes."""
+    extents = extents_of(step.inputs[0]) if step.attrs.get("per_image") else None
+    return frame.size_of(extents[0]) / result[0] if extents and result and result[0] else 1
+
+
+def _products(op: Operation, result: _Shape, operands: Sequence[Any]) -> int:
     """How many multiplications a convolution or a matrix product stands for."""
     name = op.name.partition(".")[2].removeprefix("depthwise_")
     if name == "matmul":
-        shape = frame[op.inputs[0]].shape
-        return results * int(shape[-2 if op.attrs["transpose_x"] and len(shape) > 1 else -1])
+        shape = operands[0]
+        return math.prod(result) * int(shape[-2 if op.attrs["transpose_x"] and len(shape) > 1 else -1])
     if name not in ("linear", "conv", "conv2d", "conv3d", "conv_transpose", "conv2d_transpose", "conv3d_transpose"):
         return 0
-    taps = math.prod((op.attrs.get("filter") or frame[op.inputs[1]].shape)[1:])
-    return int(taps * (frame[op.inputs[0]].size if name.endswith("transpose") else results))
+    taps = math.prod((op.attrs.get("filter") or operands[1])[1:])
+    return int(taps * math.prod(operands[0] if name.endswith("transpose") else result))

@@ -14,7 +14,7 @@ STAGES = {
     "legacy": "Paddle's program, as it is in the file",
     "ir": "translated to SSA, with types inferred",
     "optimized": "after the passes",
-    "kernel": "lowered: each op names its kernel",
+    "kernel": "lowered to sizes, buffers and launches",
 }
 ELIDE_ABOVE = 16
 

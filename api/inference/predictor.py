@@ -17,7 +17,6 @@ from newir.inference.tensor import Tensor
 from newir.ir.rules.shapes import show
 from newir.ir.runtime.transfer import to_host
 from newir.ir.types import Array, Shape
-from newir.kernels.cpu.plan import release_arena
 from newir.kernels.cpu.system import usable_cores
 from newir.model import Model
 from newir.support.errors import FeedError, OptionError
@@ -59,6 +58,9 @@ class _Engine:
                     stacklevel=3,
                 )
         return results
+
+    def release_memory(self) -> int:
+        return self._model.release_memory()
 
 
 def _widened(model: Model, feed: Mapping[str, Array]) -> dict[str, Shape]:
@@ -121,8 +123,8 @@ class Predictor:
         return self.clone()
 
     def try_shrink_memory(self) -> int:
-        """Free this thread's memory for intermediate tensors until its next run. Returns the number of bytes."""
-        return release_arena()
+        """Free the memory for intermediate tensors that no run is using. Returns the number of bytes."""
+        return self._engine.release_memory()
 
     def clear_intermediate_tensor(self) -> None:
         """A run keeps no intermediate tensor, only the memory that `try_shrink_memory` frees."""

@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import sys
-from typing import TYPE_CHECKING
 
+from newir.executor.backends.choice import backend_for
+from newir.executor.backends.protocol import Backend
 from newir.executor.compiler.fusion.affine import fold_affine
-from newir.executor.compiler.fusion.cpu_layers import pack_layers
-from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_numbers
-from newir.executor.compiler.fusion.gpu_layers import lay_out_layers
-from newir.executor.compiler.fusion.layout import channels_last
-from newir.executor.compiler.fusion.training import expand_training
-from newir.executor.compiler.lowering import lower
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
-from newir.executor.runtime.interpreter import Interpreter
-from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.passes.canonicalize import canonicalize
 from newir.ir.passes.cse import cse
@@ -23,29 +16,21 @@ from newir.ir.passes.dce import dce
 from newir.ir.passes.decompose import decompose
 from newir.ir.passes.fold import fold_constants, require_foldable
 from newir.ir.passes.freeze import freeze_parameters
+from newir.ir.passes.hoist import hoist_invariants
 from newir.ir.passes.manager import Pass, PassManager
-from newir.ir.runtime.transfer import HOST
-from newir.kernels.cpu.target import current_target
+from newir.support.collector import collector_paused
 from newir.support.flags import PRINT_IR, flag
 
-if TYPE_CHECKING:
-    from newir.executor.backends.cpu.autotune import TuningInterpreter
 
-CPU_FUSION: list[Pass] = [expand_training, channels_last, pack_layers, fuse_elementwise]
-GPU_FUSION: list[Pass] = [expand_training, channels_last, lay_out_layers, fuse_elementwise, fuse_numbers]
-
-
-def is_native(options: CompileOptions, device: str = DEFAULT_DEVICE) -> bool:
-    return options.enabled and options.backend == "native" and (device != HOST or current_target() is not None)
+def backend_with(options: CompileOptions, device: str = DEFAULT_DEVICE) -> Backend:
+    return backend_for(device, options.is_native)
 
 
 def passes_for(options: CompileOptions, device: str = DEFAULT_DEVICE) -> list[Pass]:
     if not options.enabled:
         return [decompose]
-    general: list[Pass] = [dce, decompose, freeze_parameters, fold_constants, canonicalize, cse, dce]
-    if not is_native(options, device):
-        return [*general, fold_affine]
-    return [*general, fold_affine, *(CPU_FUSION if device == HOST else GPU_FUSION)]
+    general: list[Pass] = [dce, decompose, freeze_parameters, fold_constants, canonicalize, hoist_invariants, cse, dce]
+    return [*general, fold_affine, *backend_with(options, device).fusion]
 
 
 def optimize(
@@ -54,15 +39,21 @@ def optimize(
     return PassManager(passes_for(options, device), verify_each).run(program)
 
 
+@collector_paused()
+def lower(program: Program, device: str, *, native: bool = False, verify_each: bool = False) -> Program:
+    """To the kernel dialect, and through its passes."""
+    backend = backend_for(device, native)
+    return PassManager(backend.scheduling, verify_each).edit(backend.lower(program))
+
+
 def compile_program(
     program: Program, options: CompileOptions, device: str = DEFAULT_DEVICE, *, verify_each: bool = False
 ) -> Program:
     """The program in the kernel dialect."""
     _print_if_asked("before", program)
-    lowered = lower(
-        optimize(program, options, device, verify_each=verify_each), device, native=is_native(options, device)
-    )
-    require_foldable(lowered)
+    optimized = optimize(program, options, device, verify_each=verify_each)
+    require_foldable(optimized)
+    lowered = lower(optimized, device, native=options.is_native, verify_each=verify_each)
     _print_if_asked("after", lowered)
     return lowered
 
@@ -72,17 +63,3 @@ def _print_if_asked(when: str, program: Program) -> None:
         from newir.ir.printer import print_program
 
         print(f"// {when} lowering\n{print_program(program, elide_above=16)}", file=sys.stderr)
-
-
-def interpreter_for(
-    lowered: Program,
-    store: ParameterStore,
-    options: CompileOptions,
-    device: str = DEFAULT_DEVICE,
-    recycles: bool = False,
-) -> Interpreter | TuningInterpreter:
-    if options.mode == "max-autotune" and device == HOST:
-        from newir.executor.backends.cpu.autotune import TuningInterpreter
-
-        return TuningInterpreter(lowered, store, options.threads)
-    return Interpreter(lowered, store, options.threads, options.mode, recycles=recycles)

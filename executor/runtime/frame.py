@@ -2,29 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableSequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from newir.executor.backends.gpu.card import namespace, ready
+from newir.executor.runtime.failures import failure
 from newir.executor.runtime.store import ParameterStore, read_only
 from newir.ir.core import Operation, Value
-from newir.ir.runtime.checks import at_once
-from newir.ir.runtime.reference import Reference, type_of
-from newir.ir.types import Array, Type
-from newir.support.errors import FAILURES, LimitError, OpError
-from newir.support.limits import out_of_memory
-
-
-def failure(op: Operation, operands: Sequence[Any], cause: Exception) -> OpError | LimitError:
-    """The error of an op, in the user's own names. `operands` are run-time values or types."""
-    cause = out_of_memory(cause) if isinstance(cause, MemoryError) else cause
-    lines = [f"{op.location or op.name}: {cause}", *(op.location.details() if op.location else ())]
-    for value, operand in zip(op.operands, operands):
-        if value is not None and value.name:
-            lines.append(f"  {value.name!r}: {operand if isinstance(operand, Type) else type_of(operand)}")
-    return (LimitError if isinstance(cause, LimitError) else OpError)("\n".join(lines))
+from newir.ir.runtime.checks import Pending, at_once
+from newir.ir.runtime.expansion import evaluator
+from newir.ir.runtime.transfer import device_of
+from newir.ir.types import Array
+from newir.support.errors import FAILURES
 
 
 class Weights(dict[Value, Any]):
@@ -32,6 +23,8 @@ class Weights(dict[Value, Any]):
 
     def __init__(self, store: ParameterStore, frozen: ParameterStore | None = None) -> None:
         self.store, self._frozen = store, frozen or store
+        #: Copies of those whose elements did not lie in order, at the addresses that kernels have been given.
+        self.dense: dict[Value, Array] = {}
 
     def __missing__(self, wanted: Value) -> Any:
         assert wanted.fixed, f"{wanted} has no value"
@@ -52,8 +45,8 @@ class Weights(dict[Value, Any]):
             return [self._frozen.read(op.attrs["name"])]
         try:
             with np.errstate(all="ignore"), at_once():
-                xp = namespace(op.kernel.backend) if op.kernel else np
-                return Reference(op.definition, op.attrs, len(operands), xp)(operands)
+                xp = namespace(device_of(op))
+                return evaluator(op.definition, op.attrs, len(operands), xp)(operands)
         except FAILURES as error:
             raise failure(op, operands, error) from error
 
@@ -67,15 +60,22 @@ def _protected(value: Any) -> Any:
 class Frame(dict[Value | None, Any]):
     """All that one run changes, so that threads can share a model. An absent operand reads as None."""
 
-    __slots__ = ("checks", "feeds", "outputs", "store", "weights", "written")
+    __slots__ = ("checks", "feeds", "outputs", "register_of", "registers", "store", "weights", "written")
 
-    def __init__(self, weights: Weights, feeds: Mapping[str, Array], checks: Any = None) -> None:
+    def __init__(self, weights: Weights, feeds: Mapping[str, Array], checks: Pending | None = None) -> None:
         self[None] = None
         #: On a GPU, those that the run has yet to read.
         self.checks = checks
         self.weights, self.store, self.feeds = weights, weights.store, feeds
         self.outputs: dict[Operation, Any] = {}
         self.written: dict[str, Array] = {}
+        #: The native interpreter keeps sizes in registers. The one in Python keeps them with the other values.
+        self.registers: MutableSequence[int] = []
+        self.register_of: Mapping[Value, int] | None = None
+
+    def size_of(self, value: Value) -> int:
+        size: int = self[value] if self.register_of is None else self.registers[self.register_of[value]]
+        return size
 
     def __missing__(self, value: Value) -> Any:
         return self.weights[value]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -22,12 +21,13 @@ _SOURCES = {"pd.data": "input", "builtin.get_parameter": "parameter"}
 class NanCheck(Probe, threading.local):
     """For a program that no pass has changed, where a value with a name is a variable of the user's file."""
 
+    isolates = False
+
     def __init__(self) -> None:
         self._place: object = None
         self._read: dict[str, Array] = {}
 
-    def after(self, ops: Sequence[Operation], frame: Frame) -> None:
-        (op,) = ops
+    def after(self, op: Operation, frame: Frame) -> None:
         if op.regions:  # its body has been checked
             return
         # A legacy op may have become several, and the frame lets go of what the first of them read.

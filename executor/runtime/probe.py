@@ -2,29 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from newir.executor.runtime.frame import Frame, Step
 from newir.ir.core import Operation
-from newir.kernels.cpu.plan import Plan, Planner
 
 
 class Probe:
-    #: Whether each op is a step of its own, so that all its operands and results are in the frame.
+    #: Whether it wants every variable of the user's file as a tensor, at the cost of the program's speed.
     isolates = True
 
-    def after(self, ops: Sequence[Operation], frame: Frame) -> None:
-        """A step has run these ops, and has not yet released their operands."""
+    def after(self, op: Operation, frame: Frame) -> None:
+        """A launch or a step in Python has run, and its operands have not yet been released."""
 
-    def launched(self, p: Planner, op: Operation | None) -> None:
-        """A stretch is being planned, and `p` has just been given the launches of `op`. None is the beginning."""
+    def finished(self, arena_bytes: int) -> None:
+        """A run on generated kernels has ended. This is the most of its arena that was in use at once."""
 
-    def planned(self, plan: Plan) -> None:
-        """A stretch has been planned."""
-
-    def following(self, step: Step, ops: Sequence[Operation]) -> Step:
+    def following(self, step: Step, op: Operation) -> Step:
         def followed(frame: Frame) -> None:
             step(frame)
-            self.after(ops, frame)
+            self.after(op, frame)
 
         return followed

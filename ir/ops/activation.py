@@ -3,6 +3,7 @@
 import math
 from typing import TYPE_CHECKING
 
+from newir.ir.formulas import Expression, at_least, call, cast, clamp, logistic, where
 from newir.ir.ops.unary import unary
 from newir.ir.rules.adjoints import Gradients, above, inside
 from newir.ir.runtime import special
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from newir.ir.core import Value
 
 hardswish = unary("pd.hardswish", lambda xp, x: x * xp.clip(x + 3, 0, 6) / 6)
+hardswish.formula(lambda x: x * clamp(x * (1 / 6) + 0.5, 0, 1))
 
 
 @hardswish.gradient
@@ -25,16 +27,25 @@ def _(b: "Builder", dout: "Value", x: "Value") -> Gradients:
 
 
 relu = unary("pd.relu", lambda xp, x: xp.maximum(x, 0))
+relu.formula(lambda x: at_least(x, 0))
 relu.gradient(lambda b, dout, out: {"x": above(b, dout, out, 0)})
 
 relu6 = unary("pd.relu6", lambda xp, x: xp.clip(x, 0, 6))
+relu6.formula(lambda x: clamp(x, 0, 6))
 relu6.gradient(lambda b, dout, out: {"x": inside(b, dout, out, 0, 6)})
 
 sigmoid = unary("pd.sigmoid", special.logistic, kinds="fc")
+sigmoid.formula(logistic)
 sigmoid.gradient(lambda b, dout, out: {"x": b.multiply(b.multiply(dout, out), b.subtract(1, out))})
 
 silu = unary("pd.silu", lambda xp, x: x / (1 + xp.exp(-x)), kinds="fc")
 swish = unary("pd.swish", lambda xp, x: x / (1 + xp.exp(-x)))
+
+
+@silu.formula
+@swish.formula
+def _silu_formula(x: Expression) -> Expression:
+    return x / (1 + call("exp", -x))
 
 
 @silu.gradient
@@ -54,6 +65,9 @@ def _(xp: Xp, x: Array, *, slope: float, offset: float) -> Array:
     return xp.clip(x * slope + offset, 0, 1)
 
 
+hardsigmoid.formula(lambda x, *, slope, offset: clamp(x * slope + offset, 0, 1))
+
+
 hardsigmoid.gradient(lambda b, dout, out, *, slope: {"x": inside(b, b.scale(dout, slope), out, 0, 1)})
 
 
@@ -65,6 +79,9 @@ def leaky_relu(x: FloatTensor, *, negative_slope: float = 0.02) -> Tensor:
 @leaky_relu.reference
 def _(xp: Xp, x: Array, *, negative_slope: float) -> Array:
     return xp.where(x < 0, x * negative_slope, x)
+
+
+leaky_relu.formula(lambda x, *, negative_slope: where(x < 0, x * negative_slope, x))
 
 
 @leaky_relu.gradient
@@ -82,6 +99,13 @@ def _(xp: Xp, x: Array, *, approximate: bool) -> Array:
     if approximate:
         return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + special.erf(xp, x * math.sqrt(0.5)))
+
+
+@gelu.formula
+def _gelu_formula(x: Expression, *, approximate: bool) -> Expression:
+    if approximate:
+        return x * (0.5 + 0.5 * call("tanh", math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return x * (0.5 + 0.5 * call("erf", x * math.sqrt(0.5)))
 
 
 @gelu.gradient
@@ -158,6 +182,11 @@ def _(xp: Xp, x: Array, *, threshold: float, inclusive: bool) -> Array:
     return x * (xp.abs(x) >= threshold if inclusive else xp.abs(x) > threshold)
 
 
+@hardshrink.formula
+def _hardshrink_formula(x: Expression, *, threshold: float, inclusive: bool) -> Expression:
+    return x * cast(abs(x) >= threshold if inclusive else abs(x) > threshold, x.dtype)
+
+
 @softshrink.gradient
 @hardshrink.gradient
 def _(b: "Builder", dout: "Value", x: "Value", *, threshold: float) -> Gradients:
@@ -174,6 +203,9 @@ def _(xp: Xp, x: Array, *, threshold: float, value: float) -> Array:
     return xp.where(x <= threshold, value, x)
 
 
+thresholded_relu.formula(lambda x, *, threshold, value: where(x <= threshold, value, x))
+
+
 thresholded_relu.gradient(lambda b, dout, x, *, threshold: {"x": above(b, dout, x, threshold)})
 
 
@@ -185,6 +217,9 @@ def elu(x: FloatTensor, *, alpha: float = 1.0) -> Tensor:
 @elu.reference
 def _(xp: Xp, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x), x)
+
+
+elu.formula(lambda x, *, alpha: where(x < 0, alpha * call("expm1", x), x))
 
 
 elu.gradient(lambda b, dout, x, *, alpha: {"x": b.where_less(0, x, dout, b.multiply(dout, b.scale(b.exp(x), alpha)))})
@@ -199,6 +234,9 @@ def celu(x: FloatTensor, *, alpha: float = 1.0) -> Tensor:
 @celu.reference
 def _(xp: Xp, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x / alpha), x)
+
+
+celu.formula(lambda x, *, alpha: where(x < 0, alpha * call("expm1", x / alpha), x))
 
 
 celu.gradient(lambda b, dout, x, *, alpha: {"x": b.where_less(0, x, dout, b.multiply(dout, b.exp(b.divide(x, alpha))))})
@@ -228,6 +266,12 @@ def softplus(x: FloatTensor, *, beta: float = 1.0, threshold: float = 20.0) -> T
 @softplus.reference
 def _(xp: Xp, x: Array, *, beta: float, threshold: float) -> Array:
     return xp.where(x * beta > threshold, x, xp.logaddexp(x * beta, 0) / beta)
+
+
+@softplus.formula
+def _softplus_formula(x: Expression, *, beta: float, threshold: float) -> Expression:
+    scaled = x * beta
+    return where(scaled > threshold, x, (at_least(scaled, 0) + call("log1p", call("exp", -abs(scaled)))) / beta)
 
 
 @softplus.gradient

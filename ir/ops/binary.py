@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from newir.ir.formulas import Expression, at_least, at_most, call, cast, differ, equal, is_nan, where
 from newir.ir.ops.unary import power
 from newir.ir.rules.adjoints import Gradients, negated, reshape_like
 from newir.ir.rules.shapes import broadcast, same_dtype, same_shape, show
@@ -12,7 +13,7 @@ from newir.ir.runtime.checks import refuse_any
 from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import OpDef, op
 from newir.ir.signature import FloatTensor, Tensor, TensorList, Xp
-from newir.ir.types import F64, Array, DType, Shape, TensorType, join_tensors
+from newir.ir.types import BOOL, F64, Array, DType, Shape, TensorType, join_tensors
 from newir.support.errors import require
 
 if TYPE_CHECKING:
@@ -47,33 +48,76 @@ def _divide(xp: Xp, x: Array, y: Array) -> Array:
     return (x - portable.fmod(xp, x, _divisor(xp, y))) // y if x.dtype.kind in "iu" else x / y
 
 
+def _truncated_remainder(x: Expression, y: Expression) -> Expression:
+    """It has the sign of x."""
+    if x.dtype.kind == "f":
+        return call("fmod", x, y)
+    rest = x % y
+    return where(_signs_differ(rest, x), rest - y, rest)
+
+
+def _signs_differ(rest: Expression, y: Expression) -> Expression:
+    return differ(rest, 0) & differ(rest < 0, y < 0)
+
+
 def routed(b: "Builder", dout: "Value", to_x: "Value") -> Gradients:
     return {"x": b.where(to_x, dout, 0), "y": b.where(to_x, 0, dout)}
 
 
 add = binary("pd.add", lambda xp, x, y: x + y)
+add.formula(lambda x, y: x | y if x.dtype == BOOL else x + y)
 add.gradient(lambda b, dout: {"x": dout, "y": dout})
 
 subtract = binary("pd.subtract", lambda xp, x, y: x - y, kinds="fiuc")
+subtract.formula(lambda x, y: x - y)
 subtract.gradient(lambda b, dout: {"x": dout, "y": negated(b, dout)})
 
 multiply = binary("pd.multiply", lambda xp, x, y: x * y)
+multiply.formula(lambda x, y: x & y if x.dtype == BOOL else x * y)
 multiply.gradient(lambda b, dout, x, y: {"x": b.multiply(dout, y), "y": b.multiply(dout, x)})
 
 divide = binary("pd.divide", _divide)
 divide.gradient(lambda b, dout, out, y: {"x": (dx := b.divide(dout, y)), "y": negated(b, b.multiply(dx, out))})
 
+
+@divide.formula
+def _divide_formula(x: Expression, y: Expression) -> Expression | None:
+    if x.dtype.kind in "iu":
+        return (x - _truncated_remainder(x, y)) // y
+    return x / y if x.dtype.kind == "f" else None
+
+
 floor_divide = binary("pd.floor_divide", lambda xp, x, y: portable.floor_divide(xp, x, _divisor(xp, y)), kinds="fiu")
 floor_divide.no_gradient()
+
+
+@floor_divide.formula
+def _floor_divide_formula(x: Expression, y: Expression) -> Expression:
+    if x.dtype.kind != "f":
+        return x // y
+    rest = call("fmod", x, y)
+    return where(equal(y, 0), x / y, call("rint", (x - rest) / y - cast(_signs_differ(rest, y), x.dtype)))
+
 
 # `remainder` has the sign of y, and `fmod` that of x.
 remainder = binary("pd.remainder", lambda xp, x, y: portable.remainder(xp, x, _divisor(xp, y)), kinds="fiu")
 remainder.gradient(lambda b, dout, x, y: {"x": dout, "y": negated(b, b.multiply(dout, b.floor_divide(x, y)))})
 
+
+@remainder.formula
+def _remainder_formula(x: Expression, y: Expression) -> Expression:
+    if x.dtype.kind != "f":
+        return x % y
+    rest = call("fmod", x, y)
+    return where(_signs_differ(rest, y), rest + y, rest)
+
+
 fmod = binary("pd.fmod", lambda xp, x, y: portable.fmod(xp, x, _divisor(xp, y)), kinds="fiu")
+fmod.formula(_truncated_remainder)
 fmod.gradient(lambda b, dout, x, y: {"x": dout, "y": negated(b, b.multiply(dout, b.trunc(b.divide(x, y))))})
 
 elementwise_pow = binary("pd.elementwise_pow", power, kinds="fic")
+elementwise_pow.formula(lambda x, y: call("pow", x, y) if x.dtype.kind == "f" else None)
 
 
 @elementwise_pow.gradient
@@ -87,18 +131,23 @@ def _(b: "Builder", dout: "Value", x: "Value", y: "Value") -> Gradients:
 # At a tie, `maximum` and `minimum` give the gradient to y, and `fmax` and `fmin` to x.
 
 maximum = binary("pd.maximum", lambda xp, x, y: xp.maximum(x, y), kinds="fiu")
+maximum.formula(lambda x, y: where(is_nan(y), y, at_least(x, y)) if x.dtype.kind == "f" else at_least(x, y))
 maximum.gradient(lambda b, dout, x, y: {"x": b.where_less(y, x, dout, 0), "y": b.where_less(y, x, 0, dout)})
 
 minimum = binary("pd.minimum", lambda xp, x, y: xp.minimum(x, y), kinds="fiu")
+minimum.formula(lambda x, y: where(is_nan(y), y, at_most(x, y)) if x.dtype.kind == "f" else at_most(x, y))
 minimum.gradient(lambda b, dout, x, y: {"x": b.where_less(x, y, dout, 0), "y": b.where_less(x, y, 0, dout)})
 
 fmax = binary("pd.fmax", lambda xp, x, y: xp.fmax(x, y), kinds="fiu")
+fmax.formula(lambda x, y: where(is_nan(x), y, at_least(x, y)))
 fmax.gradient(lambda b, dout, x, y: routed(b, dout, b.logical_or(b.greater_equal(x, y), b.isnan(y))))
 
 fmin = binary("pd.fmin", lambda xp, x, y: xp.fmin(x, y), kinds="fiu")
+fmin.formula(lambda x, y: where(is_nan(x), y, at_most(x, y)))
 fmin.gradient(lambda b, dout, x, y: routed(b, dout, b.logical_or(b.less_equal(x, y), b.isnan(y))))
 
 heaviside = binary("pd.heaviside", lambda xp, x, y: xp.where(x == 0, y, x > 0), kinds="fi")
+heaviside.formula(lambda x, y: where(equal(x, 0), y, cast(x > 0, x.dtype)))
 heaviside.gradient(lambda b, dout, x: {"y": b.where(b.equal(x, 0), dout, 0)})
 
 
@@ -111,7 +160,16 @@ def _copysign(xp: Xp, x: Array, y: Array) -> Array:
 copysign = binary("pd.copysign", _copysign, kinds="bfiu")
 copysign.gradient(lambda b, dout, x, out: {"x": b.multiply(dout, b.multiply(b.sign(x), b.sign(out)))})
 
+
+@copysign.formula
+def _copysign_formula(x: Expression, y: Expression) -> Expression:
+    if x.dtype.kind == "i":
+        return where(equal(x < 0, y < 0), x, -x)
+    return call("copysign", x, y) if x.dtype.kind == "f" else x
+
+
 nextafter = binary("pd.nextafter", lambda xp, x, y: xp.nextafter(x, y), kinds="f")
+nextafter.formula(lambda x, y: call("nextafter", x, y))
 nextafter.gradient(lambda b, dout: {"x": dout})
 
 
@@ -126,6 +184,12 @@ def atan2(x: Tensor, y: Tensor) -> Tensor:
 @atan2.reference
 def _(xp: Xp, x: Array, y: Array) -> Array:
     return xp.arctan2(x, y)
+
+
+@atan2.formula
+def _atan2_formula(x: Expression, y: Expression) -> Expression:
+    dtype = x.dtype if x.dtype.kind == "f" else F64
+    return call("atan2", cast(x, dtype), cast(y, dtype))
 
 
 @atan2.gradient

@@ -45,7 +45,7 @@ def resize_tables(
     scales = attrs["scale"] if scale_tensor is None else scale_tensor.ravel().tolist()
     if size_tensor:
         out_size, scales = tuple(each.item() for each in size_tensor), ()
-    sizes = [size or 0 for size in _resized(extents, out_size, scales, attrs)]
+    sizes = [size or 0 for size in resized_extents(extents, out_size, scales, attrs)]
     if sizes == list(extents):
         return [_copying(np.arange(size)) for size in sizes]
     factors = _per_axis(scales, len(sizes)) if scales and not attrs["ratio_from_sizes"] else [None] * len(sizes)
@@ -58,7 +58,7 @@ def _per_axis(scales: Sequence[float], count: int) -> list[Any]:
     return list(scales) * (count // len(scales))
 
 
-def _resized(
+def resized_extents(
     extents: Sequence[Dim], sizes: Sequence[Dim] | None, scales: Sequence[float], attrs: Mapping[str, Any]
 ) -> Sequence[Dim]:
     """Given sizes win over scales, and scales over the `out_*` attributes."""
@@ -190,7 +190,9 @@ def _declare(name: str, methods: Sequence[str], ranks: Ints, *samples: Sample) -
         else:
             sizes = unknown if scale_tensor is not None and scale_tensor.contents is None else None
         scales = scale if scale_tensor is None else scale_tensor.contents or ()
-        return x.with_shape(join_layout(batch, channels, _resized(extents, sizes, scales, locals()), data_format))
+        return x.with_shape(
+            join_layout(batch, channels, resized_extents(extents, sizes, scales, locals()), data_format)
+        )
 
     @interpolate.reference
     def _(xp: Xp, x: Array, out_size: Ints | None, sizes: list[Array] | None, scales: Array, **attrs: Any) -> Array:

@@ -71,7 +71,7 @@ def _among_zeros(
 Backward: TypeAlias = Literal["python", "open_end", "clamped", "from_end"]
 
 
-def _stepped(extent: int, start: int, end: int, step: int, decreased: bool, backward: str) -> slice:
+def stepped_bounds(extent: int, start: int, end: int, step: int, decreased: bool, backward: str) -> slice:
     require(step != 0, "a step cannot be 0")
     if step > 0:
         return slice(start, slice_bounds(start, end, decreased).stop, step)
@@ -86,7 +86,7 @@ def _stepped(extent: int, start: int, end: int, step: int, decreased: bool, back
 def _part_index(shape: Ints, bounds: tuple[Ints, ...], axes: Ints, decreased: Ints, backward: str) -> tuple[slice, ...]:
     index, dropped = [slice(None)] * len(shape), axes_in(decreased, len(shape))
     for axis, start, end, step in zip(axes_in(axes, len(shape)), *bounds):
-        index[axis] = _stepped(shape[axis], start, end, step, axis in dropped, backward)
+        index[axis] = stepped_bounds(shape[axis], start, end, step, axis in dropped, backward)
     return tuple(index)
 
 
@@ -103,7 +103,7 @@ def _part_shape(x: TensorType, bounds: tuple[TensorType, ...], axes: Ints, decre
         if extent is None or start is None or end is None or step is None:
             dims[axis] = None
         else:
-            dims[axis] = len(range(extent)[_stepped(extent, start, end, step, axis in dropped, backward)])
+            dims[axis] = len(range(extent)[stepped_bounds(extent, start, end, step, axis in dropped, backward)])
     return tuple(dims)
 
 

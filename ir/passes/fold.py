@@ -9,7 +9,7 @@ import numpy as np
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.rewriter import apply_patterns, pattern
-from newir.ir.runtime.reference import Reference
+from newir.ir.runtime.expansion import evaluator
 from newir.ir.types import TensorType
 from newir.support.errors import FAILURES
 from newir.support.limits import require_within
@@ -42,7 +42,7 @@ def fold_op(b: Builder, op: Operation) -> list[Value] | None:
     operands = [None if operand is None else _constant(operand) for operand in op.operands]
     try:
         with np.errstate(all="ignore"):
-            arrays = Reference(op.definition, op.attrs, len(operands))(operands)
+            arrays = evaluator(op.definition, op.attrs, len(operands))(operands)
     except FAILURES:  # an error only if the op is reached
         return None
     return [b.constant(array) for array in arrays]

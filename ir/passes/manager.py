@@ -24,7 +24,9 @@ class PassManager:
     @collector_paused()
     def run(self, program: Program) -> Program:
         """The passes edit a copy, so a loaded program never changes."""
-        program = program.clone()
+        return self.edit(Program(program.block.clone({}), source=program))
+
+    def edit(self, program: Program) -> Program:
         self.observe(None, program)
         for each in self.passes:
             each(program)

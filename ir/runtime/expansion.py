@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Operation, Value
-from newir.ir.runtime.reference import Reference, Undefined
+from newir.ir.runtime.reference import Reference, Undefined, operand_type, signature_of
 from newir.ir.runtime.transfer import SIZE_OPS, moved, reading
 from newir.ir.schema import OpDef
 from newir.ir.signature import Xp
 from newir.ir.types import Type
+
+#: An op with its attributes, from arrays to arrays.
+Evaluator: TypeAlias = Callable[[Sequence[Any]], list[Any]]
+
+
+def evaluator(definition: OpDef, attrs: Mapping[str, Any], operand_count: int, xp: Xp = np) -> Evaluator:
+    """Its reference or, if it has none, its decomposition."""
+    kind = Reference if definition.compute else _Expanding
+    return kind(definition, attrs, operand_count, xp)
 
 
 class Steps:
@@ -23,7 +32,7 @@ class Steps:
     """
 
     def __init__(self, ops: Iterable[Operation], xp: Xp) -> None:
-        self._steps: list[tuple[Operation, Reference, list[Xp]]] = []
+        self._steps: list[tuple[Operation, Evaluator, list[Xp]]] = []
         self._constants: dict[Value, Any] = {}  # on the card
         sizes: set[Value] = set()
         for op in ops:
@@ -34,7 +43,7 @@ class Steps:
             is_on_host = op.definition.host or op.name == "builtin.constant" or not sizes.isdisjoint(op.results)
             on = np if is_on_host else xp
             homes = [{"shape": None, "host": np, "data": on}[way] for way in ways]
-            self._steps.append((op, Reference(op.definition, op.attrs, len(op.operands), on), homes))
+            self._steps.append((op, evaluator(op.definition, op.attrs, len(op.operands), on), homes))
 
     def run(self, values: dict[Any, Any]) -> dict[Any, Any]:
         """`values` gains the results. It must map None, the absent operand, to None."""
@@ -77,3 +86,22 @@ class Expansion:
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
         values = self._steps.run({None: None, **dict(zip(self._operands, operands))})
         return [Undefined() if result is None else moved(self._xp, values[result]) for result in self._results]
+
+
+class _Expanding:
+    """Decomposes an op again whenever its operands' types change."""
+
+    def __init__(self, definition: OpDef, attrs: Mapping[str, Any], operand_count: int, xp: Xp) -> None:
+        self._definition = definition
+        self._attrs = attrs
+        self._xp = xp
+        self._slots = definition.slots(operand_count)
+        self._latest: tuple[Any, Expansion] | None = None
+
+    def __call__(self, operands: Sequence[Any]) -> list[Any]:
+        key = [signature_of(slot, value) for slot, value in zip(self._slots, operands)]
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            types = [operand_type(slot, value) for slot, value in zip(self._slots, operands)]
+            latest = self._latest = key, Expansion(self._definition, self._attrs, types, self._xp)
+        return latest[1](operands)

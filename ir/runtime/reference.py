@@ -87,19 +87,17 @@ def operand_type(slot: Operand, value: Any, *, contents: bool = False) -> Type |
 class Reference:
     """An op with its attributes, callable on arrays. It reruns the type rule whenever the operands' types change."""
 
-    __slots__ = ("_attrs", "_checked", "_definition", "_expansion", "_slots", "_xp")
+    __slots__ = ("_attrs", "_checked", "_definition", "_slots", "_xp")
 
     def __init__(self, definition: OpDef, attrs: Mapping[str, Any], operand_count: int, xp: Xp = np) -> None:
         self._definition, self._attrs, self._xp = definition, attrs, xp
         self._slots = definition.slots(operand_count)
         self._checked: tuple[Any, tuple[Type, ...]] = (None, ())
-        self._expansion: tuple[Any, Any] = (None, None)
 
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
         definition = self._definition
-        if definition.compute is None:
-            return self._expanded(operands)
-        key = [_signature(slot, value) for slot, value in zip(self._slots, operands)]
+        assert definition.compute is not None, f"{definition.name} has only a decomposition"
+        key = [signature_of(slot, value) for slot, value in zip(self._slots, operands)]
         seen, types = self._checked
         if key != seen:
             types = definition.infer([operand_type(*pair) for pair in zip(self._slots, operands)], self._attrs)
@@ -108,18 +106,6 @@ class Reference:
         return [
             self._conform(*pair) for pair in zip((found,) if definition.single else found or (), types, strict=True)
         ]
-
-    def _expanded(self, operands: Sequence[Any]) -> list[Any]:
-        """Too little was known of the operands to decompose the op before the run."""
-        from newir.ir.runtime.expansion import Expansion
-
-        types = [operand_type(*pair) for pair in zip(self._slots, operands)]
-        key = [_signature(slot, value) for slot, value in zip(self._slots, operands)]
-        seen, expansion = self._expansion
-        if key != seen:
-            expansion = Expansion(self._definition, self._attrs, types, self._xp)
-            self._expansion = key, expansion
-        return list(expansion(operands))
 
     def _conform(self, value: Any, type_: Type) -> Any:
         if isinstance(type_, ListType):
@@ -133,7 +119,8 @@ class Reference:
         return array
 
 
-def _signature(slot: Operand, value: Any) -> Any:
+def signature_of(slot: Operand, value: Any) -> Any:
+    """What a type rule can see of an operand, in a form that is quick to compare."""
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes() if slot.kind.host else None
     if hasattr(value, "device"):  # on a GPU

@@ -7,9 +7,11 @@ from typing import Any, Literal
 
 import numpy as np
 
+from newir.ir.core import Operation
 from newir.ir.runtime.reference import Tensors, Undefined
 from newir.ir.schema import OpDef, Operand
 from newir.ir.signature import Xp
+from newir.ir.types import ArrayType, ListType, TensorType, Type
 
 HOST = "cpu"
 #: They read a size, which the host knows wherever the tensor is.
@@ -58,3 +60,18 @@ def reading(definition: OpDef, slot: Operand) -> Literal["shape", "host", "data"
     if slot.name in definition.shape_only or definition.name in SIZE_OPS:
         return "shape"
     return "host" if definition.host or slot.kind.host or slot.name in definition.on_host else "data"
+
+
+def device_of(op: Operation) -> str:
+    """Where an op of a lowered program runs: where its results are, or else its operands."""
+    if op.definition.host:
+        return HOST
+    return next(filter(None, (_first_place(value.type) for value in (*op.results, *op.inputs))), HOST)
+
+
+def _first_place(type_: Type) -> str | None:
+    if isinstance(type_, ListType):
+        return _first_place(type_.elements[0]) if type_.elements else None
+    if isinstance(type_, ArrayType):
+        return type_.element.place if type_.element else None
+    return type_.place if isinstance(type_, TensorType) else None

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import builtins
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Generic
+from typing import Any, Generic, TypeVar
 
+from newir.ir.types import F32, I32, DType
 from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.values import Bool, Index, Int, Pointer, Span, T, Term, Vec, float_literal
+from newir.kernels.cpu.values import Bool, Index, Int, Pointer, Span, T, Term, Vec, element_type, literal
+
+Case = TypeVar("Case", bound=int)
 
 
 class Variable(Generic[T]):
@@ -45,10 +48,12 @@ class Code:
         self._declarations: dict[str, str] = {}
         self._numbers = itertools.count()
 
-    def finish(self, symbol: str, *parameters: Term) -> str:
+    def finish(self, symbol: str, *parameters: Term, is_internal: bool = False) -> str:
+        """The text of a function that returns nothing."""
         bits = self.lanes * 32
         attributes = f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        head = f"define void @{symbol}({', '.join(map(str, parameters))}) {attributes} {{"
+        linkage = "internal " if is_internal else ""
+        head = f"define {linkage}void @{symbol}({', '.join(map(str, parameters))}) {attributes} {{"
         return "\n".join([*self._declarations.values(), head, *self._entry, *self._body, "ret void", "}"])
 
     # Instructions
@@ -62,7 +67,7 @@ class Code:
         return name
 
     def call(self, result: str, function: str, *arguments: Term | str) -> str:
-        """The text of a call to an intrinsic."""
+        """The text of a call to an intrinsic, or to the C library."""
         types = [each.type if isinstance(each, Term) else each.split()[0] for each in arguments]
         self._declarations[function] = f"declare {result} @{function}({', '.join(types)})"
         return f"call {result} @{function}({', '.join(map(str, arguments))})"
@@ -70,29 +75,30 @@ class Code:
     def allocate(self, type_: str) -> Pointer:
         name = f"%v{next(self._numbers)}"
         self._entry.append(f"{name} = alloca {type_}, align 64")
-        return Pointer(self, "ptr", name)
+        return Pointer(self, name)
 
     # Values
 
     def int(self, value: Index) -> Int:
-        return value if isinstance(value, Int) else Int(self, "i64", str(value))
+        return value if isinstance(value, Int) else Int(self, "i64", f"{value:d}")
 
-    def constant(self, value: float, width: builtins.int) -> Vec:
-        return Vec(self, f"<{width} x float>", f"splat (float {float_literal(value)})")
+    def constant(self, value: Any, width: builtins.int, dtype: DType = F32) -> Vec:
+        return Vec(self, dtype, width, f"splat ({element_type(dtype)} {literal(value, dtype)})")
 
-    def splat(self, element: str, name: str, width: builtins.int) -> Vec:
-        type_ = f"<{width} x {element}>"
-        first = self.assign(f"insertelement {type_} poison, {element} {name}, i32 0")
-        return Vec(
-            self, type_, self.assign(f"shufflevector {type_} {first}, {type_} poison, <{width} x i32> zeroinitializer")
-        )
+    def splat(self, dtype: DType, name: str, width: builtins.int) -> Vec:
+        blank = Vec(self, dtype, width, "poison")
+        first = blank.like(f"insertelement {blank}, {element_type(dtype)} {name}, i32 0")
+        return first.shuffle([0] * width)
+
+    def lane_numbers(self, width: builtins.int, dtype: DType) -> Vec:
+        numbers = ", ".join(f"{element_type(dtype)} {lane}" for lane in builtins.range(width))
+        return Vec(self, dtype, width, f"<{numbers}>")
 
     def mask(self, span: Span) -> Bool:
         type_, lanes = f"<{span.width} x i1>", builtins.range(span.width)
         if not isinstance(span.active, Int):
             return Bool(self, type_, f"<{', '.join(f'i1 {builtins.int(lane < span.active)}' for lane in lanes)}>")
-        count = self.splat("i32", self.assign(f"trunc {span.active.at_most(span.width)} to i32"), span.width)
-        return Bool(self, type_, self.assign(f"icmp sgt {count}, <{', '.join(f'i32 {lane}' for lane in lanes)}>"))
+        return self.lane_numbers(span.width, I32) < span.active.at_most(span.width).vector(span.width, I32)
 
     # Control flow
 
@@ -102,7 +108,8 @@ class Code:
     def range(self, start: Index, stop: Index, step: Index = 1) -> Iterator[Int]:
         """A loop: the body of the Python `for` is written once, and runs many times."""
         if not (isinstance(start, Int) or isinstance(stop, Int) or isinstance(step, Int)) and stop - start <= step:
-            yield from [self.int(start)] * (stop > start)
+            if stop > start:
+                yield self.int(start)
             return
         body, after = self._labels(2)
         counter = Variable(self.int(start))
@@ -130,12 +137,35 @@ class Code:
         yield False
         self.emit(f"br label %{after}\n{after}:")
 
+    def cases(self, value: Int, cases: Iterable[Case]) -> Iterator[Case]:
+        """A switch: the body is written for each case, and the one that equals the value runs."""
+        labels = {case: self._labels(1)[0] for case in cases}
+        (after,) = self._labels(1)
+        table = " ".join(f"i64 {builtins.int(case)}, label %{label}" for case, label in labels.items())
+        self.emit(f"switch {value}, label %{after} [{table}]")
+        for case, label in labels.items():
+            self.emit(f"{label}:")
+            yield case
+            self.emit(f"br label %{after}")
+        self.emit(f"{after}:")
+
+    def leave(self) -> None:
+        """Return from the function."""
+        self.emit(f"ret void\n{self._labels(1)[0]}:")
+
     def repeat(self) -> Iterator[Variable[Bool]]:
         """A loop that runs once, and again for as long as its body leaves the variable true."""
         body, after = self._labels(2)
         self.emit(f"br label %{body}\n{body}:")
         yield (again := Variable(Bool(self, "i1", "true")))
         self.emit(f"br {again.value}, label %{body}, label %{after}\n{after}:")
+
+    def loop_while(self, condition: Callable[[], Bool]) -> Iterator[None]:
+        """A loop that tests before each trip."""
+        for again in self.repeat():
+            again.value = condition()
+            with self.when(again.value):
+                yield
 
     def vectors(self, count: Index) -> Iterator[tuple[Index, Span]]:
         """Cover `count` elements: a loop over whole vectors, then the tail."""
@@ -148,7 +178,22 @@ class Code:
         else:
             yield from ((covered, span) for _, span in spans(count % self.lanes, self.lanes))
 
+    def _cover(self, count: Index) -> Iterable[tuple[Index, Span]]:
+        """Like `vectors`, with no loop for a few."""
+        if isinstance(count, Int) or count > 4 * self.lanes:
+            return self.vectors(count)
+        return spans(count, self.lanes)
+
     def copy(self, source: Pointer, target: Pointer, count: Index) -> None:
-        is_short = not isinstance(count, Int) and count <= 4 * self.lanes
-        for offset, span in spans(count, self.lanes) if is_short else self.vectors(count):  # type: ignore[arg-type]
+        for offset, span in self._cover(count):
             (target + offset).store((source + offset).load(span), span)
+
+    def clear(self, target: Pointer, count: Index) -> None:
+        for offset, span in self._cover(count):
+            (target + offset).store(self.constant(0, span.width, target.dtype), span)
+
+    def zeros(self) -> Pointer:
+        """A vector of them, for a load that falls in the padding."""
+        place = self.allocate(f"<{self.lanes} x float>")
+        self.clear(place, self.lanes)
+        return place

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
-from newir.kernels.buffer import Buffer, zero_buffer
 from newir.kernels.cpu.code import Code, Variable
-from newir.kernels.cpu.epilogue import Epilogue, Fused, Output, writing
-from newir.kernels.cpu.image import Filter, Geometry
-from newir.kernels.cpu.kernel import Kernel, KernelCode
-from newir.kernels.cpu.plan import Planner
-from newir.kernels.cpu.values import Int, Pointer, Span
+from newir.kernels.cpu.epilogue import Epilogue, Output
+from newir.kernels.cpu.geometry import Geometry
+from newir.kernels.cpu.kernel import CpuKernel, KernelCode
+from newir.kernels.cpu.values import Int, Pointer, Span, View, ceil_div
+from newir.kernels.windows import Filter
 
 _TILE = 8
 
 
-def depthwise_row(
+def _row(
     k: Code, image: Pointer, weights: Pointer, zeros: Pointer, out: Output, line: Int, g: Geometry, f: Filter
 ) -> None:
     """One row of one image: `line` counts output rows through the batch."""
@@ -55,38 +52,23 @@ def depthwise_row(
                     place.at(pixel, 0).write(total.value, span)
 
 
-@Kernel
+@CpuKernel
 def depthwise(
     k: KernelCode,
-    image: Pointer,
+    image: View,
     weights: Pointer,
-    zeros: Pointer,
-    out: Pointer,
-    sides: list[Pointer],
-    geometry: list[Int],
-    *,
+    out: View,
+    top: Int,
+    left: Int,
+    *inputs: Pointer,
     f: Filter,
     epilogue: Epilogue,
     stride: int,
 ) -> None:
-    g = Geometry(*geometry)
-    for line in k.items():
-        depthwise_row(
-            k,
-            image,
-            weights,
-            zeros,
-            Output(out, sides, epilogue, f.channels, stride).at(line * g.out_width, 0),
-            line,
-            g,
-            f,
-        )
-
-
-def plan_depthwise(
-    p: Planner, x: Buffer, weights: Buffer, f: Filter, shape: tuple[int, ...], fused: Fused, geometry: Sequence[int]
-) -> None:
-    with writing(p, shape, fused) as (out, sides, epilogue, stride):
-        cycles = out.size / f.channels * -(-f.channels // p.target.lanes) * (f.depth + 6)
-        arguments = x, weights, zero_buffer(p.target.lanes), out, sides, geometry
-        p.launch(depthwise, shape[0] * shape[1], cycles, *arguments, f=f, epilogue=epilogue, stride=stride)
+    """An item is a row of the result."""
+    g = Geometry.of(image, out, top, left)
+    zeros = k.zeros()
+    result = Output(k, out.start, inputs, epilogue, f.channels, stride)
+    lines = out.shape[0] * g.out_height
+    for line in k.items(lines, lines * g.out_width * (ceil_div(f.channels, k.lanes) * (f.depth + 6))):
+        _row(k, image.start, weights, zeros, result.at(line * g.out_width, 0), line, g, f)

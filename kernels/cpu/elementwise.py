@@ -1,100 +1,273 @@
-"""A formula over strided, broadcast operands in one loop. With no formula, it is the copy behind concat and views."""
+"""A formula at every position of its results. It serves elementwise ops, copies, and ops that read by an index."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import TypeAlias
 
-from newir.kernels.buffer import Buffer, merge_axes, zero_buffer
-from newir.kernels.cpu.kernel import Kernel, KernelCode
-from newir.kernels.cpu.plan import Planner
-from newir.kernels.cpu.transpose import OUTER_AXES, locate, padded_axes, plan_transpose
-from newir.kernels.cpu.values import Index, Int, Pointer, Span
-from newir.kernels.cpu.vecmath import VectorMath
-from newir.kernels.formulas import Expression, cost, evaluate
+from newir.ir.formulas import (
+    Constant,
+    Coordinate,
+    Expression,
+    Input,
+    Read,
+    argument,
+    coordinate,
+    cost,
+    is_indexed,
+    nodes,
+    results_of,
+)
+from newir.ir.types import F32, I64
+from newir.kernels.buffer import Buffer, merge_axes
+from newir.kernels.cpu.code import Variable
+from newir.kernels.cpu.formulas import evaluate, render
+from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
+from newir.kernels.cpu.transpose import emit_transpose
+from newir.kernels.cpu.values import SCALAR, Index, Int, Pointer, Span, Vec, View, ceil_div, coordinates, product_of
+from newir.kernels.emitter import Operand
+from newir.kernels.sizes import Size, is_condition
 
 _ITEM = 4096  # elements
-_FEW = 8
+_FEW = 8  # elements; fewer in the last two axes are not worth an item
+
+#: For each operand, its stride along the last axis: "0", "1", "?" for one of those, or "*" for any. A size has "0".
+Steps: TypeAlias = str
 
 
-@Kernel
-def elementwise(
-    k: KernelCode,
-    pointers: list[Pointer],
-    extents: list[Int],
-    strides: list[list[Int]],
-    blocks: list[Int],
-    *,
-    formula: Expression,
-    axes: int,
-    steps: tuple[int | None, ...],
-) -> None:
-    """The first pointer is the result's. `steps` are the strides of the last axis: 0, 1, or None for any."""
-    (*outer, rows, columns), (block_rows, block_columns) = extents, blocks
+class _Row:
+    """Evaluates a formula along the last axis. What is the same all along it is computed once, in one lane."""
 
-    def compute(starts: Sequence[Pointer], column: Index, span: Span) -> None:
-        out, *ins = (
-            start + column * (each[-1] if step is None else step) for start, each, step in zip(starts, strides, steps)
-        )
-        inputs = [at.broadcast(span.width) if step == 0 else at.load(span) for at, step in zip(ins, steps[1:])]
-        out.store(evaluate(VectorMath(k, span.width), formula, inputs), span)
+    def __init__(self, k: KernelCode, formula: Expression, inputs: Sequence[View | Int], steps: Steps, rank: int):
+        self._k = k
+        self._formula = formula
+        self._inputs = inputs
+        self._steps = steps
+        self._last = coordinate(rank - 1)
+        self._varying: set[Expression] = set()
+        for node in nodes(formula):
+            moves = node is self._last or (isinstance(node, Input) and steps[node.index] != "0")
+            if moves or not self._varying.isdisjoint(node.children):
+                self._varying.add(node)
+        self._position: Sequence[Int] = ()
+        self._uniform: dict[Expression, Vec] = {}
+        self._starts: dict[Expression, Pointer] = {}
 
-    for item in k.items():
-        rest, column_block = divmod(item, (columns + block_columns - 1) // block_columns)
-        rest, row_block = divmod(rest, (rows + block_rows - 1) // block_rows)
-        first_row, first_column = row_block * block_rows, column_block * block_columns
-        corners = [
-            at + first_column * each[-1] for at, each in zip(locate(rest, outer, *zip(pointers, strides)), strides)
+    @property
+    def is_vectorised(self) -> bool:
+        """Whether all that it reads along the row lies side by side."""
+        return all(map(self._is_contiguous, self._varying))
+
+    def _is_contiguous(self, node: Expression) -> bool:
+        if isinstance(node, Read):
+            *others, last = node.position
+            return self._steps[node.index] == "1" and last is self._last and self._varying.isdisjoint(others)
+        return not isinstance(node, Input) or self._steps[node.index] != "*"
+
+    def begin(self, position: Sequence[Int]) -> None:
+        """`position` has a coordinate for each axis but the last."""
+        self._position = position
+        self._uniform = {}
+        for node in nodes(self._formula):
+            if isinstance(node, Input) and isinstance(source := self._inputs[node.index], View):
+                self._starts[node] = source.at(*position)
+            if node not in self._varying:
+                self._uniform[node] = self._value(node, self._uniform, 0, SCALAR)
+
+    def results(self, column: Index, span: Span) -> list[Vec]:
+        values = dict(self._uniform)
+        for node in nodes(self._formula):
+            if node in self._varying:
+                values[node] = self._value(node, values, column, span)
+        return [values[result].widened(span.width) for result in results_of(self._formula)]
+
+    def _value(self, node: Expression, values: dict[Expression, Vec], column: Index, span: Span) -> Vec:
+        k = self._k
+        if isinstance(node, Coordinate):
+            if node is self._last:
+                return k.int(column).vector(span.width).binary("add", k.lane_numbers(span.width, I64))
+            return self._position[node.axis].vector(1)
+        if isinstance(node, Input):
+            return self._element(node, column, span)
+        if isinstance(node, Read):
+            return self._read(node, [values[index].integer() for index in node.position], span)
+        arguments = [
+            render(k, child, [], span) if isinstance(child, Constant) else values[child].widened(span.width)
+            for child in node.children
         ]
-        width = (columns - first_column).at_most(block_columns)
-        for row in k.range(first_row, (first_row + block_rows).at_most(rows)):
-            starts = [corner + row * each[-2] for corner, each in zip(corners, strides)]
-            for column, span in ((at, Span(1, 1)) for at in k.range(0, width)) if None in steps else k.vectors(width):
-                compute(starts, column, span)
+        return render(k, node, arguments, span)
+
+    def _element(self, node: Input, column: Index, span: Span) -> Vec:
+        source, step = self._inputs[node.index], self._steps[node.index]
+        if isinstance(source, Int):
+            return source.vector(1, node.dtype)
+        start = self._starts[node]
+        if step in "01":
+            return (start + column).load(span)
+        if span.width == 1:
+            return (start + source.strides[-1] * column).load(span)
+        value = Variable(start.broadcast(span.width))
+        with self._k.when(source.strides[-1] > 0):
+            value.value = (start + column).load(span)
+        return value.value
+
+    def _read(self, node: Read, position: Sequence[Int], span: Span) -> Vec:
+        """`position` is that of the first lane."""
+        k, source = self._k, self._inputs[node.index]
+        assert isinstance(source, View)
+        inside = k.int(0).equals(0)
+        for index, extent in zip(position, source.shape, strict=True):
+            inside &= index.within(extent)
+        if span.width > 1:
+            inside &= position[-1] + span.active <= source.shape[-1]
+        value = Variable(k.constant(0, span.width, node.dtype))
+        with k.when(inside):
+            value.value = source.at(*position).load(span)
+        return value.value
 
 
-def plan_elementwise(p: Planner, out: Buffer, inputs: Sequence[Buffer], formula: Expression = 0) -> None:
-    """The inputs broadcast to the shape of `out`."""
-    if not out.size:
+@CpuKernel
+def elementwise(k: KernelCode, *operands: View | Int, formula: Expression, steps: Steps) -> None:
+    """The operands are the results, and then the inputs. An item is a block of rows and columns."""
+    count = len(results_of(formula))
+    outs = [each for each in operands[:count] if isinstance(each, View)]
+    rank = len(outs[0].shape)
+    *outer, rows, columns = [*[k.int(1)] * (2 - rank), *outs[0].shape]
+    k.skip_if(outs[0].size.equals(0))
+    row = _Row(k, formula, operands[count:], steps[count:], rank)
+    is_vectorised = row.is_vectorised and steps[:count] == "1" * count
+
+    block_rows = (_ITEM // columns).at_least(1)
+    column_blocks = ceil_div(columns, _ITEM)
+    row_blocks = ceil_div(rows, block_rows)
+    planes = product_of(k, outer)
+    vectors = planes * rows * (ceil_div(columns, k.lanes) if is_vectorised else columns)
+    for item in k.items(planes * row_blocks * column_blocks, vectors * (2 * len(operands) + cost(formula) // 2)):
+        *plane, row_block, column_block = coordinates(item, [*outer, row_blocks, column_blocks])
+        first_column = column_block * _ITEM
+        width = (columns - first_column).at_most(_ITEM)
+        for index in k.range(row_block * block_rows, ((row_block + 1) * block_rows).at_most(rows)):
+            position = [*plane, index][: max(rank - 1, 0)]
+            row.begin(position)
+            starts = [out.at(*position) for out in outs]
+            for offset, span in k.vectors(width) if is_vectorised else ((at, SCALAR) for at in k.range(0, width)):
+                column = first_column + offset
+                for out, start, value in zip(outs, starts, row.results(column, span)):
+                    (start + (column if is_vectorised or not rank else column * out.strides[-1])).store(value, span)
+
+
+@CpuKernel
+def scatter(
+    k: KernelCode, out: View, domain: View, *inputs: View | Int, formula: Expression, steps: Steps, combine: Expression
+) -> None:
+    """At each position of `domain` in turn, the formula gives a value and a position in `out` to combine it into."""
+    rank = len(domain.shape)
+    *outer, columns = domain.shape or [k.int(1)]
+    row = _Row(k, formula, inputs, steps, rank)
+    for _ in k.items(1, domain.size * (8 + cost(formula))):
+        for line in k.range(0, product_of(k, outer) * columns.at_most(1)):
+            row.begin(coordinates(line, outer))
+            for column in k.range(0, columns):
+                value, *position = row.results(column, SCALAR)
+                place = out.at(*[index.integer() for index in position])
+                place.store(evaluate(k, combine, [place.load(SCALAR), value], SCALAR)[0], SCALAR)
+
+
+def _steps(operands: Sequence[Operand]) -> Steps:
+    def letter(stride: Size) -> str:
+        return str(stride) if stride in (0, 1) else "?" if is_condition(stride) else "*"
+
+    return "".join(letter(each.strides[-1]) if isinstance(each, Buffer) and each.rank else "0" for each in operands)
+
+
+def _broadcast(inputs: Sequence[Operand], shape: Sequence[Size], formula: Expression) -> list[Operand]:
+    """But for those that the formula reads by an index."""
+    in_step = {node.index for node in nodes(formula) if isinstance(node, Input)}
+    return [
+        each.broadcast(shape) if isinstance(each, Buffer) and index in in_step else each
+        for index, each in enumerate(inputs)
+    ]
+
+
+def emit_map(e: CpuEmitter, outs: Sequence[Buffer], inputs: Sequence[Operand], formula: Expression) -> None:
+    """The results have one shape, to which the inputs broadcast."""
+    shape = outs[0].shape
+    if 0 in shape:
         return
-    views = [out, *(each.broadcast(out.shape) for each in inputs)]
-    extents, strides = merge_axes(out.shape, [view.strides for view in views])
-    if extents and strides[0][-1] == 1:
-        for index, each in enumerate(strides[1:], 1):
-            if each[-1] > 1 and 1 in each:  # it lies the other way
-                source = views[index].view(extents, each)
-                if formula == 0:
-                    return plan_transpose(p, source, out.view(extents, strides[0]), each.index(1))
-                views[index] = p.empty(extents)
-                strides[index] = list(views[index].strides)
-                plan_transpose(p, source, views[index], each.index(1))
-    axes = max(len(extents), OUTER_AXES + 2)
-    extents, strides = padded_axes(extents, 1, axes), [padded_axes(each, 0, axes) for each in strides]
-    if extents[-2] * extents[-1] < _FEW < (longest := max(extents[:-2])):  # an item loops over rows, so give it many
-        axis = extents.index(longest)
-        for each in (extents, *strides):
-            each[axis], each[-2] = each[-2], each[axis]
-    strides[0][-1] = strides[0][-1] or 1
-    steps = tuple([each[-1] if each[-1] in (0, 1) else None for each in strides])
-    rows, columns = extents[-2:]
-    blocks = max(_ITEM // columns, 1), min(columns, _ITEM)
-    items = out.size // (rows * columns) * -(-rows // blocks[0]) * -(-columns // blocks[1])
-    vectors = out.size if None in steps else out.size / columns * -(-columns // p.target.lanes)
-    cycles = vectors * (2 * len(views) + cost(formula) / 2)
-    p.launch(elementwise, items, cycles, views, extents, strides, blocks, formula=formula, axes=axes, steps=steps)
+    operands = [*outs, *_broadcast(inputs, shape, formula)]
+    if is_indexed(formula):
+        e.launch(elementwise, *operands, formula=formula, steps=_steps(operands))
+        return
+    per_image = len(shape) >= 4 and shape[0] != 1 and all(isinstance(each, Buffer) for each in inputs)
+    operands = _with_fewest_axes(operands, keeps_first=per_image)
+    out = operands[0]
+    assert isinstance(out, Buffer)
+    for index, source in enumerate(operands[len(outs) :], len(outs)):
+        if isinstance(source, Buffer) and _lies_across(source, out):
+            is_whole_job = formula is argument(index - 1) and len(outs) == 1
+            operands[index] = target = out if is_whole_job else e.empty(out.shape)
+            emit_transpose(e, source, target, per_image)
+            if is_whole_job:
+                return
+    operands, per_image = _with_long_rows(operands, per_image)
+    e.launch(elementwise, *operands, per_image=per_image, formula=formula, steps=_steps(operands))
 
 
-def clear(p: Planner, out: Buffer) -> None:
-    plan_elementwise(p, out, [zero_buffer(1).view(())])
+def _with_fewest_axes(operands: Sequence[Operand], keeps_first: bool) -> list[Operand]:
+    """The batch stays an axis of its own where a pass may want to take it in parts."""
+    views = [each for each in operands if isinstance(each, Buffer)]
+    kept = int(keeps_first)
+    extents, strides = merge_axes(views[0].shape[kept:], [view.strides[kept:] for view in views])
+    shape = (*views[0].shape[:kept], *extents)
+    merged = iter([view.view(shape, (*view.strides[:kept], *steps)) for view, steps in zip(views, strides)])
+    return [next(merged) if isinstance(each, Buffer) else each for each in operands]
 
 
-def copied(p: Planner, x: Buffer) -> Buffer:
-    plan_elementwise(p, out := p.empty(x.shape), [x])
+def _lies_across(source: Buffer, out: Buffer) -> bool:
+    """Whether a transposition by whole vectors would bring it into line."""
+    if source.rank < 2 or source.dtype != F32 or out.strides[-1] != 1:
+        return False
+    return 1 in source.strides and not is_condition(source.strides[-1]) and source.strides[-1] != -1
+
+
+def _with_long_rows(operands: list[Operand], per_image: bool) -> tuple[list[Operand], bool]:
+    """An item loops over the last two axes. If those hold only a few elements, a longer one takes the rows' place."""
+    assert isinstance(operands[0], Buffer)
+    shape = operands[0].shape
+    lengths = [extent if isinstance(extent, int) else _ITEM for extent in shape]
+    if len(shape) < 3 or not lengths[-2] * lengths[-1] < _FEW < max(lengths[:-2]):
+        return operands, per_image
+    axis = max(range(len(shape) - 2), key=lambda axis: (lengths[axis], axis))
+    return [each.moved(axis, -2) if isinstance(each, Buffer) else each for each in operands], per_image and axis > 0
+
+
+def emit_scatter(
+    e: CpuEmitter,
+    out: Buffer,
+    shape: Sequence[Size],
+    inputs: Sequence[Operand],
+    formula: Expression,
+    combine: Expression,
+) -> None:
+    """The formula must check the positions that it gives."""
+    domain = out.view(shape, [0] * len(shape))
+    inputs = _broadcast(inputs, shape, formula)
+    e.launch(scatter, out, domain, *inputs, formula=formula, steps=_steps(inputs), combine=combine)
+
+
+def emit_copy(e: CpuEmitter, out: Buffer, x: Buffer) -> None:
+    emit_map(e, [out], [x], argument(0, x.dtype))
+
+
+def copied(e: CpuEmitter, x: Buffer) -> Buffer:
+    out = e.empty(x.shape, x.dtype)
+    emit_copy(e, out, x)
     return out
 
 
-def dense(p: Planner, x: Buffer) -> Buffer:
-    return x if x.is_dense else copied(p, x)
+def dense(e: CpuEmitter, x: Buffer) -> Buffer:
+    return x if x.is_dense else copied(e, x)
 
 
-def reshaped(p: Planner, x: Buffer, shape: Sequence[int]) -> Buffer:
-    return x.reshaped(shape) or copied(p, x).view(shape)
+def reshaped(e: CpuEmitter, x: Buffer, shape: Sequence[Size]) -> Buffer:
+    return x.reshaped(shape) or copied(e, x).view(shape)

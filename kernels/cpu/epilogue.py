@@ -3,31 +3,34 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
+from newir.ir.formulas import IDENTITY, Expression
 from newir.kernels.buffer import Buffer, merge_axes
-from newir.kernels.cpu.elementwise import plan_elementwise
-from newir.kernels.cpu.plan import Planner
+from newir.kernels.cpu.elementwise import emit_map
+from newir.kernels.cpu.formulas import evaluate
+from newir.kernels.cpu.kernel import CpuEmitter, KernelCode
 from newir.kernels.cpu.values import Index, Pointer, Span, Vec
-from newir.kernels.cpu.vecmath import VectorMath
-from newir.kernels.formulas import Expression, evaluate
+from newir.kernels.emitter import Fused
+from newir.kernels.sizes import Size, equal, every
 
-Side = Literal["scalar", "channel", "full"]
+#: An input has one element in all, one for each channel, or one for each of the result's.
+Extent: TypeAlias = Literal["scalar", "channel", "full"]
 
 
 class Epilogue(NamedTuple):
-    """Input 0 of the formula is the kernel's own result. The others, the sides, vary as `sides` says."""
+    """The formula reads the kernel's own result as `x0`, and then the inputs."""
 
-    formula: Expression = 0
-    sides: tuple[Side, ...] = ()
+    formula: Expression = IDENTITY
+    inputs: tuple[Extent, ...] = ()
 
 
 class Output(NamedTuple):
-    """A matrix of pixels by channels, written through an epilogue. Its rows may be further apart than the sides'."""
+    """A matrix of pixels by channels, written through an epilogue. Its rows may be further apart than the inputs'."""
 
+    k: KernelCode
     start: Pointer
-    sides: Sequence[Pointer]
+    inputs: Sequence[Pointer]
     epilogue: Epilogue
     channels: int
     stride: int
@@ -35,56 +38,73 @@ class Output(NamedTuple):
     def at(self, pixel: Index, channel: Index) -> Output:
         """The same matrix, counted from another corner."""
         offsets = {"scalar": 0, "channel": channel, "full": pixel * self.channels + channel}
-        sides = [side + offsets[kind] for side, kind in zip(self.sides, self.epilogue.sides)]
-        return Output(self.start + (pixel * self.stride + channel), sides, self.epilogue, self.channels, self.stride)
+        inputs = [start + offsets[extent] for start, extent in zip(self.inputs, self.epilogue.inputs)]
+        return self._replace(start=self.start + (pixel * self.stride + channel), inputs=inputs)
 
     def prefetch(self, count: int) -> None:
-        """Channels from the corner on, of the matrix and of the sides that are as large."""
+        """Channels from the corner on, of the matrix and of the inputs that are as large."""
         self.start.prefetch(count, to_write=True)
-        for side, kind in zip(self.sides, self.epilogue.sides):
-            side.prefetch(count if kind == "full" else 0)
+        for start, extent in zip(self.inputs, self.epilogue.inputs):
+            if extent == "full":
+                start.prefetch(count)
 
     def write(self, value: Vec, span: Span) -> None:
         """At the corner."""
-        kinds = self.epilogue.sides
-        sides = [at.broadcast(span.width) if kind == "scalar" else at.load(span) for at, kind in zip(self.sides, kinds)]
-        self.start.store(evaluate(VectorMath(value.code, span.width), self.epilogue.formula, [value, *sides]), span)
+        inputs = [
+            start.broadcast(span.width) if extent == "scalar" else start.load(span)
+            for start, extent in zip(self.inputs, self.epilogue.inputs)
+        ]
+        (result,) = evaluate(self.k, self.epilogue.formula, [value, *inputs], span)
+        self.start.store(result, span)
 
 
-class Fused(NamedTuple):
-    """A formula of a kernel's result and of `sides`, which broadcast to `out`."""
+class Destination(NamedTuple):
+    """The operands and the settings with which a kernel writes its result. `stride` is from pixel to pixel."""
 
     out: Buffer
-    sides: Sequence[Buffer] = ()
-    formula: Expression = 0
+    inputs: Sequence[Buffer]
+    epilogue: Epilogue
+    stride: int
 
 
-def _kind(side: Buffer, shape: tuple[int, ...]) -> Side | None:
-    if side.size == 1:
-        return "scalar"
-    if not side.is_dense:
-        return None
-    return "channel" if side.size == side.shape[-1] == shape[-1] else "full" if side.shape == shape else None
+def destinations(e: CpuEmitter, shape: Sequence[Size], fused: Fused) -> Iterator[Destination]:
+    """Where to launch a kernel whose own result has `shape`.
+
+    Inputs that broadcast in any other way than `Extent` has take a pass of their own. If only the run can tell, the
+    program branches, and this yields once for each side.
+    """
+    found = [_extent(each, shape) for each in fused.inputs]
+    stride = _pixel_stride(fused.out)
+    channels = shape[-1]
+    assert isinstance(channels, int)
+    is_possible = stride is not None and fused.out.rank == len(shape) and fused.out.shape[-1] == channels
+    for is_fused in e.branches(every(condition for _, condition in found) if is_possible else 0):
+        if is_fused:
+            assert stride is not None
+            extents = tuple(extent for extent, _ in found)
+            yield Destination(fused.out, fused.inputs, Epilogue(fused.formula, extents), stride)
+        else:
+            plain = e.empty(shape)
+            yield Destination(plain, (), Epilogue(), channels)
+            emit_map(e, [fused.out], [plain, *fused.inputs], fused.formula)
+
+
+def _extent(x: Buffer, shape: Sequence[Size]) -> tuple[Extent, Size]:
+    """How an input may vary over the result, and the condition under which it does."""
+    if x.size == 1:
+        return "scalar", 1
+    if not x.is_dense or x.rank > len(shape):
+        return "full", 0
+    if x.size == x.shape[-1] == shape[-1]:
+        return "channel", 1
+    extents = (1,) * (len(shape) - x.rank) + x.shape
+    # A batch is often 1, but another axis that an input is spread over hardly ever is.
+    is_spread = any(own == 1 != wanted for own, wanted in zip(extents[1:], shape[1:]))
+    return "full", 0 if is_spread else every(map(equal, extents, shape))
 
 
 def _pixel_stride(out: Buffer) -> int | None:
-    if out.is_dense:
-        return out.shape[-1]
     _, (strides,) = merge_axes(out.shape[:-1], [out.strides[:-1]])
-    return strides[0] if len(strides) == 1 and out.strides[-1] == 1 else None
-
-
-@contextmanager
-def writing(
-    p: Planner, shape: tuple[int, ...], fused: Fused
-) -> Iterator[tuple[Buffer, Sequence[Buffer], Epilogue, int]]:
-    """Where a kernel puts its result of `shape`, and that place's stride from pixel to pixel.
-
-    Sides that broadcast in some other way take a pass of their own.
-    """
-    kinds = tuple([kind for side in fused.sides if (kind := _kind(side, shape))])
-    if len(kinds) == len(fused.sides) and fused.out.shape == shape and (stride := _pixel_stride(fused.out)):
-        yield fused.out, fused.sides, Epilogue(fused.formula, kinds), stride
-    else:
-        yield (plain := p.empty(shape)), (), Epilogue(), shape[-1]
-        plan_elementwise(p, fused.out, [plain, *fused.sides], fused.formula)
+    stride = strides[0] if strides else out.shape[-1]
+    has_rows = len(strides) <= 1 and 1 in (out.strides[-1], out.shape[-1])
+    return stride if has_rows and isinstance(stride, int) else None

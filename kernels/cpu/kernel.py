@@ -1,57 +1,133 @@
-"""What a kernel is: a function that writes the code for a range of independent items of work."""
+"""A CPU kernel is a Python function that writes the code for a range of independent items of work.
+
+The code is `void kernel(int64 *arguments, int64 begin, int64 end, float *scratch)`. The interpreter first calls it with
+a negative `begin`, and it answers how much work these operands make. So a program holds no tiling and no thread count.
+"""
 
 from __future__ import annotations
 
+import enum
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypeAlias
 
+from newir.ir.types import I64, DType
 from newir.kernels.cpu.code import Code
 from newir.kernels.cpu.jit import function_address
 from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.values import Int, Pointer
+from newir.kernels.cpu.values import Bool, Index, Int, Pointer, View
+from newir.kernels.emitter import Emitter, Kernel
+
+CpuEmitter: TypeAlias = Emitter[Target]
+
+
+class Argument(enum.IntEnum):
+    """The words that a kernel is given."""
+
+    THREADS = 0
+    # The kernel's answer.
+    ITEMS = 1
+    CYCLES = 2  # an estimate, for all the items on one core
+    SCRATCH = 3  # float32, for each thread
+    MOST_CHUNKS = 4
+    # What it found wrong with the data, if anything: a `Fault`, and three numbers for its message.
+    FAULT = 5
+    FIRST_SHOWN = 6
+    # A size is one word, a pointer one, and a view its address, its shape and its strides.
+    FIRST_OPERAND = 9
+
+
+class Fault(enum.IntEnum):
+    INDEX = 1
+    DIVISION = 2
+    LENGTH = 3
+    OFFSETS = 4
+
+
+FAULT_MESSAGES = {
+    Fault.INDEX: "the index {} is outside the range from {} to {}",
+    Fault.DIVISION: "integer division by zero",
+    Fault.LENGTH: "a sequence's length is not between 0 and {}",
+    Fault.OFFSETS: "the offsets of the sequences must rise from 0 to the number of rows, which is {}",
+}
+
+
+class Parameter(NamedTuple):
+    """How one operand is passed: a size has no `dtype`, and a bare pointer no `rank`."""
+
+    dtype: DType | None
+    rank: int | None
 
 
 class KernelCode(Code):
-    """The code of `void kernel(int64 *arguments, int64 begin, int64 end, float *scratch)`."""
-
     def __init__(self, target: Target) -> None:
         super().__init__(target)
-        self.begin, self.end = Int(self, "i64", "%begin"), Int(self, "i64", "%end")
-        #: This thread's own memory, as much as the launch asked for.
-        self.scratch = Pointer(self, "ptr", "%scratch")
+        self.arguments = Pointer(self, "%arguments", I64)
+        self.begin = Int(self, "i64", "%begin")
+        self.end = Int(self, "i64", "%end")
+        #: This thread's own memory, as much as `items` asked for.
+        self.scratch = Pointer(self, "%scratch")
 
-    def items(self) -> Iterator[Int]:
+    @property
+    def threads(self) -> Int:
+        """How many may share the items. No result may depend on it."""
+        return self.arguments[Argument.THREADS]
+
+    def skip_if(self, is_empty: Bool) -> None:
+        """There is no work. Whatever follows may divide by the sizes."""
+        with self.when(is_empty):
+            self.leave()
+
+    def items(self, count: Index, cycles: Index, *, scratch: Index = 0, most_chunks: Index = 0) -> Iterator[Int]:
+        """Describe the work, and loop over this call's share of it."""
+        with self.when(self.begin < 0):
+            self.arguments[Argument.ITEMS] = count
+            self.arguments[Argument.CYCLES] = cycles
+            self.arguments[Argument.SCRATCH] = scratch
+            self.arguments[Argument.MOST_CHUNKS] = most_chunks
+            self.leave()
         return self.range(self.begin, self.end)
 
+    def fail(self, fault: Fault, *shown: Index) -> None:
+        """End this call, and the run after it. Of several threads that fail, the first is heard."""
+        word = self.arguments.word(Argument.FAULT)
+        earlier = self.int(0).like(f"atomicrmw umax {word}, i64 {fault.value} monotonic")
+        with self.when(earlier.equals(0)):
+            for position, number in enumerate(shown):
+                self.arguments[Argument.FIRST_SHOWN + position] = number
+        self.leave()
 
-class Kernel:
-    """Decorates a generator `(code, *run_time_arguments, **specialisation)`.
 
-    A run-time argument is launched as an int, a buffer or a list of them, and arrives as `Int`, `Pointer` or a list.
-    The specialisation must decide the lengths of the lists, and its `repr` identifies the compiled code.
-    """
+class CpuKernel(Kernel):
+    """Decorates a generator. It annotates each operand as `Int`, `Pointer` or `View`."""
 
     def __init__(self, generate: Callable[..., None]) -> None:
-        self.generate, self.name = generate, generate.__name__
-        self._addresses: dict[Any, int] = {}
+        super().__init__("cpu", generate)
+        self._addresses: dict[tuple[object, ...], int] = {}
 
-    def address(self, target: Target, arguments: Sequence[Any], static: Mapping[str, Any]) -> int:
-        formula = static["epilogue"].formula if "epilogue" in static else static.get("formula")
-        key = target, repr(formula), *static.values()  # as text, since the input 1 equals the literal 1.0
+    def address(self, target: Target, signature: tuple[Parameter, ...], settings: Mapping[str, Any]) -> int:
+        """Of its code, which is compiled or read from the cache when it is first asked for."""
+        key = (target, signature, *settings.items())
         if key not in self._addresses:
-            identity = f"{self.generate.__module__}.{self.name} {static!r}"
-            self._addresses[key] = function_address(identity, target, lambda s: self.text(s, target, arguments, static))
+            passed = [(None if dtype is None else dtype.str, rank) for dtype, rank in signature]
+            identity = f"{self.function.__module__} {self.name} {passed} {settings!r}"
+            self._addresses[key] = function_address(
+                identity, target, lambda symbol: self.text(symbol, target, signature, settings)
+            )
         return self._addresses[key]
 
-    def text(self, symbol: str, target: Target, arguments: Sequence[Any], static: Mapping[str, Any]) -> str:
-        k, positions = KernelCode(target), itertools.count()
-        table = Pointer(k, "ptr", "%arguments")
+    def text(self, symbol: str, target: Target, signature: Sequence[Parameter], settings: Mapping[str, Any]) -> str:
+        k = KernelCode(target)
+        words = itertools.count(Argument.FIRST_OPERAND)
 
-        def receive(argument: Any) -> Any:
-            if isinstance(argument, (list, tuple)):
-                return [receive(each) for each in argument]
-            return table[next(positions)] if isinstance(argument, int) else table.pointer(next(positions))
+        def receive(dtype: DType | None, rank: int | None) -> Int | Pointer | View:
+            if dtype is None:
+                return k.arguments[next(words)]
+            start = k.arguments.pointer(next(words), dtype)
+            if rank is None:
+                return start
+            sizes = [k.arguments[next(words)] for _ in range(2 * rank)]
+            return View(start, sizes[:rank], sizes[rank:])
 
-        self.generate(k, *receive(arguments), **static)
-        return k.finish(symbol, table, k.begin, k.end, k.scratch)
+        self.function(k, *itertools.starmap(receive, signature), **settings)
+        return k.finish(symbol, k.arguments, k.begin, k.end, k.scratch)

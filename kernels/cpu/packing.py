@@ -51,13 +51,3 @@ def pack_winograd(filter: Array, layout: Tiling) -> Array:
     taps = np.ascontiguousarray(filter.transpose(2, 3, 1, 0)).reshape(9, -1)
     # Not a matrix product, which would wake BLAS's threads to spin beside ours.
     return pack_panels(np.einsum("pt,tn->pn", winograd_transform(), taps).reshape(1, -1, len(filter)), layout)
-
-
-def phase_filter(filter: Array, groups: int, strides: tuple[int, ...], dilations: tuple[int, ...]) -> Array:
-    """The plain filter whose output channels are `[group, row phase, column phase, channel]` of a transposed one."""
-    (inputs, outputs, height, width), (sy, sx), (dy, dx) = filter.shape, strides, dilations
-    rows, columns = (height - 1) * dy // sy + 1, (width - 1) * dx // sx + 1
-    spread = np.zeros((inputs, outputs, rows * sy, columns * sx), np.float32)
-    spread[:, :, : height * dy : dy, : width * dx : dx] = filter
-    phases = spread.reshape(groups, inputs // groups, outputs, rows, sy, columns, sx)[:, :, :, ::-1, :, ::-1]
-    return phases.transpose(0, 4, 6, 2, 1, 3, 5).reshape(-1, inputs // groups, rows, columns)

@@ -1,60 +1,254 @@
-"""A recurrent layer's loop over time. Each direction of each sequence is one item."""
+"""Recurrent layers' loops over time, and what else runs along each sequence. An item is one direction of one."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
-from newir.kernels.buffer import Buffer
-from newir.kernels.cpu.code import Variable
-from newir.kernels.cpu.kernel import Kernel, KernelCode
-from newir.kernels.cpu.plan import Planner
-from newir.kernels.cpu.values import Int, Pointer
-from newir.kernels.cpu.vecmath import VectorMath
-from newir.kernels.formulas import cell_step
+from newir.ir.formulas import Expression
+from newir.ir.types import F32, F64, I32
+from newir.kernels.cpu.code import Variable, spans
+from newir.kernels.cpu.formulas import evaluate
+from newir.kernels.cpu.kernel import CpuKernel, Fault, KernelCode
+from newir.kernels.cpu.values import SCALAR, Bool, Index, Int, Pointer, Span, Vec, View
+from newir.kernels.recurrent import GATES, Cell, next_state, state_count
+
+_SUMS = 8  # vectors of them side by side, which hides the latency of a multiply-add
 
 
-@Kernel
+def _times_matrix(k: KernelCode, state: Pointer, matrix: Pointer, out: Pointer, rows: int, columns: int) -> None:
+    """`out += state @ matrix`."""
+    block = _SUMS * k.lanes
+    whole = columns - columns % block
+
+    def add_block(first: Index, vectors: Sequence[tuple[int, Span]]) -> None:
+        sums = [Variable((out + first + offset).load(span)) for offset, span in vectors]
+        for row in k.range(0, rows):
+            x = (state + row).broadcast(k.lanes)
+            line = matrix + row * columns + first
+            for total, (offset, span) in zip(sums, vectors):
+                total.value = x.narrowed(span.width).fma((line + offset).load(span), total.value)
+        for total, (offset, span) in zip(sums, vectors):
+            (out + first + offset).store(total.value, span)
+
+    for first in k.range(0, whole, block):
+        add_block(first, spans(block, k.lanes))
+    if whole < columns:
+        add_block(whole, spans(columns - whole, k.lanes))
+
+
+def _gates(start: Pointer, unit: Index, span: Span, hidden: int, count: int) -> list[Vec]:
+    return [(start + unit + gate * hidden).load(span) for gate in range(count)]
+
+
+def _checked_length(k: KernelCode, lengths: Pointer, sequence: Int, steps: Int) -> Int:
+    length = (lengths + sequence).integer()
+    with k.when(~length.within(steps + 1)):
+        k.fail(Fault.LENGTH, steps)
+    return length
+
+
+@CpuKernel
 def recurrence(
-    k: KernelCode, out: Pointer, operands: list[Pointer], sizes: list[Int], *, mode: str, hidden: int, gates: int
+    k: KernelCode,
+    projected: View,
+    weight: View,
+    bias: Pointer,
+    lengths: Pointer,
+    out: Pointer,
+    *states: Pointer,
+    cell: Cell,
+    hidden: int,
+    has_lengths: bool,
 ) -> None:
-    (projected, weight, bias, *initial), (steps, batch, directions) = operands, sizes
-    states, width = [k.scratch + index * hidden for index in range(len(initial))], gates * hidden
-    for item in k.items():
+    """The operands are those of `pd.recurrence`, dense. `states` are the first ones, and then room for the last."""
+    steps, batch, _ = projected.shape
+    directions = weight.shape[0]
+    gates = GATES[cell]
+    width = gates * hidden
+    inner = k.scratch
+    cycles = steps * batch * directions * (hidden * (width + 100) // k.lanes)
+    for item in k.items(directions * batch, cycles, scratch=width):
         direction, sequence = divmod(item, batch)
-        for source, state in zip(initial, states):
-            k.copy(source + item * hidden, state, hidden)
-        for step in k.range(0, steps):
-            position = (direction.equals(0).select(step, steps - 1 - step) * batch + sequence) * directions + direction
-            for unit, span in k.vectors(hidden):
-                columns = [unit + gate * hidden for gate in range(gates)]
-                sums = [Variable((bias + direction * width + column).load(span)) for column in columns]
-                for index in k.range(0, hidden):
-                    x, row = (states[0] + index).broadcast(span.width), weight + (direction * hidden + index) * width
-                    for total, column in zip(sums, columns):
-                        total.value = x.fma((row + column).load(span), total.value)
-                outer = [(projected + position * width + column).load(span) for column in columns]
-                before = [(state + unit).load(span) for state in states]
-                after = cell_step(VectorMath(k, span.width), mode, outer, [total.value for total in sums], before)
-                # The other units still read the old hidden state, so the new one waits in the output.
-                for target, value in zip([out + position * hidden, *states[1:]], after):
-                    (target + unit).store(value, span)
-            k.copy(out + position * hidden, states[0], hidden)
-
-
-def plan_recurrence(p: Planner, out: Buffer, operands: Sequence[Buffer], mode: str) -> None:
-    """The operands are those of `pd.recurrence`, dense, with the states in a row."""
-    (steps, batch, _), (directions, hidden, width) = out.shape, operands[1].shape
-    if out.size:
-        cycles, sizes = out.size * (width + 100) / p.target.lanes, (steps, batch, directions)
-        p.launch(
-            recurrence,
-            directions * batch,
-            cycles,
-            out,
-            operands,
-            sizes,
-            scratch=2 * hidden,
-            mode=mode,
-            hidden=hidden,
-            gates=width // hidden,
+        first_states, state = (
+            states[: state_count(cell)],
+            [each + item * hidden for each in states[state_count(cell) :]],
         )
+        for source, target in zip(first_states, state):
+            k.copy(source + item * hidden, target, hidden)
+        length = _checked_length(k, lengths, sequence, steps) if has_lengths else steps
+        for step in k.range(0, length):
+            time = direction.equals(0).select(step, length - 1 - step)
+            position = (time * batch + sequence) * directions + direction
+            k.copy(bias + direction * width, inner, width)
+            _times_matrix(k, state[0], weight.at(direction), inner, hidden, width)
+            for unit, span in k.vectors(hidden):
+                outer = _gates(projected.start + position * width, unit, span, hidden, gates)
+                before = [(each + unit).load(span) for each in state]
+                after = evaluate(
+                    k, next_state(cell), [*outer, *_gates(inner, unit, span, hidden, gates), *before], span
+                )
+                for target, value in zip([*state, out + position * hidden], [*after, after[0]]):
+                    (target + unit).store(value, span)
+        for time in k.range(length, steps):
+            k.clear(out + ((time * batch + sequence) * directions + direction) * hidden, hidden)
+
+
+def _packed_rows(k: KernelCode, offsets: View, sequence: Int, rows: Int) -> tuple[Int, Int]:
+    """Where one of the sequences that are packed into `rows` rows starts and stops."""
+    start, stop = offsets.at(sequence).integer(), offsets.at(sequence + 1).integer()
+    with k.when((start < 0) | (stop < start) | (stop > rows)):
+        k.fail(Fault.OFFSETS, rows)
+    return start, stop
+
+
+@CpuKernel
+def packed_lstm(
+    k: KernelCode,
+    projected: View,
+    offsets: View,
+    weight: Pointer,
+    peepholes: Pointer,
+    first_hidden: View,
+    first_cell: View,
+    hiddens: Pointer,
+    cells: Pointer,
+    *,
+    hidden: int,
+    reverse: bool,
+    step: Expression,
+) -> None:
+    """`step` gives the hidden state and the cell, from the four gates, the old cell and the three peepholes."""
+    rows = projected.shape[0]
+    width = 4 * hidden
+    totals = k.scratch
+    for sequence in k.items(offsets.shape[0] - 1, rows * (hidden * (width + 100) // k.lanes), scratch=width):
+        start, stop = _packed_rows(k, offsets, sequence, rows)
+        state, memory = Variable(first_hidden.at(sequence)), Variable(first_cell.at(sequence))
+        for time in k.range(start, stop):
+            row = start + stop - 1 - time if reverse else time
+            k.copy(projected.at(row), totals, width)
+            _times_matrix(k, state.value, weight, totals, hidden, width)
+            for unit, span in k.vectors(hidden):
+                gates = _gates(totals, unit, span, hidden, 4)
+                inputs = [*gates, (memory.value + unit).load(span), *_gates(peepholes, unit, span, hidden, 3)]
+                for target, value in zip((hiddens, cells), evaluate(k, step, inputs, span)):
+                    (target + row * hidden + unit).store(value, span)
+            state.value, memory.value = hiddens + row * hidden, cells + row * hidden
+
+
+@CpuKernel
+def packed_gru(
+    k: KernelCode,
+    projected: View,
+    offsets: View,
+    gate_weight: Pointer,
+    candidate_weight: Pointer,
+    first_hidden: View,
+    hiddens: Pointer,
+    *,
+    hidden: int,
+    reverse: bool,
+    reset: Expression,
+    step: Expression,
+) -> None:
+    """Both formulas read the three gates and the old state. `reset` gives what the candidate's weight multiplies."""
+    rows = projected.shape[0]
+    totals = k.scratch
+    reset_state = k.scratch + 3 * hidden
+    cycles = rows * (hidden * (3 * hidden + 100) // k.lanes)
+    for sequence in k.items(offsets.shape[0] - 1, cycles, scratch=4 * hidden):
+        start, stop = _packed_rows(k, offsets, sequence, rows)
+        state = Variable(first_hidden.at(sequence))
+
+        def apply(formula: Expression, old: Pointer, target: Pointer) -> None:
+            for unit, span in k.vectors(hidden):
+                inputs = [*_gates(totals, unit, span, hidden, 3), (old + unit).load(span)]
+                (target + unit).store(evaluate(k, formula, inputs, span)[0], span)
+
+        for time in k.range(start, stop):
+            row = start + stop - 1 - time if reverse else time
+            k.copy(projected.at(row), totals, 3 * hidden)
+            _times_matrix(k, state.value, gate_weight, totals, hidden, 2 * hidden)
+            apply(reset, state.value, reset_state)
+            _times_matrix(k, reset_state, candidate_weight, totals + 2 * hidden, hidden, hidden)
+            apply(step, state.value, hiddens + row * hidden)
+            state.value = hiddens + row * hidden
+
+
+@CpuKernel
+def pool_sequences(k: KernelCode, x: View, offsets: View, out: Pointer, *, is_max: bool) -> None:
+    """The sum or the maximum of each sequence's rows. A sum is taken in float64."""
+    rows, width = x.shape
+    for sequence in k.items(offsets.shape[0] - 1, x.size * 4 // k.lanes):
+        start, stop = _packed_rows(k, offsets, sequence, rows)
+        for column, span in k.vectors(width):
+            total = Variable(k.constant(-math.inf, k.lanes) if is_max else k.constant(0.0, k.lanes, F64))
+            for row in k.range(start, stop):
+                term = (x.at(row) + column).load(span)
+                total.value = total.value.maximum(term) if is_max else total.value + term.cast(F64)
+            (out + sequence * width + column).store(total.value, span)
+
+
+def _first_maximum(k: KernelCode, scores: Pointer, count: Int) -> Int:
+    """As in NumPy, a NaN is the greatest."""
+    best = Variable(k.int(0))
+    for index in k.range(1, count):
+        wins = _is_greater((scores + index).load(SCALAR), (scores + best.value).load(SCALAR))
+        best.value = wins.any().select(index, best.value)
+    return best.value
+
+
+def _is_greater(a: Vec, b: Vec) -> Bool:
+    return (a > b) | (a.compare("ne", a) & b.compare("eq", b))
+
+
+@CpuKernel
+def viterbi(
+    k: KernelCode,
+    potentials: View,
+    transitions: Pointer,
+    lengths: Pointer,
+    best_scores: Pointer,
+    paths: View,
+    *,
+    has_end_tags: bool,
+) -> None:
+    """`pd.viterbi_decode`, on dense operands. `paths` is as wide as the longest sequence."""
+    batch, steps, tags = potentials.shape
+    scores = k.scratch
+    following = k.scratch + tags
+    origins = (k.scratch + 2 * tags).to(I32)  # for each step and tag, the best tag before it
+    for sequence in k.items(batch, potentials.size * tags // 2, scratch=(steps + 2) * tags):
+        length = _checked_length(k, lengths, sequence, steps)
+
+        def add_transitions(row: Int) -> None:
+            for tag, span in k.vectors(tags):
+                (scores + tag).store((scores + tag).load(span) + (transitions + row * tags + tag).load(span), span)
+
+        k.copy(potentials.at(sequence), scores, tags)
+        if has_end_tags:
+            add_transitions(tags - 1)
+        for time in k.range(1, length):
+            for tag, span in k.vectors(tags):
+                best = Variable(k.constant(-math.inf, k.lanes, F32))
+                origin = Variable(k.constant(0, k.lanes, I32))
+                for source in k.range(0, tags):
+                    move = (scores + source).broadcast(k.lanes) + (transitions + source * tags + tag).load(span)
+                    wins = _is_greater(move, best.value)
+                    best.value = wins.select(move, best.value)
+                    origin.value = wins.select(source.vector(k.lanes, I32), origin.value)
+                (following + tag).store(best.value + (potentials.at(sequence, time) + tag).load(span), span)
+                (origins + time * tags + tag).store(origin.value, span)
+            k.copy(following, scores, tags)
+        if has_end_tags:
+            with k.when(length > 0):
+                add_transitions(tags - 2)
+        current = Variable(_first_maximum(k, scores, tags))
+        (best_scores + sequence).store((scores + current.value).load(SCALAR), SCALAR)
+        k.clear(paths.at(sequence), paths.shape[1])
+        for back in k.range(0, length):
+            time = length - 1 - back
+            paths.at(sequence, time).store_integer(current.value)
+            with k.when(time > 0):
+                current.value = (origins + time * tags + current.value).integer()

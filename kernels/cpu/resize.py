@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from newir.ir.types import Array
-from newir.kernels.buffer import Buffer, constant
-from newir.kernels.cpu.epilogue import Epilogue, Fused, Output, writing
-from newir.kernels.cpu.kernel import Kernel, KernelCode
-from newir.kernels.cpu.plan import Planner
-from newir.kernels.cpu.values import Int, Pointer, Vec
+from newir.kernels.cpu.epilogue import Epilogue, Output
+from newir.kernels.cpu.kernel import CpuKernel, KernelCode
+from newir.kernels.cpu.values import Pointer, Vec, View, ceil_div
 
 
 def _blend(values: Sequence[Vec], weights: Pointer) -> Vec:
@@ -21,46 +18,32 @@ def _blend(values: Sequence[Vec], weights: Pointer) -> Vec:
     return total
 
 
-@Kernel
+@CpuKernel
 def resize(
     k: KernelCode,
-    image: Pointer,
-    out: Pointer,
-    sides: list[Pointer],
-    tables: list[Pointer],
-    sizes: list[Int],
-    *,
+    image: View,
+    out: View,
+    ys: Pointer,
+    y_weights: Pointer,
+    xs: Pointer,
+    x_weights: Pointer,
+    *inputs: Pointer,
     channels: int,
-    stride: int,
     taps: int,
     epilogue: Epilogue,
+    stride: int,
 ) -> None:
-    (ys, y_weights, xs, x_weights), (height, width, out_height, out_width) = tables, sizes
-    for line in k.items():
-        batch, oy = divmod(line, out_height)
-        rows = [image + (batch * height + ys[oy * taps + tap]) * width * channels for tap in range(taps)]
+    """The image is dense, and each table is `[positions, taps]`. An item is a row of the result."""
+    batch, out_height, out_width, _ = out.shape
+    result = Output(k, out.start, inputs, epilogue, channels, stride)
+    lines = batch * out_height
+    for line in k.items(lines, lines * out_width * (ceil_div(channels, k.lanes) * (3 + taps * taps))):
+        index, oy = divmod(line, out_height)
+        rows = [image.at(index, ys[oy * taps + tap]) for tap in range(taps)]
         for ox in k.range(0, out_width):
             columns = [xs[ox * taps + tap] * channels for tap in range(taps)]
             for channel, span in k.vectors(channels):
                 across = [
                     _blend([(row + at + channel).load(span) for at in columns], x_weights + ox * taps) for row in rows
                 ]
-                place = Output(out, sides, epilogue, channels, stride).at(line * out_width + ox, channel)
-                place.write(_blend(across, y_weights + oy * taps), span)
-
-
-def plan_resize(p: Planner, x: Buffer, tables: Sequence[tuple[Array, Array]], fused: Fused) -> None:
-    """`x` is dense. A table is int64 sources and float32 weights, both `[positions, taps]`."""
-    (batch, height, width, channels), ((rows, taps), (columns, _)) = x.shape, [each.shape for each, _ in tables]
-    with writing(p, (batch, rows, columns, channels), fused) as (out, sides, epilogue, stride):
-        arguments = (
-            x,
-            out,
-            sides,
-            [constant(each) for table in tables for each in table],
-            (height, width, rows, columns),
-        )
-        cycles = batch * rows * columns * -(-channels // p.target.lanes) * (3 + taps * taps)
-        p.launch(
-            resize, batch * rows, cycles, *arguments, channels=channels, stride=stride, taps=taps, epilogue=epilogue
-        )
+                result.at(line * out_width + ox, channel).write(_blend(across, y_weights + oy * taps), span)

@@ -6,15 +6,17 @@ import math
 import operator
 from collections.abc import Callable
 
+from newir.ir.types import F32
 from newir.kernels.buffer import Buffer
+from newir.kernels.cpu import vecmath
 from newir.kernels.cpu.code import Code, Variable
 from newir.kernels.cpu.elementwise import dense
-from newir.kernels.cpu.kernel import Kernel, KernelCode
-from newir.kernels.cpu.plan import Planner
-from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec
-from newir.kernels.cpu.vecmath import VectorMath
+from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
+from newir.kernels.cpu.values import SCALAR, Index, Int, Pointer, Span, Vec, ceil_div
+from newir.kernels.sizes import product
 
-_SHORT = 8
+_SHORT = 8  # a softmax of at most this many goes down the columns
+_FLOOR = -64.0  # as in Paddle, for a softmax's exponents
 
 
 def _reduce(
@@ -29,89 +31,104 @@ def _reduce(
     return total.value.across(combine)
 
 
-def _weight(m: VectorMath, below_peak: Vec) -> Vec:
-    return m.exp_bounded(m.at_least(below_peak, -64.0))  # Paddle's floor
+def _weight(below_peak: Vec) -> Vec:
+    return vecmath.exp_bounded(below_peak.at_least(_FLOOR))
 
 
-def _softmax_row(k: Code, x: Pointer, out: Pointer, width: Int) -> None:
-    m = VectorMath(k, k.lanes)
-    peak = _reduce(k, width, lambda column, span: (x + column).load(span), m.at_least, -math.inf)
+def _softmax_row(k: Code, x: Pointer, out: Pointer, width: Int, is_log: bool) -> None:
+    peak = _reduce(k, width, lambda column, span: (x + column).load(span), Vec.at_least, -math.inf)
 
     def weight(column: Index, span: Span) -> Vec:
-        value = _weight(m, (x + column).load(span) - peak)
-        (out + column).store(value, span)
+        below_peak = (x + column).load(span) - peak
+        value = _weight(below_peak)
+        (out + column).store(below_peak.at_least(_FLOOR) if is_log else value, span)
         return value
 
-    scale = 1.0 / _reduce(k, width, weight, operator.add, 0.0)
+    total = _reduce(k, width, weight, operator.add, 0.0)
+    correction = vecmath.log(total) if is_log else 1.0 / total
     for column, span in k.vectors(width):
-        (out + column).store((out + column).load(span) * scale, span)
+        stored = (out + column).load(span)
+        (out + column).store(stored - correction if is_log else stored * correction, span)
 
 
-@Kernel
-def softmax(k: KernelCode, x: Pointer, out: Pointer, width: Int) -> None:
-    for row in k.items():
-        _softmax_row(k, x + row * width, out + row * width, width)
+@CpuKernel
+def softmax(k: KernelCode, x: Pointer, out: Pointer, rows: Int, width: Int, *, is_log: bool = False) -> None:
+    for row in k.items(rows, rows * (width * 20 // k.lanes + 60)):
+        _softmax_row(k, x + row * width, out + row * width, width, is_log)
 
 
-@Kernel
-def softmax_down(k: KernelCode, x: Pointer, out: Pointer, count: Int, width: Int) -> None:
-    """Down the columns of `count` rows. An item is a vector of columns."""
-    m = VectorMath(k, k.lanes)
-    for item in k.items():
+@CpuKernel
+def softmax_down(k: KernelCode, x: Pointer, out: Pointer, rows: Int, width: Int) -> None:
+    """Down the columns. An item is a vector of them."""
+    vectors = ceil_div(width, k.lanes)
+    for item in k.items(vectors, vectors * rows * 25):
         column = item * k.lanes
         for is_whole in k.either(column + k.lanes <= width):
             span = k.whole if is_whole else Span(k.lanes, width - column)
-            peak, total = Variable(k.constant(-math.inf, k.lanes)), Variable(k.constant(0.0, k.lanes))
-            for at in k.range(column, count * width, width):
-                peak.value = m.at_least(peak.value, (x + at).load(span))
-            for at in k.range(column, count * width, width):
-                (out + at).store(weight := _weight(m, (x + at).load(span) - peak.value), span)
+            peak = Variable(k.constant(-math.inf, k.lanes))
+            for at in k.range(column, rows * width, width):
+                peak.value = peak.value.at_least((x + at).load(span))
+            total = Variable(k.constant(0.0, k.lanes))
+            for at in k.range(column, rows * width, width):
+                weight = _weight((x + at).load(span) - peak.value)
+                (out + at).store(weight, span)
                 total.value += weight
             scale = 1.0 / total.value
-            for at in k.range(column, count * width, width):
+            for at in k.range(column, rows * width, width):
                 (out + at).store((out + at).load(span) * scale, span)
 
 
-def _normalize_row(
-    k: Code, x: Pointer, out: Pointer, scale: Pointer, bias: Pointer, width: Int, epsilon: float
-) -> None:
-    count = width.to_float(k.lanes)
+def _moments(k: Code, x: Pointer, width: Int) -> tuple[Vec, Vec]:
+    """The mean and the variance of a row."""
+    count = width.vector(k.lanes, F32)
     mean = _reduce(k, width, lambda column, span: (x + column).load(span), operator.add, 0.0) / count
 
     def deviation(column: Index, span: Span) -> Vec:
         centred = (x + column).load(span) - mean
         return centred * centred
 
-    inverse = 1.0 / VectorMath(k, k.lanes).sqrt(_reduce(k, width, deviation, operator.add, 0.0) / count + epsilon)
-    for column, span in k.vectors(width):
-        normal = ((x + column).load(span) - mean) * inverse
-        (out + column).store(normal.fma((scale + column).load(span), (bias + column).load(span)), span)
+    return mean, _reduce(k, width, deviation, operator.add, 0.0) / count
 
 
-@Kernel
+@CpuKernel
 def layer_norm(
-    k: KernelCode, x: Pointer, out: Pointer, scale: Pointer, bias: Pointer, width: Int, *, epsilon: float
+    k: KernelCode,
+    x: Pointer,
+    out: Pointer,
+    scale: Pointer,
+    bias: Pointer,
+    rows: Int,
+    width: Int,
+    *statistics: Pointer,
+    epsilon: float,
+    has_scale: bool = True,
+    has_bias: bool = True,
 ) -> None:
-    for row in k.items():
-        _normalize_row(k, x + row * width, out + row * width, scale, bias, width, epsilon)
+    """All are dense. `statistics` are the means and the variances, if they are wanted."""
+    for row in k.items(rows, rows * (width * 12 // k.lanes + 80)):
+        source = x + row * width
+        target = out + row * width
+        mean, variance = _moments(k, source, width)
+        inverse = 1.0 / (variance + epsilon).intrinsic("sqrt")
+        for column, span in k.vectors(width):
+            normal = ((source + column).load(span) - mean) * inverse
+            factor = (scale + column).load(span) if has_scale else 1.0
+            (target + column).store(normal.fma(factor, (bias + column).load(span) if has_bias else 0.0), span)
+        for place, statistic in zip(statistics, (mean, variance)):
+            (place + row).store(statistic.narrowed(1), SCALAR)
 
 
-def plan_softmax(p: Planner, x: Buffer, axis: int) -> Buffer:
+def emit_softmax(e: CpuEmitter, x: Buffer, axis: int, is_log: bool = False) -> Buffer:
     """The result is a view. An axis too short to fill vectors goes first, and they run across the other axes."""
-    count, lanes = x.shape[axis], p.target.lanes
-    place, others = 0 if count <= _SHORT and x.size >= count * lanes else -1, x.size // max(count, 1)
-    x = dense(p, x.moved(axis, place))
-    out = p.empty(x.shape)
-    if place == 0:
-        p.launch(softmax_down, -(-others // lanes), 25 * x.size / lanes, x, out, count, others)
+    count = x.shape[axis]
+    others = product(x.picked(axis, 0).shape)
+    has_few_rows = isinstance(others, int) and others < e.target.lanes
+    goes_down = isinstance(count, int) and count <= _SHORT and not has_few_rows and not is_log
+    place = 0 if goes_down else -1
+    x = dense(e, x.moved(axis, place))
+    out = e.empty(x.shape)
+    if goes_down:
+        e.launch(softmax_down, x, out, count, others)
     else:
-        p.launch(softmax, others, 20 * x.size / lanes + 60 * others, x, out, count)
+        e.launch(softmax, x, out, others, count, is_log=is_log)
     return out.moved(place, axis)
-
-
-def plan_layer_norm(p: Planner, out: Buffer, x: Buffer, scale: Buffer, bias: Buffer, epsilon: float) -> None:
-    """All are dense, and a row is as long as `scale`."""
-    if rows := scale.size and x.size // scale.size:
-        p.launch(
-            layer_norm, rows, 12 * x.size / p.target.lanes + 80 * rows, x, out, scale, bias, scale.size, epsilon=epsilon
-        )

@@ -1,4 +1,4 @@
-"""The generated code that runs a plan's launches and shares their chunks among threads.
+"""The generated code that shares a launch's chunks among threads.
 
 The caller deals each thread a range of chunks, as one word `end << 32 | next`. A thread claims chunks by adding to
 its own word, so it keeps to its own part of the data, and then to the others' words, so a slow or sleeping thread
@@ -7,7 +7,8 @@ holds nobody up. A launch cannot end while a claimed chunk is unfinished, so who
 
 from __future__ import annotations
 
-from newir.kernels.buffer import ARENA
+from typing import NamedTuple
+
 from newir.kernels.cpu.code import Code, Variable
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer
@@ -15,11 +16,22 @@ from newir.kernels.cpu.values import Bool, Index, Int, Pointer
 # A pool's state, in int64 words. Words that different threads write are two cache lines apart.
 LINE = 16
 THREADS, YIELD, PATIENCE = range(3)
-_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE = range(LINE, LINE + 6)
+_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE = range(LINE, LINE + 6)  # a `Job`
 _DONE, _RUNNING, CLAIMS = 2 * LINE, 3 * LINE, 4 * LINE
 
 _HALF = 1 << 32
 _SPINS_PER_YIELD = 256
+
+
+class Job(NamedTuple):
+    """One launch. Each thread has `scratch_stride` float32 of the scratch."""
+
+    function: Pointer
+    items: Int
+    chunks: Int
+    arguments: Pointer
+    scratch: Pointer
+    scratch_stride: Int
 
 
 def _load(state: Pointer, word: Index) -> Int:
@@ -70,9 +82,16 @@ def _drain(k: Code, state: Pointer, thread: Int) -> None:
         _add(state, _DONE, finished.value)
 
 
-def _share(k: Code, state: Pointer, function: Int, items: Int, chunks: Int) -> None:
-    threads = state[THREADS]
-    state[_FUNCTION], state[_ITEMS], state[_CHUNKS] = function, items, chunks
+def set_running(state: Pointer, is_running: bool) -> None:
+    """While a program runs, the workers do not go to sleep."""
+    _store(state, _RUNNING, int(is_running))
+
+
+def share(k: Code, state: Pointer, job: Job) -> None:
+    """Run a job with the workers' help, to its end."""
+    threads, chunks = state[THREADS], job.chunks
+    for word, field in enumerate(job, _FUNCTION):
+        k.emit(f"store {field}, {state.word(word)}")
     goal = _load(state, _DONE) + chunks
     for thread in k.range(0, threads):
         first, last = ((each * chunks + threads - 1) // threads for each in (thread, thread + 1))
@@ -86,41 +105,10 @@ def _share(k: Code, state: Pointer, function: Int, items: Int, chunks: Int) -> N
             spins.value += 1
 
 
-def runner(symbol: str, target: Target) -> str:
-    """`void run(int64 *table, int64 *bases, int64 *state)`. With no state, the calling thread does all the work."""
-    k = Code(target)
-    table, bases, state = (Pointer(k, "ptr", name) for name in ("%table", "%bases", "%state"))
-    has_pool = Bool(k, "i1", k.assign(f"icmp ne {state}, null"))
-    arguments = bases.pointer(ARENA)
-    scratch = arguments + table[1] // 4
-    with k.when(has_pool):
-        state[_ARGUMENTS], state[_SCRATCH], state[_SCRATCH_STRIDE] = (
-            bases[ARENA],
-            bases[ARENA] + table[1],
-            table[2] // 4,
-        )
-        _store(state, _RUNNING, 1)
-    cursor = Variable(table.word(3))
-    for _ in k.range(0, table[0]):
-        launch = cursor.value
-        items, chunks, count = launch[1], launch[2], launch[3]
-        for index in k.range(0, count):
-            arguments[index] = bases[launch[4 + 2 * index]] + launch[5 + 2 * index]
-        for is_shared in k.either(has_pool & (chunks > 1)):
-            if is_shared:
-                _share(k, state, launch[0], items, chunks)
-            else:
-                k.emit(f"call void {launch.pointer(0).name}({arguments}, i64 0, {items}, {scratch})")
-        cursor.value = launch.word(4 + 2 * count)
-    with k.when(has_pool):
-        _store(state, _RUNNING, 0)
-    return k.finish(symbol, table, bases, state)
-
-
 def worker(symbol: str, target: Target) -> str:
-    """`void work(int64 *state, int64 thread)`. Returns once no plan has been running for PATIENCE spins."""
+    """`void work(int64 *state, int64 thread)`. Returns once no program has been running for PATIENCE spins."""
     k = Code(target)
-    state, thread = Pointer(k, "ptr", "%state"), Int(k, "i64", "%thread")
+    state, thread = Pointer(k, "%state"), Int(k, "i64", "%thread")
     spins = Variable(k.int(0))
     for again in k.repeat():
         for has_work in k.either(_has_work(_load(state, CLAIMS + thread * LINE))):

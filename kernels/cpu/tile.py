@@ -9,6 +9,7 @@ from typing import NamedTuple
 from newir.kernels.cpu.code import Code, Variable, spans
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec
+from newir.kernels.windows import Filter
 
 Sums = list[list[Variable[Vec]]]  # by row, then by vector
 Columns = Sequence[tuple[int, Span]]
@@ -64,6 +65,10 @@ def tiling(columns: int, target: Target, across: int = 0) -> Tiling:
     # Three quarters of the registers hold sums; the rest, a row of weights and a broadcast value.
     rows = min(target.registers * 3 // 4, target.registers - across - 1) // across
     return Tiling(columns, across * target.lanes, min(rows, 12), target.lanes)
+
+
+def filter_tiling(f: Filter, target: Target) -> Tiling:
+    return tiling(f.outputs, target, f.vectors)
 
 
 def row_tiles(k: Code, count: Int, height: int) -> Iterator[tuple[Int, int]]:

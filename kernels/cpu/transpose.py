@@ -1,30 +1,13 @@
-"""Copies between views whose fastest axes differ."""
+"""Copies of float32 between views whose fastest axes differ."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu.code import Code
-from newir.kernels.cpu.kernel import Kernel, KernelCode
-from newir.kernels.cpu.plan import Planner
-from newir.kernels.cpu.values import Int, Pointer, Span, Vec
+from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
+from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, coordinates, product_of
 
-OUTER_AXES = 3  # kernels loop over at least this many, so that a batch of 1 and of 8 share their code
 _BLOCK = 256  # columns in one item
-
-
-def padded_axes(values: Sequence[int], fill: int, count: int = OUTER_AXES) -> list[int]:
-    return [fill] * (count - len(values)) + list(values)
-
-
-def locate(index: Int, extents: Sequence[Int], *views: tuple[Pointer, Sequence[Int]]) -> list[Pointer]:
-    """Where a flat index over `extents` is in each view, given as its start and its strides."""
-    pointers = [pointer for pointer, _ in views]
-    for axis in reversed(range(len(extents))):
-        index, position = divmod(index, extents[axis]) if axis else (index, index)
-        pointers = [pointer + position * strides[axis] for pointer, (_, strides) in zip(pointers, views)]
-    return pointers
 
 
 def transposed(rows: list[Vec]) -> list[Vec]:
@@ -62,42 +45,33 @@ def _interleave(k: Code, source: Pointer, source_step: Int, target: Pointer, row
             )
 
 
-@Kernel
-def transpose(
-    k: KernelCode,
-    source: Pointer,
-    target: Pointer,
-    extents: list[Int],
-    source_strides: list[Int],
-    target_strides: list[Int],
-    sizes: list[Int],
-    *,
-    outer_axes: int,
-    few_rows: int,
-) -> None:
-    rows, columns, source_step, target_step = sizes
-    for item in k.items():
-        outer, block = divmod(item, (columns + (_BLOCK - 1)) // _BLOCK)
-        read, write = locate(outer, extents, (source, source_strides), (target, target_strides))
-        read, write = read + block * _BLOCK, write + block * _BLOCK * target_step
+@CpuKernel
+def transpose(k: KernelCode, source: View, target: View, *, few_rows: int = 0) -> None:
+    """The source's columns lie side by side, and the target's rows. An item is a block of columns."""
+    *outer, rows, columns = source.shape
+    source_step = source.strides[-2]
+    target_step = target.strides[-1]
+    k.skip_if(source.size.equals(0))
+    blocks = ceil_div(columns, _BLOCK)
+    for item in k.items(product_of(k, outer) * blocks, source.size // 2):
+        *plane, block = coordinates(item, [*outer, blocks])
+        read = source.at(*plane) + block * _BLOCK
+        write = target.at(*plane) + block * _BLOCK * target_step
         width = (columns - block * _BLOCK).at_most(_BLOCK)
         if few_rows:
             _interleave(k, read, source_step, write, few_rows, width)
             continue
         for column in k.range(0, width, k.lanes):
             for row in k.range(0, rows, k.lanes):
-                corner = read + row * source_step + column, source_step, write + column * target_step + row, target_step
-                _square(k, *corner, rows - row, width - column)
+                corner = read + row * source_step + column
+                goal = write + column * target_step + row
+                _square(k, corner, source_step, goal, target_step, rows - row, width - column)
 
 
-def plan_transpose(p: Planner, source: Buffer, target: Buffer, axis: int) -> None:
-    """The target's last axis has stride 1, and so has `axis` of the source."""
+def emit_transpose(e: CpuEmitter, source: Buffer, target: Buffer, per_image: bool) -> None:
+    """The target's last axis has stride 1, and so has another of the source's."""
+    axis = max(axis for axis, stride in enumerate(source.strides) if stride == 1)
     source, target = source.moved(axis, -1), target.moved(axis, -1)
-    *outer, rows, columns = source.shape
-    items = source.size // (rows * columns) * -(-columns // _BLOCK)
-    axes = padded_axes(outer, 1), padded_axes(source.strides[:-2], 0), padded_axes(target.strides[:-2], 0)
-    sizes = rows, columns, source.strides[-2], target.strides[-1]
-    few_rows = rows if rows <= 4 and target.strides[-1] == rows else 0
-    p.launch(
-        transpose, items, source.size / 2, source, target, *axes, sizes, outer_axes=len(axes[0]), few_rows=few_rows
-    )
+    rows = source.shape[-2]
+    few_rows = rows if isinstance(rows, int) and rows <= 4 and target.strides[-1] == rows else 0
+    e.launch(transpose, source, target, per_image=per_image and axis > 0, few_rows=few_rows)

@@ -7,15 +7,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from newir.kernels.buffer import Buffer, zero_buffer
 from newir.kernels.cpu.code import Code, Variable
-from newir.kernels.cpu.epilogue import Epilogue, Fused, Output, writing
-from newir.kernels.cpu.image import Filter, Geometry
-from newir.kernels.cpu.kernel import Kernel, KernelCode
-from newir.kernels.cpu.plan import Planner
-from newir.kernels.cpu.product import is_streamed
-from newir.kernels.cpu.tile import Columns, accumulate, row_tiles, share_of, zero_sums
-from newir.kernels.cpu.values import Int, Pointer, Span, Vec
+from newir.kernels.cpu.epilogue import Epilogue, Output
+from newir.kernels.cpu.gemm import is_streamed
+from newir.kernels.cpu.geometry import Geometry
+from newir.kernels.cpu.kernel import CpuKernel, KernelCode
+from newir.kernels.cpu.tile import Columns, accumulate, filter_tiling, row_tiles, share_of, zero_sums
+from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, round_up
+from newir.kernels.windows import Filter
 
 POINTS = 36
 
@@ -52,10 +51,8 @@ def _transform_input(
 ) -> None:
     for index, batch, oy, ox in _tiles(k, first, count, g):
         top, left = oy - g.top, ox - g.left
-        corner, tile = (
-            image + ((batch * g.height + top) * g.width + left) * channels,
-            to + index * _tile_stride(channels),
-        )
+        corner = image + ((batch * g.height + top) * g.width + left) * channels
+        tile = to + index * _tile_stride(channels)
         for is_inside in k.either((top >= 0) & (top + 6 <= g.height) & (left >= 0) & (left + 6 <= g.width)):
             for channel, span in k.vectors(channels):
                 lines = []
@@ -92,77 +89,69 @@ def _transform_output(
                         place.at(x, 0).write(value, span)
 
 
-@Kernel
+def _tiles_in_block(k: KernelCode, tiles: Int, f: Filter) -> Int:
+    """Weights that fit in the cache share it with the tiles. Others pass through, once for each block."""
+    layout = filter_tiling(f, k.target)
+    tile_size = _tile_stride(f.inputs) + _tile_stride(layout.width)
+    room = k.target.cache_bytes // 4 - POINTS * f.inputs * layout.padded
+    room = room // 2 if room > tile_size * layout.rows else k.target.cache_bytes // 3
+    blocks = ceil_div(tiles, max(room // tile_size, layout.rows))
+    blocks = (blocks * layout.panels % k.threads).equals(0).select(blocks, round_up(blocks, k.threads))
+    block = ceil_div(tiles, blocks)
+    return (blocks > 2 * k.threads).select(round_up(block, layout.rows), block)
+
+
+@CpuKernel
 def winograd(
     k: KernelCode,
-    image: Pointer,
+    image: View,
     weights: Pointer,
-    zeros: Pointer,
-    out: Pointer,
-    sides: list[Pointer],
-    geometry: list[Int],
-    blocks: list[Int],
-    *,
+    out: View,
+    top: Int,
+    left: Int,
+    *inputs: Pointer,
     f: Filter,
     epilogue: Epilogue,
     stride: int,
 ) -> None:
     """An item is a block of tiles and a panel of output channels."""
-    layout, g, (tiles, block) = f.tiling(k.target), Geometry(*geometry), blocks
-    step, ready = _tile_stride(f.inputs), Variable(k.int(-1))
-    inputs, products = k.scratch, k.scratch + block * step
-    for item in k.items():
+    layout = filter_tiling(f, k.target)
+    g = Geometry.of(image, out, top, left)
+    tiles = out.shape[0] * ceil_div(g.out_height, 4) * ceil_div(g.out_width, 4)
+    k.skip_if(tiles.equals(0))
+    block = _tiles_in_block(k, tiles, f)
+    blocks = ceil_div(tiles, block)
+    step = _tile_stride(f.inputs)
+    transformed = k.scratch
+    products = k.scratch + block * step
+    zeros = k.zeros()
+    result = Output(k, out.start, inputs, epilogue, f.outputs, stride)
+    cycles = tiles * (POINTS * f.inputs * layout.padded // k.lanes)
+    scratch = block * (step + _tile_stride(layout.width))
+    # Threads that share a block each transform it.
+    most_chunks = blocks.at_least(k.threads)
+    ready = Variable(k.int(-1))  # the block that is in scratch
+    for item in k.items(blocks * layout.panels, cycles, scratch=scratch, most_chunks=most_chunks):
         tile_block, panel = divmod(item, layout.panels)
         first = tile_block * block
         count = (tiles - first).at_most(block)
         with k.when(ready.value < tile_block):
             ready.value = tile_block
-            _transform_input(k, image, zeros, inputs, first, count, g, f.inputs)
+            _transform_input(k, image.start, zeros, transformed, first, count, g, f.inputs)
         for columns in layout.panel(k, panel):
             size = f.inputs * sum(span.width for _, span in columns)
             for point in k.range(0, POINTS):
                 matrix = weights + panel * (POINTS * f.inputs * layout.width) + point * size
                 for row, height in row_tiles(k, count, layout.rows):
-                    sums, top = zero_sums(k, height, columns), inputs + row * step + point * f.inputs
+                    sums = zero_sums(k, height, columns)
+                    rows = transformed + row * step + point * f.inputs
                     is_cold = height == layout.rows and is_streamed(POINTS * f.inputs * f.outputs // 4, k.target)
                     ahead = [share_of(matrix + size, f.inputs, size // f.inputs, row // height, 2)] if is_cold else []
-                    accumulate(k, sums, [top + index * step for index in range(height)], matrix, f.inputs, ahead)
+                    accumulate(k, sums, [rows + index * step for index in range(height)], matrix, f.inputs, ahead)
                     corner = products + row * _tile_stride(layout.width) + point * layout.width
                     for index, line in enumerate(sums):
                         for (offset, span), total in zip(columns, line):
                             (corner + (index * _tile_stride(layout.width) + offset)).store(
                                 total.value, Span(span.width, span.width)
                             )
-            corner_out = Output(out, sides, epilogue, f.outputs, stride).at(0, panel * layout.width)
-            _transform_output(k, products, layout.width, columns, corner_out, first, count, g)
-
-
-def plan_winograd(
-    p: Planner, x: Buffer, weights: Buffer, f: Filter, shape: tuple[int, ...], fused: Fused, geometry: Sequence[int]
-) -> None:
-    layout, tiles = f.tiling(p.target), shape[0] * -(-shape[1] // 4) * -(-shape[2] // 4)
-    tile_size = _tile_stride(f.inputs) + _tile_stride(layout.width)
-    # Weights that fit in the cache share it with the tiles. Others pass through, once for each block.
-    room = p.target.cache_bytes // 4 - weights.size
-    room = room // 2 if room > tile_size * layout.rows else p.target.cache_bytes // 3
-    blocks = max(-(-tiles // max(room // tile_size, layout.rows)), 1)
-    if blocks * layout.panels % p.threads:
-        blocks += -blocks % p.threads
-    block = max(-(-tiles // blocks), 1)
-    block += -block % layout.rows if blocks > 2 * p.threads else 0
-    with writing(p, shape, fused) as (out, sides, epilogue, stride):
-        cycles = tiles * POINTS * f.inputs * layout.padded / p.target.lanes
-        arguments = x, weights, zero_buffer(p.target.lanes), out, sides, geometry, (tiles, block)
-        count = -(-tiles // block)
-        most = max(count, p.threads) if count < 2 * p.threads else count
-        p.launch(
-            winograd,
-            count * layout.panels,
-            cycles,
-            *arguments,
-            scratch=block * tile_size,
-            most_chunks=most,
-            f=f,
-            epilogue=epilogue,
-            stride=stride,
-        )
+            _transform_output(k, products, layout.width, columns, result.at(0, panel * layout.width), first, count, g)

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import _thread
-import array
 import ctypes
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any, ClassVar
 
 from newir.kernels.buffer import aligned_zeros
 from newir.kernels.cpu import scheduler
+from newir.kernels.cpu.interpreter import interpreter
 from newir.kernels.cpu.jit import function_address
 from newir.kernels.cpu.system import yield_function
 from newir.kernels.cpu.target import Target
@@ -38,7 +38,7 @@ class Pool:
 
     def __init__(self, target: Target, threads: int) -> None:
         self._threads, self._spins_per_second = threads, 0.0
-        self._run, self._work = _native(scheduler.runner, target, 3), _native(scheduler.worker, target, 2)
+        self._run, self._work = _native(interpreter, target, 3), _native(scheduler.worker, target, 2)
         self._reset()
         in_forked_child(self._reset)  # a child has no workers
 
@@ -66,11 +66,13 @@ class Pool:
         while alarm.acquire():
             self._work(address, thread)
 
-    def run(self, table: int, bases: Sequence[int], spin_seconds: float | None) -> None:
-        """`spin_seconds` is how long the workers wait for more before they sleep. With None, they are not woken."""
-        words = array.array("Q", bases)
+    def run(self, code: int, registers: int, spin_seconds: float | None) -> None:
+        """Call the native interpreter on these addresses.
+
+        `spin_seconds` is how long the workers wait for more before they sleep. With None, they are not woken.
+        """
         if spin_seconds is None or not self._turn.acquire(blocking=False):
-            self._run(table, words.buffer_info()[0], None)
+            self._run(code, registers, None)
             return
         try:
             if self._alarms is None:
@@ -79,6 +81,6 @@ class Pool:
             for alarm in self._alarms:
                 if alarm.locked():
                     alarm.release()
-            self._run(table, words.buffer_info()[0], self._address)
+            self._run(code, registers, self._address)
         finally:
             self._turn.release()

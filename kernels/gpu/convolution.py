@@ -12,12 +12,11 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from newir.ir.rules.windows import Window
-from newir.kernels.buffer import Buffer
 from newir.kernels.gpu.elementwise import PLAIN, Epilogue, dense, plan_epilogue, plan_items, reshaped, zeros
+from newir.kernels.gpu.gemm import plan_gemm
 from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.product import plan_gemm
 from newir.kernels.gpu.reduction import plan_terms
-from newir.kernels.gpu.source import Argument, Extent, Struct
+from newir.kernels.gpu.source import Argument, Extent, Struct, View
 
 SCRATCH = 2**25  # floats of windows at a time
 
@@ -25,7 +24,7 @@ _SLIDING = """
 // A window's course along one axis: `count` positions over `extent` pixels.
 struct Course {
   Extent extent, count, size, stride;
-  Int dilation, before, after;
+  Int dilation, before;
   // These two give -1 where there is none.
   __device__ Int pixel(Int position, Int tap) const {
     const Int found = position * stride + tap * dilation - before;
@@ -129,24 +128,24 @@ class Geometry(NamedTuple):
     def argument(self) -> Struct:
         fields: list[int] = []
         for extent, count, w in zip(self.image[1:3], self.responses[1:3], self.windows):
-            fields += [*map(Extent, (extent, count, w.size, w.stride)), w.dilation, w.before, w.after]
+            fields += [*map(Extent, (extent, count, w.size, w.stride)), w.dilation, w.before]
         channels = self.image[3], self.groups, self.filter[2], self.responses[3] // self.groups
         return Struct("Sliding", _SLIDING, [*fields, *map(Extent, channels)])
 
 
-def _by_group(p: Planner, x: Buffer, rows: int, groups: int) -> Buffer:
+def _by_group(p: Planner, x: View, rows: int, groups: int) -> View:
     """`[groups, rows, columns]` of something that is `[rows, groups, columns]`."""
     return reshaped(p, x, (rows, groups, x.size // (rows * groups))).moved(1, 0)
 
 
-def _parts(p: Planner, count: int, *shape: int) -> Iterator[tuple[int, Buffer]]:
+def _parts(p: Planner, count: int, *shape: int) -> Iterator[tuple[int, View]]:
     """Take `count` things of `shape` a scratchful at a time: the index of the first, and room for them."""
     scratch = p.empty((step := min(max(SCRATCH // math.prod(shape), 1), count), *shape))
     for first in range(0, count, step):
         yield first, scratch.narrowed(0, 0, min(step, count - first))
 
 
-def _windows(p: Planner, image: Buffer, g: Geometry) -> Iterator[tuple[int, Buffer]]:
+def _windows(p: Planner, image: View, g: Geometry) -> Iterator[tuple[int, View]]:
     """Runs of windows: the first one's row in the responses, and their `[groups, rows, depth]`."""
     if g.is_pointwise:
         yield 0, _by_group(p, image, g.rows, g.groups)
@@ -156,7 +155,7 @@ def _windows(p: Planner, image: Buffer, g: Geometry) -> Iterator[tuple[int, Buff
         yield first, plan_items(p, "im2col", _IM2COL, scratch, image=image, s=g.argument(), first=first).moved(1, 0)
 
 
-def plan_convolution(p: Planner, image: Buffer, filter: Buffer, g: Geometry, epilogue: Epilogue = PLAIN) -> Buffer:
+def plan_convolution(p: Planner, image: View, filter: View, g: Geometry, epilogue: Epilogue = PLAIN) -> View:
     if g.is_empty:
         return plan_epilogue(p, zeros(p, g.responses), epilogue)
     out = p.empty(g.responses)
@@ -171,8 +170,8 @@ def plan_convolution(p: Planner, image: Buffer, filter: Buffer, g: Geometry, epi
 
 
 def plan_transposed_convolution(
-    p: Planner, responses: Buffer, filter: Buffer, g: Geometry, epilogue: Epilogue = PLAIN
-) -> Buffer:
+    p: Planner, responses: View, filter: View, g: Geometry, epilogue: Epilogue = PLAIN
+) -> View:
     """It is also the gradient of a convolution's image."""
     if g.is_empty:
         return plan_epilogue(p, zeros(p, g.image), epilogue)
@@ -195,7 +194,7 @@ def plan_transposed_convolution(
     return plan_epilogue(p, out, epilogue)
 
 
-def plan_filter_grad(p: Planner, image: Buffer, responses: Buffer, g: Geometry) -> Buffer:
+def plan_filter_grad(p: Planner, image: View, responses: View, g: Geometry) -> View:
     if g.is_empty:
         return zeros(p, g.filter)
     if g.is_depthwise:

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from newir.ir.rules.windows import Window
-from newir.kernels.buffer import Buffer
 from newir.kernels.gpu.elementwise import dense, plan_items
 from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.reduction import plan_reduce
-from newir.kernels.gpu.source import Argument, Extent, Struct
+from newir.kernels.gpu.source import Argument, Extent, Struct, View
+from newir.kernels.windows import Bins
 
 _BINS = """
 // The `count` bins of an axis of `extent` pixels. With a `size` of 0 they are adaptive: they share the axis out.
 struct Bins {
   static constexpr float LOWEST = -3.40282347e38f;
   Extent extent, count;
-  Int size, stride, before, after, exclusive;
+  Int size, stride, before, exclusive;
   __device__ static Int down(Int a, Int b, Int c) { return (long long)a * b / c; }
   __device__ static Int up(Int a, Int b, Int c) { return ((long long)a * b + c - 1) / c; }
   __device__ Int start(Int bin) const { return size ? most(bin * stride - before, 0) : down(bin, extent, count); }
@@ -68,23 +66,16 @@ _MAX_UNPOOL = _UNPOOL.format("""
         if (is_first) value += dout[bin];""")
 
 
-def bins(extent: int, count: int, window: Window | None, exclusive: bool) -> Struct:
-    """With no window, they are adaptive."""
-    course = [0, 1, 0, 0, 1] if window is None else [window.size, window.stride, window.before, window.after, exclusive]
-    return Struct("Bins", _BINS, [Extent(extent), Extent(count), *course])
+def bins(extent: int, count: int, course: Bins, before: int) -> Struct:
+    return Struct("Bins", _BINS, [Extent(extent), Extent(count), course.size, course.stride, before, course.exclusive])
 
 
-def plan_global_pool(p: Planner, image: Buffer, is_max: bool) -> Buffer:
-    _, height, width, _ = image.shape
-    return plan_reduce(p, image, [1, 2], "Max" if is_max else "Sum", 1.0 if is_max else float(height * width))
-
-
-def plan_pool(p: Planner, image: Buffer, shape: Sequence[int], ys: Struct, xs: Struct, is_max: bool) -> Buffer:
+def plan_pool(p: Planner, image: View, shape: Sequence[int], ys: Struct, xs: Struct, is_max: bool) -> View:
     name, body = ("max_pool", _MAX_POOL) if is_max else ("mean_pool", _MEAN_POOL)
     return plan_items(p, name, body, p.empty(shape), image=dense(p, image), ys=ys, xs=xs, channels=Extent(shape[3]))
 
 
-def plan_unpool(p: Planner, dout: Buffer, image: Buffer, ys: Struct, xs: Struct, is_max: bool) -> Buffer:
+def plan_unpool(p: Planner, dout: View, image: View, ys: Struct, xs: Struct, is_max: bool) -> View:
     """The first of a bin's maxima takes all of its gradient."""
     out, dout = p.empty(image.shape), dense(p, dout)
     given: dict[str, Argument] = {"ys": ys, "xs": xs, "channels": Extent(image.shape[3])}

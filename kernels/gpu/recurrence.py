@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from newir.kernels.buffer import Buffer
-from newir.kernels.formulas import cell_step
 from newir.kernels.gpu.elementwise import dense
 from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.scalars import Scalar, ScalarMath
-from newir.kernels.gpu.source import BLOCK
+from newir.kernels.gpu.scalars import render
+from newir.kernels.gpu.source import BLOCK, View
+from newir.kernels.recurrent import Cell, next_state
 
 MAX_HIDDEN = BLOCK
 
@@ -39,18 +38,20 @@ _RECURRENCE = """
   """
 
 
-def plan_recurrence(
-    p: Planner, projected: Buffer, weight: Buffer, bias: Buffer, state: Sequence[Buffer], mode: str
-) -> Buffer:
+def plan_recurrence(p: Planner, projected: View, weight: View, bias: View, state: Sequence[View], cell: Cell) -> View:
     (steps, batch, _), (directions, hidden, width) = projected.shape, weight.shape
-    out, gates, math = p.empty((steps, batch, directions * hidden)), width // hidden, ScalarMath()
-    outer = [Scalar(math, f"outer[{gate} * hidden]") for gate in range(gates)]
-    inner = [Scalar(math, f"inner[{gate}]") for gate in range(gates)]
-    new = cell_step(math, mode, outer, inner, [Scalar(math, f"state[{index}]") for index in range(len(state))])
-    cell = [*math.lines, *(f"state[{index}] = {each.text};" for index, each in enumerate(new))]
+    out = p.empty((steps, batch, directions * hidden))
+    gates = width // hidden
+    held = [f"state[{index}]" for index in range(len(state))]
+    inputs = (
+        *(f"outer[{gate} * hidden]" for gate in range(gates)),
+        *(f"inner[{gate}]" for gate in range(gates)),
+        *held,
+    )
+    lines = render(next_state(cell), inputs, *held)
     states = {f"state{index}": each for index, each in enumerate(state)}
     initial = ", ".join(f"{name}[own]" for name in states)
-    body = _RECURRENCE.format(gates=gates, initial=initial, cell="\n        ".join(cell))
+    body = _RECURRENCE.format(gates=gates, initial=initial, cell="\n        ".join(lines))
     given = {"projected": projected, "weight": weight, "bias": bias, **states}
     sizes = {"steps": steps, "batch": batch, "directions": directions, "hidden": hidden}
     threads = directions * batch * BLOCK

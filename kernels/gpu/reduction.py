@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Literal
 
-from newir.kernels.buffer import Buffer
 from newir.kernels.gpu.elementwise import dense
 from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.source import BLOCK, Argument, Extent, Struct, walk
+from newir.kernels.gpu.source import BLOCK, Argument, Extent, Struct, View, walk
+from newir.kernels.reductions import Reduction
 
 _BAND = 128  # the most terms that one thread adds in a row, which bounds both the wait and the rounding error
 _SECTOR = 8  # floats that memory delivers together
+_STARTS = {"sum": "0", "prod": "1", "max": "-infinity()", "min": "infinity()"}
 
 _TEAM = """
 struct Sum { __device__ float operator()(float a, float b) const { return a + b; } };
 struct Max { __device__ float operator()(float a, float b) const { return maximum(a, b); } };
+struct Min { __device__ float operator()(float a, float b) const { return -maximum(-a, -b); } };
+struct Prod { __device__ float operator()(float a, float b) const { return a * b; } };
 
 // A block is teams of `size` threads, a power of two. Either a team's members are neighbours, or the teams are.
 struct Team {
@@ -104,24 +106,22 @@ def plan_terms(
     arguments: dict[str, Argument],
     *,
     is_along: bool = False,
-    combine: Literal["Sum", "Max"] = "Sum",
+    how: Reduction = "sum",
     divisor: float = 1.0,
-) -> Buffer:
+) -> View:
     """A vector of `elements` totals. `term` computes `float term` for each `index` below `length` of an `element`."""
     size = _team_size(length, is_along)
     parts = max(-(-length // (size * _BAND)), 1)
-    body = _REDUCE.format(term=term, combine=combine, start="0" if combine == "Sum" else "-infinity()")
+    body = _REDUCE.format(term=term, combine=how.title(), start=_STARTS[how])
     out = p.empty((parts, elements))
     sizes = {"elements": Extent(elements), "length": length, "band": size * _BAND}
     _launch(
         p, name, body, out.size, size, is_along, out=out, divisor=1.0 if parts > 1 else divisor, **sizes, **arguments
     )
-    return plan_reduce(p, out, [0], combine, divisor) if parts > 1 else out.view([elements])
+    return plan_reduce(p, out, [0], how, divisor) if parts > 1 else out.view([elements])
 
 
-def plan_reduce(
-    p: Planner, x: Buffer, axes: Sequence[int], combine: Literal["Sum", "Max"] = "Sum", divisor: float = 1.0
-) -> Buffer:
+def plan_reduce(p: Planner, x: View, axes: Sequence[int], how: Reduction = "sum", divisor: float = 1.0) -> View:
     """The totals over `axes`, divided, as a vector."""
     axes = sorted(axes, key=lambda axis: -abs(x.strides[axis]))
     others = [axis for axis in range(len(x.shape)) if axis not in axes]
@@ -136,12 +136,12 @@ def plan_reduce(
         reduced.size,
         {"x": x, **views},
         is_along=is_along,
-        combine=combine,
+        how=how,
         divisor=divisor,
     )
 
 
-def plan_softmax(p: Planner, x: Buffer, axis: int) -> Buffer:
+def plan_softmax(p: Planner, x: View, axis: int) -> View:
     out = p.empty(x.shape)
     source, target = x.moved(axis, -1), out.moved(axis, -1)
     length, is_along = x.shape[axis], x.strides[axis] == 1
@@ -153,8 +153,8 @@ def plan_softmax(p: Planner, x: Buffer, axis: int) -> Buffer:
 
 
 def plan_layer_norm(
-    p: Planner, x: Buffer, scale: Buffer | None, bias: Buffer | None, first_axis: int, epsilon: float
-) -> Buffer:
+    p: Planner, x: View, scale: View | None, bias: View | None, first_axis: int, epsilon: float
+) -> View:
     out, length = p.empty(x.shape), math.prod(x.shape[first_axis:])
     body = _LAYER_NORM.format(scale=" * scale[i]" if scale else "", bias=" + bias[i]" if bias else "")
     given = {name: dense(p, each) for name, each in {"x": x, "scale": scale, "bias": bias}.items() if each}

@@ -1,98 +1,120 @@
-"""Render a formula as CUDA statements on floats."""
+"""Render the primitives of `ir/formulas.py` as CUDA statements."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import numpy as np
 
-from newir.kernels.formulas import Expression, evaluate
+from newir.ir.formulas import Call, Constant, Coordinate, Expression, Input, Read, nodes, results_of
+from newir.ir.types import BOOL, F32, F64, DType
+
+_INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
+_TEMPLATES = {
+    "divide": "{0} / {1}",
+    "less": "{0} < {1}",
+    "less_equal": "{0} <= {1}",
+    "equal": "{0} == {1}",
+    "not_equal": "{0} != {1}",
+    "and": "{0} & {1}",
+    "or": "{0} | {1}",
+    "xor": "{0} ^ {1}",
+    "where": "{0} ? {1} : {2}",
+    # Not `fmaxf` and `fminf`, which drop a NaN.
+    "max": "{0} < {1} ? {1} : {0}",
+    "min": "{0} > {1} ? {1} : {0}",
+    "cast": "{0}",
+    "floor_divide": "floor_divide({0}, {1}, fault)",
+    "modulo": "Bits({0}) - Bits(floor_divide({0}, {1}, fault)) * Bits({1})",
+    "checked": "checked({0}, {1}, {2}, fault)",
+}
+_OF_FLOATS = {"add": "{0} + {1}", "subtract": "{0} - {1}", "multiply": "{0} * {1}", "negate": "-{0}"}
+#: Signed overflow is undefined in C++, so integers are added as unsigned ones.
+_OF_INTEGERS = {
+    "add": "Bits({0}) + Bits({1})",
+    "subtract": "Bits({0}) - Bits({1})",
+    "multiply": "Bits({0}) * Bits({1})",
+    "negate": "0 - Bits({0})",
+    "abs": "{0} < 0 ? 0 - Bits({0}) : Bits({0})",
+    "not": "~{0}",
+    "shift_left": "Bits({0}) << ({1} & (8 * sizeof({0}) - 1))",
+    "shift_right": "{0} >> ({1} & (8 * sizeof({0}) - 1))",
+}
+
+#: What the statements may call. `fault` is four words: a kind, as `FAULTS` numbers them, and what its message shows.
+HELPERS = """
+typedef unsigned long long Bits;
+
+template <class T> __device__ inline T floor_divide(T x, T y, long long* fault) {
+  if (y == 0) return fault[0] = 2, 0;
+  if (T(-1) < 0 && y == T(-1)) return T(0 - Bits(x));
+  return x / y - (x % y != 0 && (x < 0) != (y < 0));
+}
+
+__device__ inline long long checked(long long index, long long low, long long high, long long* fault) {
+  if (index < low || index >= high) fault[0] = 1, fault[1] = index, fault[2] = low, fault[3] = high - 1;
+  return index;
+}
+"""
+FAULTS = {1: "the index {} is outside the range from {} to {}", 2: "integer division by zero"}
 
 
-class Scalar:
-    """A variable or a literal. Arithmetic on it appends a statement to its `ScalarMath`."""
-
-    def __init__(self, math: ScalarMath, text: str) -> None:
-        self._let, self.text = math.let, text
-
-    def __add__(self, other: Scalar | float) -> Scalar:
-        return self._let("{} + {}", self, other)
-
-    def __sub__(self, other: Scalar | float) -> Scalar:
-        return self._let("{} - {}", self, other)
-
-    def __mul__(self, other: Scalar | float) -> Scalar:
-        return self._let("{} * {}", self, other)
-
-    def __truediv__(self, other: Scalar | float) -> Scalar:
-        return self._let("{} / {}", self, other)
-
-    def __rsub__(self, other: float) -> Scalar:
-        return self._let("{} - {}", other, self)
-
-    def __rtruediv__(self, other: float) -> Scalar:
-        return self._let("{} / {}", other, self)
-
-    def __neg__(self) -> Scalar:
-        return self._let("-{}", self)
-
-    def __lt__(self, other: Scalar | float) -> Scalar:
-        return self._let("{} < {}", self, other)
-
-    __radd__, __rmul__ = __add__, __mul__
+def c_type(dtype: DType) -> str:
+    if dtype.kind in "fb":
+        return "bool" if dtype == BOOL else "float" if dtype == F32 else "double"
+    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
 
 
-class ScalarMath:
-    """The `formulas.Math` of the GPU. It avoids `fmaxf` and `fminf`, which drop a NaN."""
-
-    def __init__(self) -> None:
-        self.lines: list[str] = []
-
-    def let(self, template: str, *operands: Scalar | float) -> Scalar:
-        name = f"t{len(self.lines)}"
-        texts = [(each if isinstance(each, Scalar) else self.literal(each)).text for each in operands]
-        self.lines.append(f"const auto {name} = {template.format(*texts)};")
-        return Scalar(self, name)
-
-    def literal(self, value: float) -> Scalar:
-        with np.errstate(over="ignore"):
-            rounded = np.float32(value)
-        text = f"({float(rounded):.8e}f)" if np.isfinite(rounded) else f"__int_as_float({rounded.view(np.int32)})"
-        return Scalar(self, text)
-
-    def where(self, condition: Scalar, a: Scalar, b: Scalar) -> Scalar:
-        return self.let("{} ? {} : {}", condition, a, b)
-
-    def at_least(self, x: Scalar, low: Scalar | float) -> Scalar:
-        return self.let("{0} < {1} ? {1} : {0}", x, low)
-
-    def at_most(self, x: Scalar, high: Scalar | float) -> Scalar:
-        return self.let("{0} > {1} ? {1} : {0}", x, high)
-
-    def abs(self, x: Scalar) -> Scalar:
-        return self.let("fabsf({})", x)
-
-    def sqrt(self, x: Scalar) -> Scalar:
-        return self.let("sqrtf({})", x)
-
-    def exp(self, x: Scalar) -> Scalar:
-        return self.let("expf({})", x)
-
-    def erf(self, x: Scalar) -> Scalar:
-        return self.let("erff({})", x)
-
-    def tanh(self, x: Scalar) -> Scalar:
-        return self.let("tanhf({})", x)
+def _literal(node: Constant) -> str:
+    if node.dtype.kind != "f":
+        return f"{int(node.value) % 2**64}ull"
+    if np.isfinite(node.value):
+        return f"{float(node.value):.8e}f" if node.dtype == F32 else f"{float(node.value):.17e}"
+    return f"__int_as_float({np.float32(node.value).view(np.int32)})"
 
 
-def render(formula: Expression, inputs: Sequence[str], target: str) -> tuple[str, ...]:
-    """Statements that assign the formula of the expressions `inputs` to `target`."""
-    return _rendered(repr(formula), formula, tuple(inputs), target)  # the text is in the key, since 1 == 1.0
+def _call(node: Call, arguments: Sequence[str]) -> str:
+    dtype = node.arguments[-1].dtype
+    if node.name == "not" and dtype == BOOL:
+        return f"!{arguments[0]}"
+    if node.name == "cast" and dtype.kind == "f" and node.dtype.kind in "iu" and node.dtype != np.uint64:
+        return f"(long long){arguments[0]}"  # and then it wraps, as on the host
+    template = _TEMPLATES.get(node.name) or (_OF_FLOATS if dtype.kind == "f" else _OF_INTEGERS).get(node.name)
+    if template:
+        return template.format(*arguments)
+    if node.name == "rounded_product":
+        return f"{'__dmul_rn' if dtype == F64 else '__fmul_rn'}({', '.join(arguments)})"
+    function = "fabs" if node.name == "abs" else node.name
+    return f"{function}{'' if dtype == F64 else 'f'}({', '.join(arguments)})"
+
+
+def statements(
+    formula: Expression, element: Callable[[int], str], read: Callable[[int, Sequence[str]], str] | None = None
+) -> tuple[list[str], list[str]]:
+    """The lines that compute a formula, and the variable of each result. Coordinates are the variables `i0` on.
+
+    `element(index)` is the text of an input's element, and `read(index, position)` that of one at another position.
+    """
+    names: dict[Expression, str] = {}
+    lines = []
+    for node in nodes(formula):
+        arguments = [names[child] for child in node.children]
+        if isinstance(node, Read):
+            assert read is not None
+            text = read(node.index, arguments)
+        elif isinstance(node, (Input, Coordinate)):
+            text = element(node.index) if isinstance(node, Input) else f"i{node.axis}"
+        else:
+            assert isinstance(node, (Call, Constant))
+            text = _call(node, arguments) if isinstance(node, Call) else _literal(node)
+        names[node] = f"t{len(names)}"
+        lines.append(f"const {c_type(node.dtype)} {names[node]} = {text};")
+    return lines, [names[result] for result in results_of(formula)]
 
 
 @lru_cache(maxsize=1024)
-def _rendered(_: str, formula: Expression, inputs: Sequence[str], target: str) -> tuple[str, ...]:
-    math = ScalarMath()
-    result = evaluate(math, formula, [math.let("{}", Scalar(math, each)) for each in inputs])
-    return (*math.lines, f"{target} = {result.text};")
+def render(formula: Expression, inputs: tuple[str, ...], *targets: str) -> tuple[str, ...]:
+    """Statements that assign the results of an elementwise formula of the expressions `inputs` to `targets`."""
+    lines, results = statements(formula, inputs.__getitem__)
+    return (*lines, *(f"{target} = {result};" for target, result in zip(targets, results)))

@@ -6,12 +6,14 @@ so reads the arguments by name. It needs no header.
 
 from __future__ import annotations
 
+import math
 import struct
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from newir.kernels.buffer import Buffer, merge_axes
+from newir.kernels.gpu.scalars import c_type
 
 BLOCK = 256  # threads
 #: From this size on a kernel counts in 64 bits, which is slower. A sum of a few smaller sizes still fits in 32.
@@ -57,6 +59,20 @@ template <int AXES, int VIEWS> struct Walk {
 """
 
 
+class View(Buffer):
+    """A buffer of known sizes. Its base is a number in a plan."""
+
+    __slots__ = ()
+    base: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
 class Extent(int):
     """A size that a kernel divides by."""
 
@@ -69,19 +85,19 @@ class Struct(NamedTuple):
     fields: Sequence[int]
 
 
-Argument: TypeAlias = Buffer | Struct | int | float
+Argument: TypeAlias = View | Struct | int | float
 
 
 class Call(NamedTuple):
     """The struct holds the addresses of `buffers`, and then `numbers`."""
 
     source: str
-    buffers: list[Buffer]
+    buffers: list[View]
     numbers: bytes
 
 
 def walk(shape: Sequence[int], *strides: Sequence[int]) -> Struct:
-    extents, merged = merge_axes(shape, strides)
+    extents, merged = cast(tuple[list[int], list[list[int]]], merge_axes(shape, strides))
     spare = max(_AXES - len(extents), 0)
     steps = [each[axis] for axis in reversed(range(len(extents))) for each in merged]
     fields = [len(extents), *map(Extent, extents[::-1] + [1] * spare), *steps, *[0] * (spare * len(strides))]
@@ -90,9 +106,9 @@ def walk(shape: Sequence[int], *strides: Sequence[int]) -> Struct:
 
 def make_call(name: str, body: str, arguments: Mapping[str, Argument]) -> Call:
     """The fields go in order of alignment, so that there is no padding between them."""
-    buffers = {key: value for key, value in arguments.items() if isinstance(value, Buffer)}
+    buffers = {key: value for key, value in arguments.items() if isinstance(value, View)}
     floats = {key: value for key, value in arguments.items() if isinstance(value, float)}
-    structs = {key: _struct(value) for key, value in arguments.items() if not isinstance(value, (Buffer, float))}
+    structs = {key: _struct(value) for key, value in arguments.items() if not isinstance(value, (View, float))}
     sizes = [field for each in structs.values() for field in each.fields]
     is_wide = max(map(abs, [*sizes, *[_reach(each.shape, each.strides) for each in buffers.values()]])) >= WIDE
     words = [word for size in sizes for word in (_divider(size) if type(size) is Extent else (size,))]
@@ -103,7 +119,7 @@ def make_call(name: str, body: str, arguments: Mapping[str, Argument]) -> Call:
         _PRELUDE,
         *dict.fromkeys(each.definition for each in structs.values() if each.definition),
         "struct Arguments {",
-        *(f"  float* {key};" for key in buffers),
+        *(f"  {c_type(each.dtype)}* {key};" for key, each in buffers.items()),
         *(f"  {each.name} {key};" for key, each in structs.items()),
         *(f"  float {key};" for key in floats),
         f"  __device__ void run() const {{{body}}}",

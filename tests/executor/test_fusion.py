@@ -2,8 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from newir.executor.compiler.lowering import lower
-from newir.executor.compiler.pipeline import passes_for
+from newir.executor.compiler.pipeline import lower, passes_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
 from tests.ir.filecheck import cases, check

@@ -10,7 +10,8 @@ import pytest
 
 import newir
 from newir.executor.backends.cpu import autotune, stretch
-from newir.executor.compiler.pipeline import compile_program, interpreter_for
+from newir.executor.compiler.pipeline import compile_program
+from newir.executor.modes import interpreter_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore

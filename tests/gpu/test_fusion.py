@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from newir.executor.backends.gpu.cases import kernel_cases
-from newir.executor.compiler.lowering import lower
-from newir.executor.compiler.pipeline import GPU_FUSION
+from newir.executor.compiler.pipeline import GPU_FUSION, lower
 from newir.executor.runtime.interpreter import Interpreter
 from newir.ir.types import F32, I32
 from tests import standin

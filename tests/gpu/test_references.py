@@ -11,8 +11,8 @@ from newir.ir.builder import Builder
 from newir.ir.core import Program
 from newir.ir.regions import build_if
 from newir.ir.runtime.checks import postponed, refuse_any
+from newir.ir.runtime.expansion import evaluator
 from newir.ir.runtime.portable import table
-from newir.ir.runtime.reference import Reference
 from newir.ir.runtime.transfer import moved
 from newir.ir.schema import OPS
 from newir.ir.types import F32, I64
@@ -35,7 +35,7 @@ def each_array(function, value):
 def on_cpu(name, operands, attrs):
     seed(0)
     with np.errstate(all="ignore"):
-        return Reference(OPS[name], OPS[name].complete(attrs), len(operands))(operands)
+        return evaluator(OPS[name], OPS[name].complete(attrs), len(operands))(operands)
 
 
 def on_card(cupy, name, operands, attrs, upload=None):
@@ -49,7 +49,7 @@ def on_card(cupy, name, operands, attrs, upload=None):
     seed(0)
     with postponed() as pending, np.errstate(all="ignore"):
         with standin.watching() as traffic:
-            results = Reference(definition, definition.complete(attrs), len(placed), cupy)(placed)
+            results = evaluator(definition, definition.complete(attrs), len(placed), cupy)(placed)
         if failed := pending.settle():
             raise failed[1]
     assert definition.syncs or not traffic.syncs + traffic.downloads

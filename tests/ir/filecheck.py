@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import lower
 from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.parser import parse_program

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from newir.executor.compiler.lowering import lower
-from newir.executor.compiler.pipeline import compile_program, optimize
+from newir.executor.compiler.pipeline import compile_program, lower, optimize
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
 from newir.ir.parser import parse_program

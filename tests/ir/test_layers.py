@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from newir.ir.runtime.reference import Reference
+from newir.ir.runtime.expansion import evaluator
 from newir.ir.schema import OPS
 from newir.support.errors import OpError
 from tests.programs import assert_same
@@ -14,7 +14,7 @@ def row(*values, dtype="float32"):
 
 
 def run(name, *operands, **attrs):
-    return Reference(OPS[name], OPS[name].complete(attrs), len(operands))(operands)
+    return evaluator(OPS[name], OPS[name].complete(attrs), len(operands))(operands)
 
 
 def test_antialiasing_stretches_the_filter_and_leaves_out_what_is_outside():

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import lower
 from newir.ir.builder import Builder
 from newir.ir.core import Program
 from newir.ir.parser import parse_program

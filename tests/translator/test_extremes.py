@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from newir.ir.runtime.reference import Reference
+from newir.ir.runtime.expansion import evaluator
 from newir.ir.schema import OPS
 from tests.programs import assert_same, random, run_op
 
@@ -15,7 +15,7 @@ ROIS = np.array([[0, 0, 7, 1]], "float32"), np.array([1], "int32")
 def reference(name, *operands, **attrs):
     arrays = [np.array(each) if isinstance(each, tuple) else each for each in operands]
     with np.errstate(all="ignore"):
-        return Reference(OPS[name], OPS[name].complete(attrs), len(operands))(arrays)[0]
+        return evaluator(OPS[name], OPS[name].complete(attrs), len(operands))(arrays)[0]
 
 
 @pytest.mark.parametrize(

@@ -10,55 +10,82 @@ from typing import Any
 
 import numpy as np
 
-from newir.executor.backends.cpu.table import NATIVE, Site
 from newir.executor.compiler.fusion.ops import filter_of
-from newir.executor.compiler.lowering import lower
+from newir.executor.compiler.pipeline import lower
+from newir.executor.runtime.failures import real_size
+from newir.executor.runtime.frame import Frame
 from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.probe import Probe
 from newir.executor.runtime.results import Deliver
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
+from newir.ir.formulas import IDENTITY
 from newir.ir.rewriter import replace_op
 from newir.ir.schema import OPS
-from newir.ir.types import F32, Array, TensorType
-from newir.kernels.buffer import aligned_zeros, constant
+from newir.ir.types import F32, Array
+from newir.kernels.buffer import aligned_zeros
 from newir.kernels.cpu import cache, jit
 from newir.kernels.cpu.convolution import algorithms, packed_size
-from newir.kernels.cpu.plan import Planner
+from newir.kernels.cpu.system import usable_cores
 from newir.kernels.cpu.target import Target, current_target
+from newir.kernels.cpu.tile import filter_tiling
 from newir.support.locks import Lock
 
 Choice = dict[str, Any]  # attributes of the layer
+Shapes = dict[Operation, tuple[int, ...]]  # of the layers' inputs
 
 _ROUNDS = 7
 _MARGIN = 0.97  # the usual choice stays unless another is clearly faster
 _MAX_COLD_BYTES = 64 << 20
 
 
+class _Layers(Probe):
+    """Notes the shape of each layer's input."""
+
+    isolates = False
+
+    def __init__(self) -> None:
+        self.seen: Shapes = {}
+
+    def after(self, op: Operation, frame: Frame) -> None:
+        origin = op.origin
+        if origin and op.name == "kernel.launch" and origin.op.name in ("fused.conv", "fused.linear"):
+            shape = tuple(real_size(origin, frame.size_of, extent) for extent in origin.operands[0].shape)
+            self.seen.setdefault(origin.op, shape)
+
+
 class TuningInterpreter:
     """The first run uses the usual kernels and shows the shapes. Later runs use the winners."""
 
     def __init__(self, program: Program, store: ParameterStore, threads: int | None) -> None:
-        self.program, self._store = program, store
-        self._interpreter = Interpreter(program, store, threads, "max-autotune")
+        self.program = program
+        self._store = store
+        self._threads = threads or usable_cores()
+        self._layers = _Layers()
+        self._interpreter = Interpreter(program, store, threads, probe=self._layers)
+        self._is_tuned = False
         self._lock = Lock()
 
     def run(self, feeds: Mapping[str, Array], deliver: Deliver | None = None) -> list[Any]:
         results = self._interpreter.run(feeds, deliver)
         with self._lock:
-            runtime, target = self._interpreter.runtime, current_target()
-            if runtime.seen and target:
-                self.program = tuned(self.program, dict(runtime.seen), target, runtime.threads)
-                self._interpreter = Interpreter(self.program, self._store, runtime.threads)
+            target = current_target()
+            if self._layers.seen and target and self.program.source and not self._is_tuned:
+                self.program = tuned(self.program.source, dict(self._layers.seen), target, self._threads)
+                self._interpreter = Interpreter(self.program, self._store, self._threads)
+                self._is_tuned = True
         return results
 
 
-def tuned(program: Program, seen: Mapping[Operation, Any], target: Target, threads: int) -> Program:
-    layers = [op for op in seen if op.name in ("fused.conv", "fused.linear") and op.inputs[1].producer("fused.pack")]
+def tuned(program: Program, seen: Shapes, target: Target, threads: int) -> Program:
+    """An optimized program, lowered with the best choice for each layer."""
+    layers = [op for op in seen if op.inputs[1].producer("fused.pack")]
     layers = [op for op in layers if len(candidates(op, target)) > 1]
     weights = sum(4 * (op.inputs[1].tensor.size or 0) for op in layers)
     copies: dict[Value, Value] = {}
-    result, timed = Program(program.block.clone(copies)), False
+    result = Program(program.block.clone(copies), program.source)
+    timed = False
     for number, op in enumerate(layers, 1):
         attrs = {name: value for name, value in op.attrs.items() if name != "formula"}
         key = jit.key_of(f"autotune {target.host} {threads} {op.name} {seen[op]} {attrs}", target)
@@ -88,43 +115,46 @@ def candidates(op: Operation, target: Target) -> list[Choice]:
     for algorithm in algorithms(f) if op.name == "fused.conv" else ("",):
         for vectors in (0, 2, 3, 4, 6) if target.registers >= 32 else (0, 2, 3):
             choice: Choice = {"vectors": vectors} | ({"algorithm": algorithm} if algorithm else {})
-            found.setdefault((algorithm, f._replace(vectors=vectors).tiling(target)), choice)
+            found.setdefault((algorithm, filter_tiling(f._replace(vectors=vectors), target)), choice)
     return list(found.values())
 
 
 def fastest(op: Operation, shape: Any, target: Target, threads: int, model_bytes: int) -> Choice:
     """Each candidate reads its weights from memory as large as the model's, so they are as cold as in a real run."""
-    choices, memory = candidates(op, target), aligned_zeros(0)
-    trials = []
-    for choice in choices:
-        attrs = {**op.attrs, **choice, "formula": 0}
-        size = packed_size(filter_of(attrs["filter"], attrs), attrs.get("algorithm", "product"), target)
-        if len(memory) < size:
-            memory = aligned_zeros(max(size, min(model_bytes, _MAX_COLD_BYTES) // 4))
-            memory[:] = 1
-        trials.append((attrs, size))
+    choices = candidates(op, target)
+    trials = [_Trial(op, choice, shape, target, threads) for choice in choices]
+    memory = aligned_zeros(max(min(model_bytes, _MAX_COLD_BYTES) // 4, *(trial.weights for trial in trials)))
     x = aligned_zeros(int(np.prod(shape))).reshape(shape)
-    x[...] = 1
-    best, position = [float("inf")] * len(choices), 0
+    memory[...] = x[...] = 1
+    best = [float("inf")] * len(choices)
+    position = 0
     for _ in range(_ROUNDS):
-        for index, (attrs, size) in enumerate(trials):
-            position = 0 if position + size > len(memory) else position
-            best[index] = min(
-                best[index], _time(op, attrs, x, memory[position : position + size], Planner(target, threads))
-            )
-            position += size + -size % 16
+        for index, trial in enumerate(trials):
+            position = 0 if position + trial.weights > len(memory) else position
+            best[index] = min(best[index], trial.seconds(x, memory[position : position + trial.weights]))
+            position += trial.weights + -trial.weights % 16
     best[0] *= _MARGIN
     return choices[best.index(min(best))]
 
 
-def _time(op: Operation, attrs: Mapping[str, Any], x: Array, weights: Array, p: Planner) -> float:
-    gates = [None] if op.name == "fused.conv" else []
-    types = op.definition.infer([TensorType(F32, x.shape), TensorType(F32, weights.shape), *gates], attrs)
-    trial = Operation(op.definition, (), attrs, types)
-    NATIVE[op.name].plan(Site(p, trial, types[0], None), constant(x), constant(weights), *gates)
-    plan, start = p.finish(), time.perf_counter()
-    plan.run([])
-    return time.perf_counter() - start
+class _Trial:
+    """A program of one layer, whose packed weights are an input."""
+
+    def __init__(self, op: Operation, choice: Choice, shape: tuple[int, ...], target: Target, threads: int) -> None:
+        attrs = {**op.attrs, **choice, "formula": IDENTITY}
+        self.weights = packed_size(filter_of(attrs["filter"], attrs), attrs.get("algorithm", "gemm"), target)
+        program = Program()
+        b = Builder(program.block)
+        x = b.data(name="x", shape=shape, dtype=F32)
+        weights = b.data(name="weights", shape=(self.weights,), dtype=F32)
+        gates = [None] if op.name == "fused.conv" else []
+        b.fetch(b.create(op.definition, [x, weights, *gates], attrs).result, name="out", col=0)
+        self._interpreter = Interpreter(lower(program, "cpu", native=True), ParameterStore(), threads, recycles=True)
+
+    def seconds(self, x: Array, weights: Array) -> float:
+        start = time.perf_counter()
+        self._interpreter.run({"x": x, "weights": weights}, list)
+        return time.perf_counter() - start
 
 
 def _apply(layer: Operation, choice: Choice) -> None:

@@ -13,13 +13,13 @@ from functools import partial
 
 import numpy as np
 
-from newir.ir.types import F32, Array
+from newir.ir.types import Array, DType
 from newir.support.locks import Lock
 
-_SMALLEST = 2**15  # elements; the C library keeps less than this itself
-_BUDGET = 2**26  # elements, in all
+_SMALLEST = 2**17  # bytes; the C library keeps less than this itself
+_BUDGET = 2**28  # bytes, in all
 
-_kept: dict[tuple[int, ...], list[Array]] = {}
+_kept: dict[tuple[tuple[int, ...], DType], list[Array]] = {}
 _lock = Lock()
 
 
@@ -30,21 +30,31 @@ def _references(arrays: list[Array], index: int) -> int:
 _UNHELD = _references([np.empty(0)], 0)
 
 
-def allocator(shape: tuple[int, ...], recycles: bool) -> Callable[[], Array]:
-    """A function that gives a float32 array of this shape, with any contents."""
-    is_worthwhile = recycles and _SMALLEST <= math.prod(shape) <= _BUDGET // 4
-    return partial(_recycled, shape) if is_worthwhile else partial(np.empty, shape, F32)
+def allocator(shape: tuple[int, ...], dtype: DType, recycles: bool) -> Callable[[], Array]:
+    """A function that gives an array with any contents."""
+    is_worthwhile = recycles and _SMALLEST <= math.prod(shape) * dtype.itemsize <= _BUDGET // 4
+    return partial(_recycled if is_worthwhile else np.empty, shape, dtype)
 
 
-def _recycled(shape: tuple[int, ...]) -> Array:
+def _recycled(shape: tuple[int, ...], dtype: DType) -> Array:
     """A view holds its base, so an array that is seen through one is not taken."""
+    kind = shape, dtype
     with _lock:
-        arrays = _kept[shape] = _kept.pop(shape, [])  # the latest shape goes last
+        arrays = _kept[kind] = _kept.pop(kind, [])  # the latest kind goes last
         for index in range(len(arrays)):
             if _references(arrays, index) == _UNHELD:
                 arrays[index].flags.writeable = True
                 return arrays[index]
-        while sum(each.size for group in _kept.values() for each in group) + math.prod(shape) > _BUDGET:
+        array = np.empty(shape, dtype)
+        while sum(each.nbytes for group in _kept.values() for each in group) + array.nbytes > _BUDGET:
             del _kept[next(iter(_kept))]
-        _kept.setdefault(shape, []).append(array := np.empty(shape, F32))
+        _kept.setdefault(kind, []).append(array)
         return array
+
+
+def release_recycled() -> int:
+    """Stop keeping any. Returns the bytes of those that nobody else held."""
+    with _lock:
+        groups = list(_kept.values())
+        _kept.clear()
+    return sum(group[at].nbytes for group in groups for at in range(len(group)) if _references(group, at) == _UNHELD)

@@ -6,11 +6,12 @@ import math
 from typing import Any
 
 from newir.executor.compiler.fusion.layers import is_packable, resize_takes_an_epilogue, window_attrs
-from newir.executor.compiler.fusion.ops import filter_of
+from newir.executor.compiler.fusion.ops import filter_of, transposed_filter_of
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.rewriter import apply_patterns, pattern
 from newir.kernels.cpu.convolution import algorithms
+from newir.kernels.cpu.deconvolution import phases, plain_filter
 from newir.kernels.cpu.target import current_target
 
 # Weights that change are packed on every run, which has to pay for itself.
@@ -18,7 +19,7 @@ _MAX_TRANSFORMED = 128 * 128  # pairs of channels
 _MIN_WEIGHTS, _MIN_ROWS = 64 * 64, 64
 
 
-def _pack(b: Builder, filter: Value, algorithm: str = "product", groups: int = 1) -> Any:
+def _pack(b: Builder, filter: Value, algorithm: str = "gemm", groups: int = 1) -> Any:
     target = current_target()
     assert target is not None
     return b.call("fused.pack", filter, algorithm=algorithm, target=target.name, groups=groups)
@@ -43,7 +44,7 @@ def pack_convolution(b: Builder, op: Operation) -> Any:
     (x, filter), attrs = op.inputs, window_attrs(op)
     algorithm = algorithms(f := filter_of(attrs["filter"], attrs))[0]
     if algorithm == "winograd" and not filter.fixed and f.inputs * f.outputs > _MAX_TRANSFORMED:
-        algorithm = "product"
+        algorithm = "gemm"
     return b.call("fused.conv", x, _pack(b, filter, algorithm, attrs["groups"]), None, algorithm=algorithm, **attrs)
 
 
@@ -51,9 +52,16 @@ def pack_convolution(b: Builder, op: Operation) -> Any:
 def pack_transposed_convolution(b: Builder, op: Operation) -> Any:
     if not is_packable(op, 4):
         return None
-    (x, filter, output_size), attrs = op.operands, window_attrs(op)
-    phases = b.call("fused.phases", filter, **{name: attrs[name] for name in ("strides", "dilations", "groups")})
-    return b.call("fused.conv_transpose", x, _pack(b, phases, groups=attrs["groups"]), output_size, **attrs)
+    x, filter, output_size = op.operands
+    attrs = window_attrs(op)
+    f = transposed_filter_of(attrs["filter"], attrs)
+    plain = plain_filter(f)
+    rows, columns = phases(f)
+    # Tap `t * phases + p` of an axis is phase `p`'s tap `t`, counted from the far end of its plain window.
+    split = b.reshape(filter, [f.groups, f.inputs, f.outputs, plain.y.size, rows, plain.x.size, columns])
+    ordered = b.transpose(b.reverse(split, [3, 5]), perm=[0, 4, 6, 2, 1, 3, 5])
+    weights = b.reshape(ordered, [f.groups * plain.outputs, f.inputs, plain.y.size, plain.x.size])
+    return b.call("fused.conv_transpose", x, _pack(b, weights, groups=f.groups), output_size, **attrs)
 
 
 def _repays_packing(op: Operation) -> bool:
@@ -66,7 +74,7 @@ def _repays_packing(op: Operation) -> bool:
 @pattern("pd.matmul")
 def pack_matmul(b: Builder, op: Operation) -> Any:
     x, weights = op.inputs
-    if not is_packable(op, 2):
+    if not is_packable(op, 2) or x.tensor.shape is None:
         return None
     is_worthwhile = not op.attrs["transpose_x"] if weights.fixed else _repays_packing(op)
     if not is_worthwhile:

@@ -3,59 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
-from newir.executor.compiler.eligibility import is_float32, is_image
+from newir.executor.compiler.eligibility import fits_buffer, formula_of, is_float32, is_image
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
+from newir.ir.formulas import Expression, argument, can_fault, cost, substitute
 from newir.ir.rewriter import apply_patterns, pattern
 from newir.ir.rules.shapes import with_rank
-from newir.ir.schema import OpDef
-from newir.kernels.formulas import FORMULAS, Expression, cost, substitute
+from newir.ir.types import MAX_KNOWN, DType
 
-_MAX_COST, _MAX_INPUTS = 120, 12
-_SYNONYMS = {"swish": "silu"}
-
-
-def _formula_name(definition: OpDef) -> str | None:
-    name = definition.name.removeprefix("pd.")
-    return found if definition.elementwise and (found := _SYNONYMS.get(name, name)) in FORMULAS else None
+_MAX_COST = 120  # beyond it, a kernel takes long to compile and spills its registers
+_MAX_INPUTS = 12
+_PRODUCTS = (argument(0) * argument(1), argument(1) * argument(0))
 
 
-def _map(b: Builder, inputs: Sequence[Value], formula: Expression) -> Any:
+def _argument(inputs: Sequence[Value | None], value: Value) -> Expression:
+    dtype: DType | None = value.tensor.dtype
+    assert dtype is not None
+    return argument(inputs.index(value), dtype)
+
+
+def _map(b: Builder, inputs: Sequence[Value], formula: Expression) -> Value:
     distinct = list(dict.fromkeys(inputs))
-    return b.call("fused.map", *distinct, formula=substitute(formula, [distinct.index(value) for value in inputs]))
+    renumbered = substitute(formula, tuple(_argument(distinct, value) for value in inputs))
+    result: Value = b.call("fused.map", *distinct, formula=renumbered)
+    return result
 
 
-@pattern(lambda definition: _formula_name(definition) is not None)
-def elementwise_is_a_formula(b: Builder, op: Operation) -> Any:
-    """Its arguments are the op's operands, then its attributes. Those known on the host become literals."""
-    inputs: list[Value] = []
-    arguments: list[Expression] = []
-    for slot, value in zip(op.definition.operands, op.inputs):
-        if slot.kind.host and value.tensor.item is None:
-            return None
-        arguments.append(float(value.tensor.item) if slot.kind.host else len(inputs))
-        inputs += [] if slot.kind.host else [value]
-    if op.result.fixed or not all(is_float32(value.type) for value in (*inputs, op.result)):
+def _may_be_sizes(value: Value) -> bool:
+    type_ = value.tensor
+    return type_.kind != "f" and type_.size is not None and type_.size <= MAX_KNOWN
+
+
+@pattern(lambda definition: definition.element is not None)
+def elementwise_is_a_formula(b: Builder, op: Operation) -> Value | None:
+    """Arithmetic that may be on sizes stays as it is, so that types still see through it."""
+    if op.result.fixed or not all(fits_buffer(value.type) for value in (*op.inputs, op.result)):
         return None
-    if op.name == "pd.gelu":
-        return _map(b, inputs, ("gelu_tanh" if op.attrs["approximate"] else "gelu", 0))
-    return _map(b, inputs, (_formula_name(op.definition), *arguments, *op.attrs.values()))
+    if all(map(_may_be_sizes, (op.inputs[0], op.result))) or (elementwise := formula_of(op)) is None:
+        return None
+    slots = op.definition.slots(len(op.operands))
+    if any(slots[position].kind.host for position in elementwise.inputs):  # it is one number, whatever its shape
+        return None
+    return _map(b, [op.inputs[position] for position in elementwise.inputs], elementwise.formula)
 
 
 @pattern("pd.add_n")
-def add_n_is_a_formula(b: Builder, op: Operation) -> Any:
+def add_n_is_a_formula(b: Builder, op: Operation) -> Value | None:
     """Where the shapes are known to be equal, since a formula would broadcast them."""
     combine, shape = op.inputs[0].producer("builtin.combine"), op.result.tensor.shape
     if not combine or op.result.fixed or not is_float32(op.result.type) or len(combine.inputs) > _MAX_INPUTS:
         return None
     if shape is None or None in shape or any(value.tensor.shape != shape for value in combine.inputs):
         return None
-    formula: Expression = 0
-    for index in range(1, len(combine.inputs)):
-        formula = ("add", formula, index)
-    return _map(b, combine.inputs, formula)
+    first, *others = map(argument, range(len(combine.inputs)))
+    return _map(b, combine.inputs, sum(others, first))
 
 
 def _absorbable(op: Operation, value: Value) -> Operation | None:
@@ -68,48 +70,58 @@ def _absorbable(op: Operation, value: Value) -> Operation | None:
     return producer if len(op.inputs) + len(producer.inputs) <= _MAX_INPUTS else None
 
 
-def _merged(op: Operation, value: Value, inner: Expression, inputs: list[Any]) -> Expression | None:
+def _merged(op: Operation, value: Value, inner: Expression, inputs: list[Value | None]) -> Expression | None:
     """The formula of `op` with `inner` in place of `value`. `inputs`, those of `inner`, gains the others."""
     inputs += [other for other in op.inputs if other is not value and other not in inputs]
-    formula = substitute(op.attrs["formula"], [inner if each is value else inputs.index(each) for each in op.inputs])
+    arguments = tuple(inner if each is value else _argument(inputs, each) for each in op.inputs)
+    formula = substitute(op.attrs["formula"], arguments)
     return formula if cost(formula) <= _MAX_COST else None
 
 
 @pattern("fused.map")
-def fuse_epilogue(b: Builder, op: Operation) -> Any:
+def fuse_epilogue(b: Builder, op: Operation) -> Value | None:
     """A formula of a layer's result runs while that is in registers."""
+    if not all(is_float32(value.type) for value in (*op.inputs, op.result)) or can_fault(op.attrs["formula"]):
+        return None
     for value in op.inputs:
         if (layer := _absorbable(op, value)) and layer.name != "fused.map":
             own = len(layer.definition.operands) - 1
             inputs = [None, *layer.operands[own:]]
-            if formula := _merged(op, value, layer.attrs["formula"], inputs):
+            if (formula := _merged(op, value, layer.attrs["formula"], inputs)) is not None:
                 b.location = layer.location
-                return b.call(layer.name, *layer.operands[:own], *inputs[1:], **{**layer.attrs, "formula": formula})
+                operands = [*layer.operands[:own], *inputs[1:]]
+                return b.create(layer.definition, operands, {**layer.attrs, "formula": formula}).result
     return None
 
 
+def _absorbing(b: Builder, op: Operation, value: Value, inner: Operation) -> Value | None:
+    """The formula `op`, with that of `inner` in place of its result."""
+    inputs = list(inner.operands)
+    formula = _merged(op, value, inner.attrs["formula"], inputs)
+    return None if formula is None else _map(b, [*filter(None, inputs)], formula)
+
+
 @pattern("fused.map")
-def fuse_chain(b: Builder, op: Operation) -> Any:
+def fuse_chain(b: Builder, op: Operation) -> Value | None:
     for value in op.inputs:
-        if (inner := _absorbable(op, value)) and inner.name == "fused.map":
-            inputs = inner.inputs
-            if formula := _merged(op, value, inner.attrs["formula"], inputs):
-                return _map(b, inputs, formula)
+        inner = _absorbable(op, value)
+        if inner and inner.name == "fused.map" and (merged := _absorbing(b, op, value, inner)):
+            return merged
     return None
 
 
 @pattern("fused.conv")
-def fuse_gates(b: Builder, op: Operation) -> Any:
+def fuse_gates(b: Builder, op: Operation) -> Value | None:
     """A 1x1 convolution applies the gates of a squeeze-and-excite block as it reads its input."""
-    x, weights, gates, *sides = op.operands
-    product = x.producer("fused.map") if x and len(x.users) == 1 and x not in sides else None
-    if gates or not product or product.attrs["formula"] not in (("multiply", 0, 1), ("multiply", 1, 0)):
+    x, weights, gates, *others = op.operands
+    product = x.producer("fused.map") if x and len(x.users) == 1 and x not in others else None
+    if gates or not product or product.attrs["formula"] not in _PRODUCTS:
         return None
     if op.attrs["filter"][2:] != (1, 1) or op.attrs["strides"] != (1, 1) or op.attrs["groups"] != 1:
         return None
     for image, factor in (product.inputs, product.inputs[::-1]):
         if is_image(image) and (factor.tensor.shape or ())[1:] == (1, 1, op.attrs["filter"][1]):
-            return b.call("fused.conv", image, weights, factor, *sides, **op.attrs)
+            return b.create(op.definition, [image, weights, factor, *others], dict(op.attrs)).result
     return None
 
 
@@ -118,14 +130,13 @@ def fuse_elementwise(program: Program) -> None:
 
 
 @pattern("fused.map")
-def recompute_number(b: Builder, op: Operation) -> Any:
+def recompute_number(b: Builder, op: Operation) -> Value | None:
     """On a GPU, a launch costs more than working out one number in every thread. An optimizer's update has several."""
     for value in op.inputs:
         inner = value.producer("fused.map") if value.tensor.size == 1 else None
-        if inner and inner.block is op.block and len(op.inputs) + len(inner.inputs) <= _MAX_INPUTS:
-            inputs = inner.inputs
-            if formula := _merged(op, value, inner.attrs["formula"], inputs):
-                return _map(b, inputs, formula)
+        fits = inner and inner.block is op.block and len(op.inputs) + len(inner.inputs) <= _MAX_INPUTS
+        if inner and fits and (merged := _absorbing(b, op, value, inner)):
+            return merged
     return None
 
 

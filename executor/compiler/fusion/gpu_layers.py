@@ -17,7 +17,7 @@ def convolution_takes_taps_first(b: Builder, op: Operation) -> Any:
     if not is_packable(op, 4):
         return None
     (x, filter), attrs = op.inputs, window_attrs(op)
-    algorithm = "depthwise" if attrs["filter"][1] == 1 < attrs["groups"] else "product"
+    algorithm = "depthwise" if attrs["filter"][1] == 1 < attrs["groups"] else "gemm"
     return b.call("fused.conv", x, b.transpose(filter, perm=TAPS_FIRST), None, algorithm=algorithm, **attrs)
 
 
@@ -31,7 +31,7 @@ def transposed_convolution_takes_taps_first(b: Builder, op: Operation) -> Any:
 
 @pattern("pd.matmul")
 def matmul_takes_an_epilogue(b: Builder, op: Operation) -> Any:
-    if not is_packable(op, 2) or op.attrs["transpose_x"]:
+    if not is_packable(op, 2) or op.attrs["transpose_x"] or op.inputs[0].tensor.shape is None:
         return None
     x, weights = op.inputs
     weights = b.transpose(weights, perm=[1, 0]) if op.attrs["transpose_y"] else weights

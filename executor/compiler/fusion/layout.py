@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from newir.executor.compiler.eligibility import is_float32, is_image
 from newir.executor.compiler.fusion.affine import CONVOLUTIONS
 from newir.executor.compiler.fusion.ops import RESIZES
+from newir.executor.runtime.failures import CHANNELS_LAST, TO_FIRST, TO_LAST
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.ops.reduction import reduced_axes
 from newir.ir.passes.canonicalize import merge_transposes, slice_of_combine
 from newir.ir.rewriter import apply_patterns, pattern
-
-TO_LAST, TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-CHANNELS_LAST = "@nhwc"
 
 
 def _channels_last_source(value: Value) -> Value | None:
@@ -85,11 +83,12 @@ def sink_through_split(b: Builder, op: Operation) -> Value | None:
     return b.combine(*[b.transpose(part, perm=TO_FIRST) for part in b.elements(parts)])
 
 
-@pattern("pd.mean", "pd.sum")
+@pattern("pd.mean", "pd.sum", "pd.max", "pd.min")
 def sink_through_reduction(b: Builder, op: Operation) -> Value | None:
-    """Over the pixels, and maybe the batch."""
+    """Over the pixels and maybe the batch, or over the channels if it keeps that axis."""
     source, axes = _channels_last_source(op.operand("x")), op.operand("axis").tensor.contents
-    if source is None or (axes := reduced_axes(axes or (), 4)) not in ((2, 3), (0, 2, 3)):
+    axes = reduced_axes(axes or (), 4)
+    if source is None or not (axes in ((2, 3), (0, 2, 3)) or (axes == (1,) and op.attrs["keepdim"])):
         return None
     total: Value = b.call(op.name, source, [TO_FIRST[axis] for axis in axes], **op.attrs)
     return _to_first(b, total, op) if op.attrs["keepdim"] else total

@@ -1,53 +1,53 @@
-"""The `fused.*` ops, which fusion makes. They take float32, and images with channels last.
+"""The `fused.*` ops, which fusion makes. Layers take float32, and images with channels last.
 
-A `formula` is an expression of `kernels/formulas.py`. In an op that computes something first, that is its input 0.
+In an op that computes something first, its `formula` reads that as `x0`, and then the op's last operands.
 """
 
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 from typing import Any, Literal
 
+from newir.ir.formulas import IDENTITY, Expression, inputs_of, is_indexed, results_of
 from newir.ir.ops.convolution import conv_transpose_type, conv_type
 from newir.ir.rules.shapes import broadcast, same_dim
 from newir.ir.rules.windows import Padding
+from newir.ir.runtime.formulas import evaluate
 from newir.ir.schema import OPS, op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
 from newir.ir.types import F32, Array, Shape, TensorType
 from newir.kernels.cpu.convolution import Algorithm, pack_filter, packed_size
-from newir.kernels.cpu.image import Filter, Taps
-from newir.kernels.cpu.packing import phase_filter
 from newir.kernels.cpu.target import TARGETS
-from newir.kernels.formulas import ArrayMath, evaluate, is_valid
+from newir.kernels.windows import Filter, Taps
 from newir.support.errors import OpError, require
 
-IMAGE_OPS = ("fused.conv", "fused.conv_transpose", "fused.resize")
 Vectors = Literal[0, 1, 2, 3, 4, 6]  # across a register tile; 0 is the usual number
 TargetName = Literal["avx512", "avx2", "sse2", "neon"]
 
 
-_is_formula = lru_cache(maxsize=1024)(is_valid)
-
-
 def filter_of(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Filter:
-    (outputs, inputs, *sizes), groups = shape, attrs.get("groups", 1)
-    strides, dilations = attrs.get("strides", (1, 1)), attrs.get("dilations", (1, 1))
-    if attrs.get("padding_algorithm") == "SAME":
-        dilations = (1, 1)
-    y, x = map(Taps, sizes, strides, dilations)
+    outputs, inputs, *sizes = shape
+    groups = attrs.get("groups", 1)
+    dilations = (1, 1) if attrs.get("padding_algorithm") == "SAME" else attrs.get("dilations", (1, 1))
+    y, x = map(Taps, sizes, attrs.get("strides", (1, 1)), dilations)
     return Filter(inputs, outputs // groups, groups, y, x, attrs.get("vectors", 0))
 
 
-def phase_shape(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Ints:
-    """That of the plain filter that stands for a transposed one."""
-    (inputs, outputs, *sizes), groups, (sy, sx) = shape, attrs["groups"], attrs["strides"]
-    taps = [(size - 1) * dilation // stride + 1 for size, stride, dilation in zip(sizes, (sy, sx), attrs["dilations"])]
-    return (groups * outputs * sy * sx, inputs // groups, *taps)
+def transposed_filter_of(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Filter:
+    """A transposed convolution's filter has its input channels first."""
+    f = filter_of(shape, attrs)
+    return f._replace(inputs=f.outputs, outputs=f.inputs)
 
 
-def _fused(shape: Shape | None, sides: Sequence[TensorType], formula: Any) -> TensorType:
-    if not _is_formula(formula, 1 + len(sides)):
-        raise OpError(f"{formula!r} is not a formula of {1 + len(sides)} inputs")
-    return TensorType(F32, broadcast(shape, *[side.shape for side in sides]))
+def _formula_type(inputs: Sequence[TensorType], formula: Expression) -> TensorType:
+    given = {(index, each.dtype) for index, each in enumerate(inputs)}
+    if not inputs_of(formula) <= given or is_indexed(formula) or len(results_of(formula)) > 1:
+        raise OpError(f"{formula!r} is not a formula of {', '.join(str(each.dtype) for each in inputs)}")
+    return TensorType(formula.dtype, broadcast(*[each.shape for each in inputs]))
+
+
+def _fused(shape: Shape | None, inputs: Sequence[TensorType], formula: Expression) -> TensorType:
+    result = _formula_type([TensorType(F32, shape), *inputs], formula)
+    require(all(each.dtype == F32 for each in (result, *inputs)), "a layer's formula takes and gives float32")
+    return result
 
 
 @op("fused.pack", ranks={"filter": 4})
@@ -62,67 +62,56 @@ def _(xp: Xp, filter: Array, *, algorithm: Algorithm, target: str, **attrs: Any)
     return pack_filter(filter, filter_of(filter.shape, attrs), algorithm, TARGETS[target])
 
 
-@op("fused.phases", ranks={"filter": 4})
-def phases(filter: Tensor, *, strides: Ints, dilations: Ints = (1, 1), groups: int = 1) -> Tensor:
-    """A transposed convolution is a plain one that computes each phase of the stride as channels of its own."""
-    return filter.with_shape(phase_shape(filter.dims, locals()))
-
-
-@phases.reference
-def _(xp: Xp, filter: Array, *, strides: Ints, dilations: Ints, groups: int) -> Array:
-    return phase_filter(filter, groups, strides, dilations)
-
-
-@op("fused.map", unranked=True)
-def map_(x: Tensor, *sides: Tensor, formula: Any) -> Tensor:
+@op("fused.map")
+def map_(x: Tensor, *others: Tensor, formula: Expression) -> Tensor:
     """A chain of elementwise ops."""
-    return _fused(x.shape, sides, formula)
+    return _formula_type([x, *others], formula)
 
 
 @map_.reference
-def _(xp: Xp, *inputs: Array, formula: Any) -> Array:
-    """For arithmetic on sizes, which is done on the host."""
-    return evaluate(ArrayMath(xp), formula, inputs)
+def _map_on_host(xp: Xp, *inputs: Array, formula: Expression) -> Array:
+    """For small arithmetic that a GPU's program leaves on the host."""
+    return evaluate(xp, formula, inputs)
 
 
-@op("fused.linear", unranked=True)
-def linear(x: Tensor, weights: Tensor, *sides: Tensor, filter: Ints, vectors: Vectors = 0, formula: Any = 0) -> Tensor:
+@op("fused.linear")
+def linear(
+    x: Tensor, weights: Tensor, *inputs: Tensor, filter: Ints, vectors: Vectors = 0, formula: Expression = IDENTITY
+) -> Tensor:
     """The last axis of `x` times a matrix, packed as a 1x1 filter of that shape."""
-    if x.shape is None:
-        return _fused(None, sides, formula)
-    require(x.shape, "a 0-D tensor has no axis to contract")
-    same_dim(x.shape[-1], filter[1], "contracted dimensions")
-    return _fused((*x.shape[:-1], filter[0]), sides, formula)
+    require(x.rank, "a 0-D tensor has no axis to contract")
+    same_dim(x.dims[-1], filter[1], "contracted dimensions")
+    return _fused((*x.dims[:-1], filter[0]), inputs, formula)
 
 
-@op("fused.conv", ranks={"x": 4, "gates": 4}, unranked=True)
+@op("fused.conv", ranks={"x": 4, "gates": 4})
 def conv(
     x: Tensor,
     weights: Tensor,
     gates: Tensor | None,
-    *sides: Tensor,
+    *inputs: Tensor,
     filter: Ints,
-    algorithm: Algorithm = "product",
+    algorithm: Algorithm = "gemm",
     vectors: Vectors = 0,
     strides: Ints = (1, 1),
     paddings: Ints = (0, 0),
     padding_algorithm: Padding = "EXPLICIT",
     dilations: Ints = (1, 1),
     groups: int = 1,
-    formula: Any = 0,
+    formula: Expression = IDENTITY,
 ) -> Tensor:
     """`pd.conv2d` of `x` times `gates`, by a packed filter of that shape."""
     attrs = locals() | {"data_format": "NHWC"}
     image = x if gates is None else x.with_shape(broadcast(x.shape, gates.shape))
-    return _fused(conv_type(image, TensorType(F32, filter), attrs).shape, sides, formula)
+    return _fused(conv_type(image, TensorType(F32, filter), attrs).shape, inputs, formula)
 
 
-@op("fused.conv_transpose", ranks={"x": 4}, unranked=True)
+@op("fused.conv_transpose", ranks={"x": 4})
 def conv_transpose(
     x: Tensor,
     weights: Tensor,
     output_size: IntArray | None,
-    *sides: Tensor,
+    *inputs: Tensor,
     filter: Ints,
     strides: Ints = (1, 1),
     paddings: Ints = (0, 0),
@@ -130,11 +119,11 @@ def conv_transpose(
     padding_algorithm: Padding = "EXPLICIT",
     groups: int = 1,
     dilations: Ints = (1, 1),
-    formula: Any = 0,
+    formula: Expression = IDENTITY,
 ) -> Tensor:
-    """`pd.conv2d_transpose` by the packed phases of a filter of that shape."""
+    """`pd.conv2d_transpose` by a packed filter of that shape."""
     attrs, wanted = locals() | {"data_format": "NHWC"}, () if output_size is None else output_size.items
-    return _fused(conv_transpose_type(x, TensorType(F32, filter), wanted, attrs).shape, sides, formula)
+    return _fused(conv_transpose_type(x, TensorType(F32, filter), wanted, attrs).shape, inputs, formula)
 
 
 RESIZES = ("pd.nearest_interp", "pd.bilinear_interp", "pd.bicubic_interp")
@@ -144,15 +133,15 @@ def resize_attrs(attrs: Mapping[str, Any]) -> dict[str, Any]:
     return OPS[attrs["method"]].complete({**dict(attrs["settings"]), "data_format": "NHWC"})
 
 
-@op("fused.resize", ranks={"x": 4}, unranked=True)
+@op("fused.resize", ranks={"x": 4})
 def resize(
-    x: Tensor, out_size: IntArray | None, *sides: Tensor, method: str, settings: Any, formula: Any = 0
+    x: Tensor, out_size: IntArray | None, *inputs: Tensor, method: str, settings: Any, formula: Expression = IDENTITY
 ) -> Tensor:
     """The interpolation op `method`. `settings` pairs the names and values of its attributes."""
     require(method in RESIZES, f"method must be one of {', '.join(RESIZES)}")
     (image,) = OPS[method].infer([x, out_size, None, None], resize_attrs(locals()))
     assert isinstance(image, TensorType)
-    return _fused(image.shape, sides, formula)
+    return _fused(image.shape, inputs, formula)
 
 
 @op("fused.batch_norm_terms", ranks={"mean": 1})

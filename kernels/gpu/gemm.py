@@ -10,16 +10,16 @@ import math
 
 import numpy as np
 
-from newir.kernels.buffer import Buffer
 from newir.kernels.gpu.elementwise import plan_elementwise, reshaped, zeros
 from newir.kernels.gpu.plan import INT_MAX, Planner, place
+from newir.kernels.gpu.source import View
 from newir.support.errors import require
 
 _FACTORS = np.array([0, 1], np.float32)  # cuBLAS takes their addresses
 _ZERO, _ONE = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data
 
 
-def _layout(matrices: Buffer) -> tuple[int, int] | None:
+def _layout(matrices: View) -> tuple[int, int] | None:
     """Whether they are stored transposed, and their leading dimension, if cuBLAS can read them as they lie."""
     (count, *extents), (between, *strides) = matrices.shape, matrices.strides
     for transposed, order in enumerate((1, -1)):
@@ -30,7 +30,7 @@ def _layout(matrices: Buffer) -> tuple[int, int] | None:
     return None
 
 
-def plan_gemm(p: Planner, out: Buffer, x: Buffer, y: Buffer, *, adds: bool = False) -> None:
+def plan_gemm(p: Planner, out: View, x: View, y: View, *, adds: bool = False) -> None:
     """All three are `[count, rows, columns]`, and none is empty. The rows of `out` are dense."""
     (count, rows, depth), columns = x.shape, y.shape[2]
     require(max(count, rows, depth, columns) <= INT_MAX, f"cuBLAS cannot multiply {x.shape} by {y.shape}")
@@ -53,7 +53,7 @@ def plan_gemm(p: Planner, out: Buffer, x: Buffer, y: Buffer, *, adds: bool = Fal
     p.launches.append(launch)
 
 
-def plan_matmul(p: Planner, x: Buffer, y: Buffer) -> Buffer:
+def plan_matmul(p: Planner, x: View, y: View) -> View:
     """The axes before the last two broadcast."""
     batch, (rows, depth), columns = np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2:], y.shape[-1]
     shape, count = (*batch, rows, columns), math.prod(batch)

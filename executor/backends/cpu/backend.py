@@ -1,0 +1,42 @@
+"""The CPU's back end: generated kernels, run by the native interpreter."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from newir.executor.backends.cpu import arrays, searches, sequences, updates  # noqa: F401  (they declare rules)
+from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule
+from newir.executor.backends.cpu.native import NativeProgram
+from newir.executor.backends.protocol import Executable, Settings
+from newir.executor.compiler.fusion.cpu_layers import pack_layers
+from newir.executor.compiler.fusion.elementwise import fuse_elementwise
+from newir.executor.compiler.fusion.layout import channels_last
+from newir.executor.compiler.fusion.norms import expand_norms
+from newir.executor.compiler.fusion.training import expand_training
+from newir.executor.compiler.lowering.driver import Lowering
+from newir.executor.compiler.lowering.site import rule
+from newir.executor.compiler.passes.batches import tile_batches
+from newir.executor.compiler.passes.buffers import allocate_results, free_buffers
+from newir.executor.compiler.passes.partition import partition
+from newir.executor.dialect import Target as ProgramTarget
+from newir.executor.runtime.frame import Weights
+from newir.ir.core import Program
+from newir.ir.passes.manager import Pass
+from newir.ir.runtime.transfer import HOST
+from newir.kernels.cpu.target import Target
+
+
+@dataclass(frozen=True)
+class CpuBackend:
+    cpu: Target
+    device: str = HOST
+    fusion: Sequence[Pass] = (expand_training, expand_norms, channels_last, pack_layers, fuse_elementwise)
+    scheduling: Sequence[Pass] = (tile_batches, partition, allocate_results, free_buffers)
+
+    def lower(self, program: Program, exports_all: bool = False) -> Program:
+        target = ProgramTarget(HOST, self.cpu.name)
+        return Lowering(target, self.cpu, CpuLibrary(), rule | cpu_rule, exports_all).run(program)
+
+    def executable(self, program: Program, weights: Weights, settings: Settings) -> Executable:
+        return NativeProgram(program, weights, self.cpu, settings).run

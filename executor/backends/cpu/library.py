@@ -1,0 +1,130 @@
+"""The CPU's kernels, as lowering asks for them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from typing import cast
+
+from newir.executor.compiler.fusion.ops import filter_of
+from newir.executor.compiler.lowering.library import Layer, Pooling
+from newir.executor.compiler.lowering.site import Rules, Site
+from newir.ir.core import Operation
+from newir.ir.formulas import Expression
+from newir.ir.types import DType
+from newir.kernels.buffer import Buffer
+from newir.kernels.cpu import pooling as pooling_kernels
+from newir.kernels.cpu import recurrence, resize, rows
+from newir.kernels.cpu.convolution import Algorithm, algorithms, emit_convolution, packed_size
+from newir.kernels.cpu.deconvolution import emit_transposed_convolution, plain_filter
+from newir.kernels.cpu.elementwise import dense, emit_map
+from newir.kernels.cpu.epilogue import destinations
+from newir.kernels.cpu.filter_grad import emit_filter_grad
+from newir.kernels.cpu.gemm import emit_gemm
+from newir.kernels.cpu.kernel import CpuEmitter
+from newir.kernels.cpu.matmul import emit_matmul
+from newir.kernels.cpu.reduction import emit_reduce
+from newir.kernels.cpu.repacking import emit_pack
+from newir.kernels.emitter import Fused, Operand
+from newir.kernels.recurrent import Cell
+from newir.kernels.reductions import Reduction
+from newir.kernels.sizes import Size, product
+from newir.kernels.windows import Filter
+from newir.support.errors import require
+
+#: The rules of ops that only the CPU has kernels for.
+cpu_rule = Rules()
+
+
+def _packed(e: CpuEmitter, weights: Buffer, f: Filter, algorithm: str) -> Buffer:
+    """The weights, once they are known to be as long as their kernel will read."""
+    require(algorithm in algorithms(f), "this algorithm cannot compute this convolution")
+    is_whole = weights.shape == (packed_size(f, cast(Algorithm, algorithm), e.target),) and weights.is_dense
+    require(is_whole, "the weights are packed for another kernel")
+    return weights
+
+
+@cpu_rule("fused.pack")
+def lower_pack(site: Site, filter: Buffer) -> Buffer:
+    f, algorithm = filter_of(filter.shape, site.attrs), site.attrs["algorithm"]
+    require(site.attrs["target"] == site.e.target.name, "the weights are packed for another kernel")
+    return emit_pack(site.e, filter, f, algorithm)
+
+
+class CpuLibrary:
+    carries_buffers = True
+
+    def accepts(self, op: Operation) -> bool:
+        return True
+
+    def map(self, e: CpuEmitter, outs: Sequence[Buffer], inputs: Sequence[Operand], formula: Expression) -> None:
+        emit_map(e, outs, inputs, formula)
+
+    def reduce(
+        self, e: CpuEmitter, x: Buffer, axes: Collection[int], how: Reduction, dtype: DType, is_mean: bool = False
+    ) -> Buffer:
+        return emit_reduce(e, x, axes, how, dtype, is_mean)
+
+    def matmul(self, e: CpuEmitter, out: Buffer, x: Buffer, y: Buffer) -> None:
+        emit_matmul(e, out, x, y)
+
+    def linear(self, e: CpuEmitter, x: Buffer, weights: Buffer, f: Filter, fused: Fused) -> None:
+        shape = (*x.shape[:-1], f.outputs)
+        emit_gemm(e, dense(e, x), _packed(e, weights, f, "gemm"), f, shape, fused, per_image=False)
+
+    def convolution(
+        self, e: CpuEmitter, x: Buffer, weights: Buffer, gates: Buffer | None, layer: Layer, fused: Fused
+    ) -> None:
+        f, algorithm, shape, before = layer
+        weights = _packed(e, weights, f, algorithm)
+        if gates:
+            emit_gemm(e, dense(e, x), weights, f, shape, fused, gates=dense(e, gates))
+        else:
+            emit_convolution(e, x, weights, f, cast(Algorithm, algorithm), shape, before, fused)
+
+    def transposed_convolution(self, e: CpuEmitter, x: Buffer, weights: Buffer, layer: Layer, fused: Fused) -> None:
+        weights = _packed(e, weights, plain_filter(layer.f), "gemm")
+        emit_transposed_convolution(e, x, weights, layer.f, layer.shape, layer.before, fused)
+
+    def filter_gradient(self, e: CpuEmitter, x: Buffer, dout: Buffer, f: Filter, before: Sequence[Size]) -> Buffer:
+        return emit_filter_grad(e, x, dout, f, before)
+
+    def pool(self, e: CpuEmitter, out: Buffer, x: Buffer, pooling: Pooling) -> None:
+        y, across, before, is_max = pooling
+        settings = {"y": y, "x": across, "channels": x.shape[3], "is_max": is_max}
+        e.launch(pooling_kernels.pool, x, out, *before, per_image=True, **settings)
+
+    def unpool(self, e: CpuEmitter, dx: Buffer, dout: Buffer, x: Buffer, pooling: Pooling) -> None:
+        y, across, before, is_max = pooling
+        e.launch(pooling_kernels.unpool, x, dout, dx, *before, y=y, x=across, is_max=is_max)
+
+    def resize(self, e: CpuEmitter, x: Buffer, tables: Sequence[Buffer], fused: Fused) -> None:
+        (height, taps), (width, _) = tables[0].shape, tables[2].shape
+        channels = x.shape[3]
+        for out, inputs, epilogue, stride in destinations(e, (x.shape[0], height, width, channels), fused):
+            settings = {"channels": channels, "taps": taps, "epilogue": epilogue, "stride": stride}
+            e.launch(resize.resize, x, out, *tables, *inputs, per_image=True, **settings)
+
+    def softmax(self, e: CpuEmitter, x: Buffer, axis: int, is_log: bool) -> Buffer:
+        return rows.emit_softmax(e, x, axis, is_log)
+
+    def layer_norm(
+        self,
+        e: CpuEmitter,
+        outs: Sequence[Buffer],
+        x: Buffer,
+        scale: Buffer | None,
+        bias: Buffer | None,
+        first_axis: int,
+        epsilon: float,
+    ) -> None:
+        sizes = product(x.shape[:first_axis]), product(x.shape[first_axis:])
+        operands = x, outs[0], scale or x, bias or x, *sizes, *outs[1:]
+        settings = {"has_scale": bool(scale), "has_bias": bool(bias)}
+        e.launch(rows.layer_norm, *operands, epsilon=epsilon, **settings)
+
+    def recurrence(
+        self, e: CpuEmitter, outs: Sequence[Buffer], operands: Sequence[Buffer], lengths: Buffer | None, cell: Cell
+    ) -> None:
+        projected, weight, bias, *state = operands
+        buffers = projected, weight, bias, lengths or bias, outs[0], *state, *outs[1:]
+        e.launch(recurrence.recurrence, *buffers, cell=cell, hidden=weight.shape[1], has_lengths=bool(lengths))

@@ -1,0 +1,153 @@
+"""Run an encoded program: call the native interpreter, and serve whatever it returns to ask for."""
+
+from __future__ import annotations
+
+from array import array
+
+from newir.executor.backends.cpu import arenas
+from newir.executor.backends.cpu.boundary import Slots, address_of, conformed
+from newir.executor.backends.cpu.encoder import encode, kernel_of, signature
+from newir.executor.backends.protocol import Settings
+from newir.executor.dialect import settings_of
+from newir.executor.runtime.failures import ShapeFailure, failure, real_types
+from newir.executor.runtime.frame import Frame, Step, Weights
+from newir.executor.runtime.steps import check_message
+from newir.executor.runtime.store import read_only
+from newir.ir.core import Operation, Program
+from newir.ir.types import BufferType
+from newir.kernels.cpu.bytecode import Launch, Opcode, Register, Status
+from newir.kernels.cpu.kernel import FAULT_MESSAGES, Argument, Fault
+from newir.kernels.cpu.system import usable_cores
+from newir.kernels.cpu.target import Target
+from newir.kernels.cpu.workers import Pool
+from newir.support.errors import LimitError, OpError
+from newir.support.limits import DEADLINE, LIMITS, check_deadline, require_holdable
+
+#: How long a worker spins for more work before it sleeps: by default just across the Python between two native calls.
+_SPIN_SECONDS = {"reduce-overhead": 0.25}
+_USUAL_SPIN_SECONDS = 0.0003
+
+# As plain numbers, since a run of a small model is short enough to notice the difference.
+_PLACE, _STATUS, _DONE, _HOST = map(int, (Register.PLACE, Register.STATUS, Status.DONE, Status.HOST))
+
+
+class NativeProgram:
+    """All that a run changes is its own registers and its arena, so threads and signal handlers can share one."""
+
+    def __init__(self, program: Program, weights: Weights, cpu: Target, settings: Settings) -> None:
+        self._weights = weights
+        self._cpu = cpu
+        self._probe = settings.probe
+        self._threads = settings.threads or usable_cores()
+        self._spin_seconds = _SPIN_SECONDS.get(settings.mode, _USUAL_SPIN_SECONDS)
+        self._encoded = encode(program.block, settings, self._loading)
+        self._code = array("q", self._encoded.code)
+        self._registers = array("q", self._encoded.registers)
+        self._registers[Register.ARGUMENTS + Argument.THREADS] = self._threads
+        #: Until some launch has had work enough to share, the workers are not woken.
+        self._registers[Register.MAY_ASK_FOR_WORKERS] = 1
+        self._spin: float | None = None
+        self._pool: Pool | None = None
+        for op, slots in self._encoded.weights:
+            self._load(op, slots)
+
+    def _load(self, op: Operation, slots: Slots) -> int:
+        """Give a weight its address, for every run from now on."""
+        weight = op.inputs[0]
+        held = self._weights[weight]
+        dense = conformed(op, held)
+        if dense is not held:  # of two threads that copy it at once, both must use the copy that is kept
+            dense = self._weights[weight] = self._weights.dense.setdefault(weight, read_only(dense))
+        address = self._registers[slots.address] = address_of(dense)
+        return address
+
+    def _loading(self, op: Operation, slots: Slots) -> Step:
+        def load(frame: Frame) -> None:
+            frame.registers[slots.address] = self._load(op, slots)
+
+        return load
+
+    def run(self, frame: Frame) -> None:
+        encoded = self._encoded
+        registers = frame.registers = self._registers[:]
+        frame.register_of = encoded.sizes
+        arena = arenas.borrow()
+        try:
+            _run_steps(encoded.first, frame)
+            if self._code:
+                self._interpret(frame, registers, arena)
+            _run_steps(encoded.last, frame)
+        finally:
+            arenas.give_back(arena, registers[Register.PEAK_BYTES])
+        if self._probe:
+            self._probe.finished(registers[Register.PEAK_BYTES])
+
+    def _interpret(self, frame: Frame, registers: array[int], arena: arenas.Arena) -> None:
+        if self._pool is None:
+            self._pool = Pool.shared(self._cpu, self._threads)
+        registers[Register.TENSOR_LIMIT] = min(LIMITS["tensor_bytes"], 2**62)
+        registers[Register.FIRST_HOLE] = arena.open()
+        addresses = self._code.buffer_info()[0], registers.buffer_info()[0]
+        is_timed = DEADLINE.get()
+        while True:
+            if is_timed:
+                check_deadline()
+            self._pool.run(*addresses, self._spin)
+            status, place = registers[_STATUS], registers[_PLACE]
+            if status == _DONE:
+                return
+            if status != _HOST:
+                self._serve(Status(status), place, frame, arena)
+                continue
+            _run_steps(self._encoded.steps[place], frame)
+            if self._code[place] == Opcode.CALL_HOST:
+                registers[_PLACE] = place + 1
+
+    def _serve(self, status: Status, place: int, frame: Frame, arena: arenas.Arena) -> None:
+        registers = frame.registers
+        op = self._encoded.ops.get(place)
+        if status is Status.NEEDS_MEMORY:
+            registers[Register.GRANTED] = arena.grow(registers[Register.WANTED_BYTES])
+        elif status is Status.NEEDS_WORKERS:
+            self._spin = self._spin_seconds
+            registers[Register.MAY_ASK_FOR_WORKERS] = self._registers[Register.MAY_ASK_FOR_WORKERS] = 0
+        elif status is Status.NEEDS_KERNEL:
+            assert op is not None
+            kernel = kernel_of(op)
+            passed = signature(kernel, tuple(value.type for value in op.inputs))
+            self._code[place + Launch.FUNCTION] = kernel.address(self._cpu, passed, settings_of(op))
+        elif status is Status.TOO_LARGE:
+            error = _too_large(op, frame)
+            raise error if op is None else ShapeFailure(op, frame.size_of, error)
+        elif status is Status.CHECK_FAILED:
+            assert op is not None
+            raise ShapeFailure(op, frame.size_of, check_message(op, frame.size_of))
+        elif status is Status.FAULT:
+            assert op is not None
+            words = registers[Register.ARGUMENTS :]
+            cause = OpError(FAULT_MESSAGES[Fault(words[Argument.FAULT])].format(*words[Argument.FIRST_SHOWN :][:3]))
+            raise (
+                failure(op.origin.op, real_types(op.origin, frame.size_of), cause)
+                if op.origin
+                else failure(op, [], cause)
+            )
+
+
+def _too_large(op: Operation | None, frame: Frame) -> LimitError:
+    if op is not None and op.name in ("mem.alloc", "mem.resize"):
+        type_ = op.result.type
+        assert isinstance(type_, BufferType)
+        extents = [frame.size_of(value) for value in op.inputs[len(op.inputs) - len(type_.shape) :]]
+        try:
+            require_holdable(extents, type_.dtype, "a buffer")
+        except LimitError as error:
+            return error
+    return LimitError("a size does not fit in 64 bits")
+
+
+def _run_steps(steps: list[Step], frame: Frame) -> None:
+    is_timed = DEADLINE.get()
+    for step in steps:
+        step(frame)
+        if is_timed:
+            check_deadline()

@@ -1,0 +1,131 @@
+"""The interpreter in Python. It runs programs that have only references, and those of a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from newir.executor.dialect import DIALECTS, base_of
+from newir.executor.runtime.failures import failure
+from newir.executor.runtime.frame import Frame, Step
+from newir.executor.runtime.probe import Probe
+from newir.executor.runtime.steps import grouping, tensor_step
+from newir.ir.core import Block, Operation, Value
+from newir.ir.types import BufferType, SizeType
+from newir.support.errors import OpError
+from newir.support.limits import DEADLINE, check_deadline
+
+
+def _no_kernels(op: Operation) -> Step:
+    raise OpError(f"{op.name} needs a device's kernels, and the program's target names none")
+
+
+class Body:
+    """A block as steps, each followed by the release of the values that no later step needs.
+
+    `dialect_step` makes the step of an op of the kernel dialect that has no regions.
+    """
+
+    def __init__(
+        self, block: Block, probe: Probe | None = None, dialect_step: Callable[[Operation], Step] = _no_kernels
+    ) -> None:
+        self._probe = probe
+        self._dialect_step = dialect_step
+        self._args = block.args
+        self._yielded = block.yielded if block.last and block.last.name == "cf.yield" else []
+        ops = [op for op in block if not op.is_fixed and op.name not in ("cf.yield", "kernel.target")]
+        groups = [[op] for op in ops] if probe else grouped(ops)
+        self._steps = list(zip(map(self._step, groups), last_uses(block, groups)))
+        self._kept = [value for value in dict.fromkeys(self._yielded) if value.block is block]
+
+    def run(self, frame: Frame, args: Sequence[Any] = ()) -> list[Any]:
+        frame.update(zip(self._args, args))
+        if is_timed := DEADLINE.get():
+            check_deadline()
+        for step, dead in self._steps:
+            step(frame)
+            if is_timed:
+                check_deadline()
+            for value in dead:
+                frame.pop(value, None)
+        results = [frame[value] for value in self._yielded]
+        for value in self._kept:
+            frame.pop(value, None)
+        return results
+
+    def _step(self, ops: Sequence[Operation]) -> Step:
+        op = ops[0]
+        if op.regions:
+            bodies = [Body(region.block, self._probe, self._dialect_step) for region in op.regions]
+            step = _if_step(op, *bodies) if op.short_name == "if" else _while_step(op, *bodies)
+        elif op.name.startswith(DIALECTS):
+            step = self._dialect_step(op)
+        else:
+            group = grouping(op)
+            step = group(ops) if group else tensor_step(op)
+        return self._probe.following(step, op) if self._probe else step
+
+
+def grouped(ops: Iterable[Operation], kind_of: Callable[[Operation], object] = grouping) -> list[list[Operation]]:
+    """The ops of each step. Those in a row that have one kind share one."""
+    groups: list[list[Operation]] = []
+    previous = None
+    for op in ops:
+        kind = kind_of(op)
+        if kind is None or kind != previous:
+            groups.append([])
+        groups[-1].append(op)
+        previous = kind
+    return groups
+
+
+def last_uses(block: Block, groups: Sequence[Sequence[Operation]]) -> list[list[Value]]:
+    """For each group, the block's own values that nothing after it needs."""
+    seen = set(_held_by(block.last) if block.last and block.last.name == "cf.yield" else ())
+    dead = []
+    for group in reversed(groups):
+        touched = dict.fromkeys(value for op in group for inner in op.walk() for value in _held_by(inner))
+        dead.append([value for value in touched if value not in seen and value.block is block and _is_released(value)])
+        seen.update(touched)
+    return dead[::-1]
+
+
+def _is_released(value: Value) -> bool:
+    """A size stays, since the wording of an error may need it."""
+    return not value.fixed and not isinstance(value.type, SizeType)
+
+
+def _held_by(op: Operation) -> Iterator[Value]:
+    """What it reads and makes, and the tensors whose memory it reads through an import."""
+    yield from op.results
+    for value in op.inputs:
+        yield value
+        if isinstance(value.type, BufferType) and (imported := base_of(value).producer("mem.import")):
+            yield imported.inputs[0]
+
+
+def _holds(op: Operation, condition: Any) -> bool:
+    if isinstance(condition, int):
+        return bool(condition)
+    if not isinstance(condition, np.ndarray) or condition.size != 1:
+        raise failure(op, [condition], OpError("a condition must be a single bool"))
+    return bool(condition.item())
+
+
+def _if_step(op: Operation, then: Body, otherwise: Body) -> Step:
+    def step(frame: Frame) -> None:
+        frame.update(zip(op.results, (then if _holds(op, frame[op.operands[0]]) else otherwise).run(frame)))
+
+    return step
+
+
+def _while_step(op: Operation, body: Body) -> Step:
+    def step(frame: Frame) -> None:
+        condition, *carried = [frame[value] for value in op.operands]
+        while _holds(op, condition):
+            condition, *carried = body.run(frame, carried)
+        frame.update(zip(op.results, carried))
+
+    return step

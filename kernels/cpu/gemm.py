@@ -1,0 +1,210 @@
+"""Rows times packed weights: fully connected layers, and convolutions that gather their windows into rows first."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Literal, TypeAlias
+
+from newir.ir.formulas import cost
+from newir.kernels.buffer import Buffer
+from newir.kernels.cpu.code import Code, Variable
+from newir.kernels.cpu.epilogue import Epilogue, Output, destinations
+from newir.kernels.cpu.gather import gather_gated, gather_windows
+from newir.kernels.cpu.geometry import Geometry
+from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
+from newir.kernels.cpu.target import Target
+from newir.kernels.cpu.tile import Columns, Stream, Sums, accumulate, filter_tiling, row_tiles, share_of, zero_sums
+from newir.kernels.cpu.values import Bool, Int, Pointer, View, ceil_div, product_of, round_up
+from newir.kernels.emitter import Fused
+from newir.kernels.sizes import Size, equal, product
+from newir.kernels.windows import Filter
+
+#: The rows are the pixels as they lie, or each pixel times its image's gates, or the window around each.
+Rows: TypeAlias = Literal["pixels", "gated", "windows"]
+
+_PREFETCH_TILES = 8  # between them, they fetch the next panel
+_MAX_STAGE = 1024  # of the depth
+_SHORT_DEPTH = 64  # a product this short ends before its own results' lines could arrive
+_INLINE_COST = 12  # a longer epilogue is written once, in a loop, and not for each register
+
+
+@cache
+def _stage_depth(depth: int) -> int:
+    """A long product goes in equal stages, so that a panel and the rows stay in cache together."""
+    fitting = (size for size in range(_MAX_STAGE, _MAX_STAGE // 4, -1) if depth % size == 0)
+    return depth if depth <= _MAX_STAGE else next(fitting, depth)
+
+
+def is_streamed(weights: int, target: Target) -> bool:
+    """Whether this many weights come from beyond the second-level cache, and so are worth prefetching."""
+    return 4 * weights > target.cache_bytes // 8
+
+
+def _finish(k: Code, sums: Sums, columns: Columns, out: Output, is_last: Bool | bool) -> None:
+    """Before the last stage, the output holds the partial sums."""
+    is_inline = is_last is True and cost(out.epilogue.formula) <= _INLINE_COST
+    for row, line in enumerate(sums):
+        for (offset, span), total in zip(columns, line):
+            if is_inline:
+                out.at(row, offset).write(total.value, span)
+            else:
+                (out.start + (row * out.stride + offset)).store(total.value, span)
+    for goes_on in k.either(not is_inline and is_last):
+        for index in k.range(0, len(sums)) if goes_on else ():
+            for offset, span in columns:
+                place = out.at(index, offset)
+                place.write(place.start.load(span), span)
+
+
+def _start(k: Code, height: int, columns: Columns, out: Output, resumes: Bool | bool) -> Sums:
+    sums = zero_sums(k, height, columns)
+    for has_partial_sums in k.either(resumes):
+        for row, line in enumerate(sums if has_partial_sums else ()):
+            for (offset, span), total in zip(columns, line):
+                total.value = (out.start + (row * out.stride + offset)).load(span)
+    return sums
+
+
+def _multiply(
+    k: Code,
+    rows: Pointer,
+    count: Int,
+    weights: Pointer,
+    panels: tuple[Int, Int],
+    out: Output,
+    f: Filter,
+    upcoming: Pointer | None,
+    tallest: int,
+) -> None:
+    """`out = rows @ weights`, for a range of panels. Each tile prefetches its own row's worth of `upcoming`."""
+    layout = filter_tiling(f, k.target)
+    size = _stage_depth(f.depth)
+    first, last = panels
+    for stage in k.range(0, f.depth, size):
+        for panel in k.range(first, last):
+            wrapped = (stage + size < f.depth).select(first * f.depth + stage + size, last * f.depth)
+            following = weights + (panel + 1 < last).select((panel + 1) * f.depth + stage, wrapped) * layout.width
+            for columns in layout.panel(k, panel):
+                width = sum(span.width for _, span in columns)
+                block = weights + panel * (f.depth * layout.width) + stage * width
+                for row, height in row_tiles(k, count, tallest):
+                    corner = out.at(row, panel * layout.width)
+                    ahead = []
+                    if height == layout.rows:
+                        if is_streamed(f.depth * f.outputs, k.target):
+                            ahead.append(share_of(following, size, layout.width, row // height, _PREFETCH_TILES))
+                        if upcoming is not None and size == f.depth:
+                            ahead.append(Stream(upcoming + row * f.depth, height))
+                        lead = height if size < _SHORT_DEPTH else 0  # then it fetches for the next tile
+                        for index in range(height):
+                            corner.at(index + lead, 0).prefetch(width)
+                    sums = _start(k, height, columns, corner, size < f.depth and stage > 0)
+                    top = rows + row * f.depth + stage
+                    accumulate(k, sums, [top + index * f.depth for index in range(height)], block, size, ahead)
+                    _finish(k, sums, columns, corner, size == f.depth or stage + size >= f.depth)
+
+
+@CpuKernel
+def gemm(
+    k: KernelCode,
+    image: View,
+    weights: Pointer,
+    gates: Pointer,
+    out: View,
+    top: Int,
+    left: Int,
+    *inputs: Pointer,
+    f: Filter,
+    rows: Rows,
+    epilogue: Epilogue,
+    stride: int,
+    one_row: bool = False,
+) -> None:
+    """An item is a group, a block of pixels and a block of panels. With `one_row`, so is every tile."""
+    layout = filter_tiling(f, k.target)
+    pixels = product_of(k, out.shape[:-1])
+    k.skip_if(pixels.equals(0))
+    block_rows, block_panels = _split_work(k, pixels, f, is_gathered=rows != "pixels")
+    panel_blocks = ceil_div(k.int(layout.panels), block_panels)
+    items = ceil_div(pixels, block_rows) * panel_blocks * f.groups
+    cycles = (pixels + 4) * (f.groups * (f.depth + 4) * ceil_div(f.outputs, k.lanes))
+    result = Output(k, out.start, inputs, epilogue, f.outputs * f.groups, stride)
+    ready = Variable(k.int(-1))  # the rows that are in scratch
+    for item in k.items(items, cycles, scratch=0 if rows == "pixels" else block_rows * f.depth):
+        number, panel_block = divmod(item, panel_blocks)
+        row_block, group = divmod(number, f.groups)
+        first = row_block * block_rows
+        count = (pixels - first).at_most(block_rows)
+        if rows != "pixels":
+            g = Geometry.of(image, out, top, left)
+            with k.when(ready.value < number):
+                ready.value = number
+                if rows == "windows":
+                    gather_windows(k, image.start + group * f.inputs, k.scratch, first, count, g, f)
+                else:
+                    gather_gated(k, image.start, gates, k.scratch, first, count, g, f.depth)
+        matrix = image.start + first * f.depth if rows == "pixels" else k.scratch
+        first_panel = panel_block * block_panels
+        panels = first_panel, (first_panel + block_panels).at_most(layout.panels)
+        lead = 2 * layout.rows if rows == "pixels" else count
+        upcoming = None if rows == "windows" else image.start + (first + lead) * f.depth
+        packed = weights + group * (f.depth * layout.padded)
+        corner = result.at(first, group * f.outputs)
+        _multiply(k, matrix, count, packed, panels, corner, f, upcoming, 1 if one_row else layout.rows)
+
+
+def _even_blocks(total: Int, limit: Int, unit: int = 1) -> Int:
+    """The size of equal blocks, in whole units, of about `limit` at most."""
+    count = ceil_div(total, limit.at_least(unit))
+    return ceil_div(total, count * unit) * unit
+
+
+def _split_work(k: KernelCode, rows: Int, f: Filter, is_gathered: bool) -> tuple[Int, Int]:
+    """The rows and the panels of one item.
+
+    A block of rows stays in the second-level cache while streamed weights pass it, and otherwise in the first.
+    Threads part the rows, which they mostly wrote themselves, unless each would get too few to hide the weights' fetch.
+    """
+    layout = filter_tiling(f, k.target)
+    stage = _stage_depth(f.depth)
+    threads = k.threads
+    panels = k.int(layout.panels)
+    streams = is_streamed(f.depth * f.outputs, k.target)
+    least = layout.rows * (_PREFETCH_TILES if streams else 2)
+    most = k.target.cache_bytes // 8 // (f.depth if is_gathered else stage) if streams else 4096 // f.depth
+    blocks = ceil_div(rows, max(most, least + 2 * layout.rows))
+
+    panels_share_well = (panels % threads).equals(0) | (panels > 4 * threads)
+    by_rows = (panels_share_well.select(rows, 2 * rows) >= threads * least) | panels.equals(1)
+    shared_blocks = round_up(blocks.at_least((rows // (2 * least)).at_most(4 * threads)), threads)
+    blocks = ((threads > 1) & by_rows).select(shared_blocks, blocks)
+    # Each item gathers its rows again, and a staged product reads them again.
+    items = (threads > 1).select(threads * (1 if is_gathered else 2 if stage < f.depth else 8), k.int(1))
+    return _even_blocks(rows, ceil_div(rows, blocks), layout.rows), _even_blocks(
+        panels, ceil_div(panels * blocks, items)
+    )
+
+
+def emit_gemm(
+    e: CpuEmitter,
+    x: Buffer,
+    weights: Buffer,
+    f: Filter,
+    shape: Sequence[Size],
+    fused: Fused,
+    *,
+    before: Sequence[Size] | None = None,
+    gates: Buffer | None = None,
+    per_image: bool = True,
+) -> None:
+    """`x` is dense. Given the padding `before`, its windows are the rows, and otherwise its pixels."""
+    rows = "windows" if before else "gated" if gates else "pixels"
+    # One row, as in squeeze-and-excite, needs no tall tile, which is most of the time to compile.
+    is_one_row = equal(product(shape[:-1]), 1) if product(shape[1:-1]) == 1 else 0
+    for out, inputs, epilogue, stride in destinations(e, shape, fused):
+        operands = x, weights, gates or weights, out, *(before or (0, 0)), *inputs
+        for one_row in e.branches(is_one_row):
+            e.launch(
+                gemm, *operands, per_image=per_image, f=f, rows=rows, epilogue=epilogue, stride=stride, one_row=one_row
+            )
