@@ -11,6 +11,7 @@ from newir.kernels.cpu.values import Int, Pointer, round_up
 
 def allocate(k: Code, registers: Pointer, size: Int) -> Int:
     """A block with room for `size` bytes and one reference, or zero if no hole is large enough."""
+    registers[Register.WANTED_BYTES] = size
     k.emit(f"call void @allocate({registers}, {round_up(size, HEADER_BYTES) + HEADER_BYTES})")
     return registers[Register.ALLOCATED]
 
@@ -52,7 +53,6 @@ def _allocate(target: Target) -> str:
             else:
                 link.value = hole.word(Block.NEXT_HOLE)
     registers[Register.ALLOCATED] = block.value
-    registers[Register.WANTED_BYTES] = size
     with k.when(block.value > 0):
         header = block.value.pointer()
         header[Block.REFERENCES] += 1

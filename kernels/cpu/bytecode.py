@@ -65,10 +65,12 @@ class Register(enum.IntEnum):
     MAY_ASK_FOR_WORKERS = 4
     FIRST_HOLE = 5
     GRANTED = 6  # a block that the host has found, for the allocation that failed
-    WANTED_BYTES = 7  # the size of that allocation, with its header
+    WANTED_BYTES = 7  # the size of that allocation's elements
     BYTES_IN_USE = 8
     PEAK_BYTES = 9
     ALLOCATED = 10  # what `allocate` gives: a block, or zero
+    TICK_CYCLES = 11  # between returns to look at the clock
+    CHUNK_CYCLES = 12  # less work than this is not handed to another thread
     ARGUMENTS = 16
 
 

@@ -16,9 +16,7 @@ from newir.kernels.cpu.kernel import Argument
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer, round_up
 
-CHUNK_CYCLES = 6_000  # less work than this is not worth handing to another thread
 _CHUNKS_PER_THREAD = 16
-_TICK_CYCLES = 100_000_000  # between returns to look at the clock: a few hundredths of a second
 _STEP_CYCLES = 200  # what a launch or a trip of a loop counts for, however little it does
 
 _ELEMENT_TYPES = {each.itemsize: each for each in (U8, I32, I64)}
@@ -71,7 +69,7 @@ class _Machine:
             self._stop(status)
 
     def _look_at_clock(self) -> None:
-        with self.k.when(self.registers[Register.CYCLES] > _TICK_CYCLES):
+        with self.k.when(self.registers[Register.CYCLES] > self.registers[Register.TICK_CYCLES]):
             self.registers[Register.CYCLES] = 0
             self._stop(Status.TICK)
         self.registers[Register.CYCLES] += _STEP_CYCLES
@@ -189,7 +187,7 @@ class _Machine:
     def _run_items(self, function: Pointer, arguments: Pointer) -> None:
         k = self.k
         items = arguments[Argument.ITEMS]
-        chunks = _chunks(arguments)
+        chunks = _chunks(arguments, self.registers[Register.CHUNK_CYCLES])
         may_ask = self.registers[Register.MAY_ASK_FOR_WORKERS] > 0
         self._stop_if((chunks > 1) & may_ask, Status.NEEDS_WORKERS)
         is_shared = self.has_workers & (chunks > 1)
@@ -214,12 +212,12 @@ class _Machine:
         self._stop_if(arguments[Argument.FAULT] > 0, Status.FAULT)
 
 
-def _chunks(arguments: Pointer) -> Int:
+def _chunks(arguments: Pointer, chunk_cycles: Int) -> Int:
     """Into how many pieces to cut the items, for the threads to share."""
     threads = arguments[Argument.THREADS]
     items = arguments[Argument.ITEMS]
     most = arguments[Argument.MOST_CHUNKS]
     chunks = (most > 0).select(most.at_most(items), items)
-    chunks = chunks.at_most(arguments[Argument.CYCLES] // CHUNK_CYCLES).at_most(threads * _CHUNKS_PER_THREAD)
+    chunks = chunks.at_most(arguments[Argument.CYCLES] // chunk_cycles).at_most(threads * _CHUNKS_PER_THREAD)
     evened = ((chunks > threads) & (chunks < items)).select(chunks - chunks % threads, chunks)
     return (threads > 1).select(evened, threads)

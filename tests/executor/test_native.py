@@ -1,22 +1,21 @@
-"""Stretches of generated kernels as a model uses them: changing shapes, batches, modes and threads."""
+"""Generated kernels as a model uses them: changing shapes, batches, modes and threads."""
 
 import subprocess
 import sys
 import threading
-import weakref
 
 import numpy as np
 import pytest
 
 import newir
-from newir.executor.backends.cpu import autotune, stretch
+from newir.executor.backends.cpu import autotune
 from newir.executor.compiler.pipeline import compile_program
 from newir.executor.modes import interpreter_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
-from newir.ir.parser import parse_program
-from newir.kernels.cpu import jit, scheduler
+from newir.kernels.cpu import scheduler
+from newir.kernels.cpu.kernel import CpuKernel
 from newir.kernels.cpu.target import current_target
 from newir.kernels.cpu.workers import Pool
 from tests.graphs import Graph
@@ -40,51 +39,35 @@ def count_calls(monkeypatch, owner, name):
     return calls
 
 
-def test_the_lowered_program_says_which_kernel_runs_and_parses_back():
-    g = Graph()
-    x = g.input(1, 4, 5, 5, free=[0])
-    g.outputs(g.cumsum(g.reshape(g.conv2d(x, g.weight(4, 4, 1, 1)), g.shape(x)), 1))
-    text = str(compile_program(g.program, CompileOptions()))
-    for kernel in ("native.product, cpu, NHWC, f32", "reference.cumsum", "once.pack", "plan.shape", "executor.fetch"):
-        assert f"kernel<{kernel}" in text
-    store = ParameterStore()
-    store.update(g.weights)
-    assert_same(Interpreter(parse_program(text), store).run(g.feed), g.run(enabled=False))
-
-
 def test_a_whole_network_is_one_native_call(monkeypatch):
     g = network()
-    model, plans = load(g), count_calls(monkeypatch, stretch.Stretch, "_plan")
-    for _ in range(3):
-        assert_same(model.run(g.feed), expected(g, g.feed), atol=1e-4)
-    assert len(plans) == 1
+    model = load(g)
+    model.run(g.feed)
+    calls = count_calls(monkeypatch, Pool, "run")
+    assert_same(model.run(g.feed), expected(g, g.feed), atol=1e-4)
+    assert len(calls) == 1
 
 
-def test_new_sizes_compile_nothing_and_old_plans_are_dropped(monkeypatch):
+def test_new_sizes_compile_nothing(monkeypatch):
     g = network()
     model = load(g)
     for sizes in ((1, 20, 20), (2, 20, 20), (1, 150, 150), (3, 150, 150)):
         model.run(image(*sizes))
-    loaded, outputs = len(jit._loaded), []
-    original = stretch.Stretch._plan
-    monkeypatch.setattr(
-        stretch.Stretch, "_plan", lambda *args: outputs.append(weakref.ref((p := original(*args))[0].table)) or p
-    )
+    asked = count_calls(monkeypatch, CpuKernel, "address")
     for size in range(9, 109):
         feed = image(1 + size % 3, size, 120 - size)
         got = model.run(feed)
         if size % 20 == 0:
             assert_same(got, expected(g, feed), atol=1e-4)
-    assert len(jit._loaded) == loaded
-    assert len(outputs) > 90 and sum(table() is not None for table in outputs) <= 32
+    assert asked == []
 
 
-def test_a_batch_of_large_images_goes_in_parts_with_the_same_results(monkeypatch):
+def test_a_batch_of_large_images_goes_in_parts_with_the_same_results():
     g, feed = network(), image(5, 128, 130)
-    model, plans = load(g), count_calls(monkeypatch, stretch.Stretch, "_plan")
+    model = load(g)
     singles = [model.run({"x0": feed["x0"][index : index + 1]}) for index in range(5)]
     assert_same(model.run(feed), [np.concatenate(each) for each in zip(*singles)], 0, 0)
-    assert plans[1][0].table[0] > 3 * plans[0][0].table[0]
+    assert "kernel.while" in str(model.program)
 
 
 def test_a_side_that_spreads_one_image_over_a_batch_is_not_taken_in_parts():

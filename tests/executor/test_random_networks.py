@@ -1,12 +1,12 @@
-"""The passes and the planner together, on random graphs whose values are shared, joined, fetched and reshaped."""
+"""The passes and the lowering together, on random graphs whose values are shared, joined, fetched and reshaped."""
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from newir.executor.backends.cpu import planning
-from newir.kernels.cpu import plan
+from newir.executor.backends.cpu import native
+from newir.executor.compiler.passes import batches
 from tests.graphs import Graph
 from tests.programs import assert_same
 
@@ -62,8 +62,8 @@ def test_every_way_agrees(rng):
     want = g.run(enabled=False)
     scale = max(np.abs(each).max() for each in want)
     with pytest.MonkeyPatch.context() as patch:  # so that these small tensors are shared out, and batches go in parts
-        runs = planning.runs
-        patch.setattr(plan, "_CHUNK_CYCLES", 1)
-        patch.setattr(planning, "runs", lambda ops, types, _: runs(ops, types, rng.choice([64, 2048, 1 << 20])))
+        tile, cache_bytes = batches._Tiler.tile, rng.choice([64, 2048, 1 << 20])
+        patch.setattr(native, "_CHUNK_CYCLES", 1)
+        patch.setattr(batches._Tiler, "tile", lambda tiler, _: tile(tiler, cache_bytes))
         for backend in ("reference", "native"):
             assert_same(g.run(backend=backend, threads=2), want, 1e-3, 2e-4 * max(scale, 1))

@@ -1,12 +1,14 @@
 """Load and run damaged models, and list the faults: crashes, hangs, wrong answers and errors that are not newir's.
 
 Cases run in a forked process under a cap on memory, with every buffer of a generated kernel against a guard page.
+Every other batch of cases uses the real arena instead, where a buffer that is freed too early gives a wrong answer.
 """
 
 import argparse
 import contextlib
 import faulthandler
 import io
+import itertools
 import json
 import os
 import resource
@@ -21,12 +23,12 @@ import pytest
 
 import newir
 from newir.support import limits
+from tests.fences import fence_all_memory
 from tests.fuzz.cases import attempt, case_of
-from tests.kernels.conftest import fence_all_memory
 
 MEMORY_CAP = 2 << 30
 HANG_SECONDS = 5  # of CPU time, as the timeout is here, so that a busy machine changes nothing
-BATCH = 5000  # cases for one process
+BATCH = 1000  # cases for one process
 # Small, so that a case is quick whatever sizes the damage asks for.
 LIMITS = {"tensor_bytes": 4 << 20, "constant_bytes": 16 << 20}
 
@@ -39,7 +41,7 @@ def _hang(*_):
     raise Hang(f"still running after {HANG_SECONDS} s")
 
 
-def confine():
+def confine(is_fenced):
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     faulthandler.enable()
@@ -47,7 +49,8 @@ def confine():
     warnings.simplefilter("error")
     newir.set_limits(LIMITS)
     limits.monotonic = time.process_time
-    fence_all_memory(pytest.MonkeyPatch())
+    if is_fenced:
+        fence_all_memory(pytest.MonkeyPatch())
 
 
 def outcome_of(case):
@@ -69,10 +72,11 @@ def outcome_of(case):
 def results(numbers, paths):
     """The number, target, outcome and traceback of each case. A process that dies is replaced."""
     while numbers:
+        batch = [*itertools.takewhile(lambda number, first=numbers[0]: number // BATCH == first // BATCH, numbers)]
         reader, writer = os.pipe()
         if not (child := os.fork()):
             os.close(reader)
-            _serve(numbers[:BATCH], paths, writer)
+            _serve(batch, paths, writer)
         os.close(writer)
         with open(reader) as lines:
             for line in lines:
@@ -86,7 +90,7 @@ def results(numbers, paths):
 
 def _serve(numbers, paths, writer):
     try:
-        confine()
+        confine(is_fenced=numbers[0] // BATCH % 2 == 0)
         with open(writer, "w", buffering=1) as lines:
             for number in numbers:
                 case = case_of(number, paths)

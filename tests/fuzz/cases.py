@@ -97,7 +97,7 @@ def attempt(case):
 def _is_comparable(case, model):
     """Damage makes numbers on which no two orders of summation agree, so only ordinary ones are compared."""
     arrays = [*case.feed.values(), *(read() for read in model._saved.parameters.values())]
-    is_generated = any(op.kernel.name.startswith("native.") for op in model.lowered.walk())
+    is_generated = any(op.name == "kernel.launch" for op in model.lowered.walk())
     return is_generated and all(map(_is_ordinary, arrays))
 
 

@@ -92,7 +92,7 @@ _SABOTAGED = """
 import ctypes, itertools, sys
 import numpy as np
 from tests.fuzz import __main__ as fuzzer, cases
-from tests.kernels.conftest import fenced
+from tests.fences import fenced
 
 faults = [
     lambda: {}["key"],

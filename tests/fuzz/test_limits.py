@@ -17,7 +17,7 @@ from click.testing import CliRunner
 import newir
 from newir.cli import main
 from newir.demo import MODEL
-from newir.kernels.cpu import plan
+from newir.executor.backends.cpu import native
 from newir.kernels.cpu.workers import Pool
 from newir.support import limits
 from newir.translator.legacy.program_desc import serialize_program_desc
@@ -226,7 +226,7 @@ def test_a_timeout_stops_a_loop_inside_one_op(monkeypatch):
 
 
 def test_a_timeout_stops_generated_kernels_between_launches(monkeypatch):
-    monkeypatch.setattr(plan, "_PIECE_CYCLES", 0)
+    monkeypatch.setattr(native, "_TICK_CYCLES", 0)
     model, feed = newir.load_model(MODEL), {"image": random(2, 1, 8, 8)}
     want, calls, run = model.run(feed), [], Pool.run
     monkeypatch.setattr(Pool, "run", lambda *args: calls.append(run(*args)))

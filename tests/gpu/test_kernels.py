@@ -8,10 +8,10 @@ from newir.kernels.gpu import convolution, source
 from newir.support.errors import OpError
 from newir.support.limits import LIMITS
 from tests import standin
+from tests.fences import fenced
 from tests.gpu.running import computing_kernels, on_gpu
 from tests.graphs import Graph
 from tests.kernels import test_against_reference, test_training
-from tests.kernels.conftest import fenced
 from tests.programs import assert_same, random, run_ir
 from tests.standin.arrays import fresh
 

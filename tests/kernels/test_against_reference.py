@@ -84,7 +84,7 @@ def test_winograd(data, inputs, outputs, paddings):
     finish(
         g, data, g.conv2d(x, g.weight(outputs, inputs, 3, 3, scale=(9 * inputs) ** -0.5), paddings=paddings), atol=2e-4
     )
-    assert "native.winograd" in g.kernels()
+    assert "cpu.winograd" in g.kernels()
 
 
 @few

@@ -93,7 +93,7 @@ def test_product_with_a_changing_matrix(rows, depth, columns, transpose_x, trans
     x = g.input(depth, rows) if transpose_x else g.input(2, rows, depth, free=(0,))
     y = g.input(columns, depth) if transpose_y else g.input(depth, columns)
     g.outputs(g.relu(g.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y))).check(atol=1e-4)
-    assert "native.pack" in g.kernels()
+    assert "cpu.pack" in g.kernels()
 
 
 @few

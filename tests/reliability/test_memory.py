@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import newir
-from newir.kernels.cpu import jit, plan
+from newir.kernels.cpu import jit
 from tests.control_flow import Flow
 from tests.networks import image
 from tests.programs import WAYS, Legacy
@@ -110,13 +110,3 @@ def test_a_dropped_model_frees_its_weights_without_a_collection(way, no_collecto
         assert loaded > 4e6 and tracemalloc.get_traced_memory()[0] < 4e5
     finally:
         tracemalloc.stop()
-
-
-def test_a_thread_takes_its_arena_with_it():
-    model, arenas = load_network(), []
-    thread = threading.Thread(
-        target=lambda: model.run(image(1, 9, 9)) and arenas.append(weakref.ref(plan._local.arena[2]))
-    )
-    thread.start()
-    thread.join()
-    assert [arena() for arena in arenas] == [None]

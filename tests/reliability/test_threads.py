@@ -10,7 +10,7 @@ import pytest
 
 import newir
 from newir import nn, static
-from newir.executor.runtime.interpreter import Body
+from newir.executor.runtime.frame import Frame
 from newir.support.collector import collector_paused
 from newir.translator.legacy.program_desc import serialize_program_desc
 from tests.control_flow import Flow
@@ -109,7 +109,7 @@ def test_a_program_that_only_reads_sees_no_half_of_another_s_step():
 
     read()
     executor.run(writing, scope=scope)
-    with stuck_in(Body, "run", read):
+    with stuck_in(Frame, "__init__", read):
         executor.run(writing, scope=scope)
     read()
     assert steps == [0, 1, 2]

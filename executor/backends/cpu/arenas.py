@@ -38,8 +38,9 @@ class Arena:
         segment[Block.NEXT_HOLE] = 0
         return self._address
 
-    def grow(self, size: int) -> int:
-        """The address of a new block of at least this many bytes."""
+    def grow(self, wanted: int) -> int:
+        """The address of a new block with room for this many bytes of elements."""
+        size = wanted + -wanted % HEADER_BYTES + HEADER_BYTES
         held = sum(segment.nbytes for segment in self._segments)
         try:
             segment = _segment(max(size + size // 2, self._wanted, held))

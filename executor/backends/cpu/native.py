@@ -26,6 +26,8 @@ from newir.support.limits import DEADLINE, LIMITS, check_deadline, require_holda
 #: How long a worker spins for more work before it sleeps: by default just across the Python between two native calls.
 _SPIN_SECONDS = {"reduce-overhead": 0.25}
 _USUAL_SPIN_SECONDS = 0.0003
+_CHUNK_CYCLES = 6_000  # less work than this is not worth handing to another thread
+_TICK_CYCLES = 100_000_000  # between returns to look at the clock: a few hundredths of a second
 
 # As plain numbers, since a run of a small model is short enough to notice the difference.
 _PLACE, _STATUS, _DONE, _HOST = map(int, (Register.PLACE, Register.STATUS, Status.DONE, Status.HOST))
@@ -44,6 +46,8 @@ class NativeProgram:
         self._code = array("q", self._encoded.code)
         self._registers = array("q", self._encoded.registers)
         self._registers[Register.ARGUMENTS + Argument.THREADS] = self._threads
+        self._registers[Register.CHUNK_CYCLES] = _CHUNK_CYCLES
+        self._registers[Register.TICK_CYCLES] = _TICK_CYCLES
         #: Until some launch has had work enough to share, the workers are not woken.
         self._registers[Register.MAY_ASK_FOR_WORKERS] = 1
         self._spin: float | None = None
