@@ -8,42 +8,45 @@ import os
 import statistics
 import tracemalloc
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 from time import perf_counter_ns
 from typing import Any, NamedTuple, TypeAlias
 
 from newir.debug.running import require_model, runner
-from newir.debug.text import columns, origins
+from newir.debug.text import columns, in_file_layout, origins
 from newir.executor.backends.gpu.card import wait_for
 from newir.executor.compiler.passes.analysis import extents_of
 from newir.executor.dialect import kernel_name
-from newir.executor.runtime.failures import real_size
+from newir.executor.runtime.failures import CHANNELS_LAST, real_size
 from newir.executor.runtime.feeds import check_feed
 from newir.executor.runtime.frame import Frame
 from newir.executor.runtime.probe import Probe
-from newir.ir.core import Operation
+from newir.ir.core import Operation, Origin, Value
 from newir.ir.rules.shapes import show
 from newir.ir.runtime.transfer import is_on_gpu, is_tensor
+from newir.ir.types import Array
 from newir.kernels.buffer import Buffer
-from newir.model import Model
+from newir.kernels.sizes import Size
+from newir.model import Model, Runner
 from newir.support.errors import OptionError
 from newir.support.randomness import seeded
 from newir.support.writing import write_text
 
-_OVERHEAD = "(interpreter)"
 _Shape: TypeAlias = tuple[int, ...]
+_CONVOLUTIONS = ("conv", "conv2d", "conv3d", "conv_transpose", "conv2d_transpose", "conv3d_transpose")
 
 
 @dataclass(frozen=True)
 class KernelTime:
-    """One op of the optimized program, in one run.
+    """The time of one kernel, for one op of the optimized program. An op that launches two kernels has two of these.
 
-    kernel:  those that it launches, or its own name if it calls its reference.
-    ops:     those of the file that are fused into it.
+    kernel:  the kernel's name, or the op's own if it calls its reference.
+    ops:     those of the file that are fused into the op.
+    output:  the variable that the op computes, and `shape` its shape, as the file has them.
     seconds: the median over the runs, for all its `calls`; a loop's own, without its body.
-    flops:   of convolutions and matrix products, as if computed directly; 0 for other ops.
+    flops:   of convolutions and matrix products, as if computed directly, on the op's slowest kernel. Otherwise 0.
     """
 
     kernel: str
@@ -55,15 +58,28 @@ class KernelTime:
     flops: int
 
 
+class _Row(NamedTuple):
+    """What a stretch of time is charged to."""
+
+    op: Operation | None
+    kernel: str
+
+
+_OVERHEAD = _Row(None, "(interpreter)")
+
+
 class _Span(NamedTuple):
-    kernel: KernelTime
-    start: int  # in nanoseconds
+    """In nanoseconds from the start of a run."""
+
+    row: _Row
+    start: int
     end: int
 
 
 @dataclass(frozen=True)
 class Profile:
-    """
+    """Where the time and the memory of a run go.
+
     kernels:      in the order in which they first run.
     seconds:      the median run without the profiler.
     peak_bytes:   the most that a run holds at once: the arena of the generated kernels, and NumPy's arrays.
@@ -75,23 +91,25 @@ class Profile:
     seconds: float
     peak_bytes: int
     weight_bytes: int
-    _timeline: list[_Span]
+    _timeline: list[_Span] = field(repr=False)
+    _rows: dict[_Row, KernelTime] = field(repr=False)
 
     def text(self, top: int | None = 15) -> str:
-        """The `top` slowest ops, then the sum for each kernel."""
-        total = sum(each.seconds for each in self.kernels)
+        """The `top` slowest rows, then the sum for each kernel."""
+        total = _seconds(self.kernels)
 
         def cells(group: Sequence[KernelTime]) -> list[str]:
-            seconds, flops = sum(each.seconds for each in group), sum(each.flops for each in group)
+            seconds = _seconds(group)
+            flops = sum(each.flops for each in group)
             rate = f"{flops / seconds / 1e9:.1f}" if flops and seconds else ""
             calls = sum(each.calls for each in group)
             return [f"{seconds * 1e3:.3f}", f"{seconds / total:.1%}", rate, str(calls), group[0].kernel]
 
-        slowest = sorted(self.kernels, key=lambda each: -each.seconds)
-        families = defaultdict(list)
+        slowest = sorted(self.kernels, key=lambda each: each.seconds, reverse=True)
+        by_kernel = defaultdict(list)
         for each in slowest:
-            families[each.kernel].append(each)
-        by_kernel = sorted(families.values(), key=lambda group: -sum(each.seconds for each in group))
+            by_kernel[each.kernel].append(each)
+        groups = sorted(by_kernel.values(), key=_seconds, reverse=True)
         headers = [">ms", ">share", ">GFLOP/s", ">calls", "kernel"]
         rows = [[*cells([each]), "" if each.shape is None else show(each.shape), each.ops] for each in slowest[:top]]
         rate = sum(each.flops for each in self.kernels) / self.seconds / 1e9
@@ -99,7 +117,7 @@ class Profile:
             [
                 *columns([*headers, "result", "ops"], rows),
                 "",
-                *columns(headers, map(cells, by_kernel[:top])),
+                *columns(headers, map(cells, groups[:top])),
                 "",
                 f"A run takes {self.seconds * 1e3:.3f} ms ({rate:.1f} GFLOP/s); these sum to {total * 1e3:.3f} ms.",
                 f"Peak memory: {self.peak_bytes / 1e6:.2f} MB, beside {self.weight_bytes / 1e6:.2f} MB of weights.",
@@ -110,14 +128,29 @@ class Profile:
         return self.text()
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
-        """The median run in Chrome's trace format, which Perfetto opens."""
-        events = [
-            {"name": each.kernel, "cat": each.kernel.partition(".")[0], "ph": "X", "pid": 1, "tid": 1}
-            | {"ts": start / 1e3, "dur": (end - start) / 1e3}
-            | {"args": {"ops": each.ops, "output": each.output, "shape": each.shape}}
-            for each, start, end in self._timeline
-        ]
+        """Write the median run in Chrome's trace format, which Perfetto opens."""
+        events = []
+        for row, start, end in self._timeline:
+            timed = self._rows[row]
+            events.append(
+                {"name": timed.kernel, "cat": timed.kernel.partition(".")[0], "ph": "X", "pid": 1, "tid": 1}
+                | {"ts": start / 1e3, "dur": (end - start) / 1e3}
+                | {"args": {"ops": timed.ops, "output": timed.output, "shape": timed.shape}}
+            )
         write_text(path, json.dumps({"traceEvents": events, "displayTimeUnit": "ms"}))
+
+
+def _seconds(kernels: Iterable[KernelTime]) -> float:
+    return sum(each.seconds for each in kernels)
+
+
+def times_by_op(profile: Profile) -> dict[Operation, list[KernelTime]]:
+    """For each op of the optimized program that ran."""
+    found = defaultdict(list)
+    for row, timed in profile._rows.items():
+        if row.op is not None:
+            found[row.op].append(timed)
+    return dict(found)
 
 
 def profile(model: Model, feed: Mapping[str, Any], *, runs: int = 10) -> Profile:
@@ -126,38 +159,45 @@ def profile(model: Model, feed: Mapping[str, Any], *, runs: int = 10) -> Profile
     if type(runs) is not int or runs < 1:
         raise OptionError(f"runs must be a positive integer, got {runs!r}")
     if model.executor != "new_ir":
-        raise OptionError("the flag-off executor has no kernels to profile; load the model with new_ir=True")
-    feeds, sizes, clock = check_feed(model.inputs, feed, model.device), _Sizes(), _Clock(model.device)
-    plain, clocked = runner(model), runner(model, clock)
+        raise OptionError("the legacy executor has no kernels to profile; load the model with new_ir=True")
+    feeds = check_feed(model.inputs, feed, model.device)
+    sizes = _Sizes()
+    clock = _Clock(model.device)
+    plain = runner(model)
+    clocked = runner(model, clock)
 
-    def marks(run: Callable[..., Any]) -> list[tuple[Operation | None, int]]:
+    def timeline(executor: Runner) -> list[_Span]:
         with seeded(0):  # so that every run takes the same path
-            clock.marks = [(None, perf_counter_ns())]
-            run(feeds)
-            end = perf_counter_ns()
-        return [*((step and _charged_to(step), time) for step, time in clock.marks), (None, end)]
+            clock.start()
+            executor.run(feeds)
+            return clock.stop()
 
-    for run in (runner(model, sizes).run, plain.run, clocked.run):
-        marks(run)
-    pairs = [(marks(plain.run), marks(clocked.run)) for _ in range(runs)]
-    seconds = statistics.median(each[-1][1] - each[0][1] for each, _ in pairs) / 1e9
-    timelines = sorted((each for _, each in pairs), key=lambda each: each[-1][1] - each[0][1])
+    for executor in (runner(model, sizes), plain, clocked):
+        timeline(executor)
+    durations = []
+    timelines = []
+    for _ in range(runs):
+        durations.append(timeline(plain)[-1].end)
+        timelines.append(timeline(clocked))
 
-    spent: dict[Operation | None, list[int]] = defaultdict(lambda: [0] * runs)
-    for index, timeline in enumerate(timelines):
-        for (_, start), (op, end) in pairwise(timeline):
-            spent[op][index] += end - start
-    kernels = {op: sizes.describe(op, statistics.median(times) / 1e9) for op, times in spent.items()}
-    median = timelines[runs // 2]
-    zero = median[0][1]
-    spans = [_Span(kernels[op], start - zero, end - zero) for (_, start), (op, end) in pairwise(median)]
-    peak = clock.arena_bytes + sizes.gpu_bytes + _allocated(lambda: marks(plain.run))
-    return Profile(list(kernels.values()), seconds, peak, sizes.weight_bytes, spans)
+    median_run = sorted(timelines, key=lambda spans: spans[-1].end)[runs // 2]
+    rows = sizes.describe(_median_seconds(timelines))
+    peak = clock.arena_bytes + sizes.gpu_bytes + _allocated(lambda: timeline(plain))
+    return Profile(list(rows.values()), statistics.median(durations) / 1e9, peak, sizes.weight_bytes, median_run, rows)
 
 
-def _allocated(run: Callable[[], Any]) -> int:
+def _median_seconds(timelines: Sequence[list[_Span]]) -> dict[_Row, float]:
+    spent: dict[_Row, list[int]] = defaultdict(lambda: [0] * len(timelines))
+    for run, spans in enumerate(timelines):
+        for row, start, end in spans:
+            spent[row][run] += end - start
+    return {row: statistics.median(times) / 1e9 for row, times in spent.items()}
+
+
+def _allocated(run: Callable[[], object]) -> int:
     """The most that a call holds at once, of what it allocates."""
-    if not (was_tracing := tracemalloc.is_tracing()):
+    was_tracing = tracemalloc.is_tracing()
+    if not was_tracing:
         tracemalloc.start()
     try:
         tracemalloc.reset_peak()
@@ -169,11 +209,12 @@ def _allocated(run: Callable[[], Any]) -> int:
             tracemalloc.stop()
 
 
-def _charged_to(op: Operation) -> Operation | None:
-    """The op of the optimized program that a step's time counts for. None is the interpreter's own work."""
-    if kernel_name(op) is None:
-        return None
-    return op.origin.op if op.origin and op.name == "kernel.launch" else op
+def _row_of(step: Operation) -> _Row:
+    """`step` is an op of the kernel dialect."""
+    kernel = kernel_name(step)
+    if kernel is None:
+        return _OVERHEAD
+    return _Row(step.origin.op if step.origin else step, kernel)
 
 
 class _Clock(Probe):
@@ -183,82 +224,118 @@ class _Clock(Probe):
 
     def __init__(self, device: str) -> None:
         self._device = device
-        self.marks: list[tuple[Operation | None, int]] = []
+        self._started = 0
+        self._ends: list[tuple[Operation, int]] = []
         self.arena_bytes = 0
+
+    def start(self) -> None:
+        self._ends = []
+        self._started = perf_counter_ns()
 
     def after(self, op: Operation, frame: Frame) -> None:
         wait_for(self._device)
-        self.marks.append((op, perf_counter_ns()))
+        self._ends.append((op, perf_counter_ns()))
 
     def finished(self, arena_bytes: int) -> None:
         self.arena_bytes = max(self.arena_bytes, arena_bytes)
 
+    def stop(self) -> list[_Span]:
+        stopped = perf_counter_ns()
+        rows = [*(_row_of(step) for step, _ in self._ends), _OVERHEAD]
+        times = [self._started, *(time for _, time in self._ends), stopped]
+        spans = pairwise(time - self._started for time in times)
+        return [_Span(row, start, end) for row, (start, end) in zip(rows, spans)]
+
 
 class _Sizes(Probe):
-    """Learns the real shapes, in a run that is not timed."""
+    """Learns the real shapes, and counts calls and arithmetic, in a run that is not timed."""
 
     isolates = False
 
     def __init__(self) -> None:
         self._shapes: dict[Operation, _Shape] = {}
-        #: For each op, how often each of its steps has run.
-        self._calls: dict[Operation, Counter[Operation]] = defaultdict(Counter)
-        #: For each step, the work of its op over those runs.
-        self._flops = Counter[Operation]()
-        self._weights: dict[Any, Any] = {}
+        self._calls = Counter[_Row]()
+        #: For each op, its work as each of its steps has seen it over the run. Any one step sees all of it.
+        self._flops: dict[Operation, Counter[Operation]] = defaultdict(Counter)
+        self._weights: Mapping[Value, Array] = {}
         self.gpu_bytes = 0
 
     def after(self, op: Operation, frame: Frame) -> None:
         self._weights = frame.weights
         owners = [each if each.base is None else each.base for each in frame.values() if is_on_gpu(each)]
         self.gpu_bytes = max(self.gpu_bytes, sum({id(each): each.nbytes for each in owners}.values()))
-        if (source := _charged_to(op)) is None:
+        row = _row_of(op)
+        if row.op is None:
             return
-        self._calls[source][op] += 1
+        self._calls[row] += 1
         result, *operands = _real_shapes(op, frame)
         if result is not None:
-            self._shapes[source] = result
-            self._flops[op] += round(2 * _products(source, result, operands) * _share(op, result, frame))
+            self._shapes[row.op] = result
+            products = _products(row.op, result, operands) * _share(op, result, frame)
+            self._flops[row.op][op] += round(2 * products)
 
     @property
     def weight_bytes(self) -> int:
         return sum(each.nbytes for each in self._weights.values() if is_tensor(each))
 
-    def describe(self, op: Operation | None, seconds: float) -> KernelTime:
-        if op is None:
-            return KernelTime(_OVERHEAD, "", "", None, 1, seconds, 0)
-        steps = self._calls[op]
-        kernel = "+".join(dict.fromkeys(filter(None, map(kernel_name, steps))))
-        output = op.result.name if op.results else None
-        calls = max(steps.values(), default=0)
-        flops = max((self._flops[step] for step in steps), default=0)
-        return KernelTime(kernel, origins(op.location), output or "", self._shapes.get(op), calls, seconds, flops)
+    def describe(self, seconds: Mapping[_Row, float]) -> dict[_Row, KernelTime]:
+        slowest_kernels = {row.op: row.kernel for row in sorted(seconds, key=seconds.__getitem__)}
+        described = {}
+        for row, spent in seconds.items():
+            op, kernel = row
+            if op is None:
+                described[row] = KernelTime(kernel, "", "", None, 1, spent, 0)
+                continue
+            name = (op.result.name if op.results else None) or ""
+            shape = in_file_layout(name, self._shapes[op]) if op in self._shapes else None
+            flops = max(self._flops[op].values(), default=0) if slowest_kernels[op] == kernel else 0
+            output = name.removesuffix(CHANNELS_LAST)
+            described[row] = KernelTime(kernel, origins(op.location), output, shape, self._calls[row], spent, flops)
+        return described
 
 
 def _real_shapes(step: Operation, frame: Frame) -> list[_Shape | None]:
-    """Of the first result of a step's op, and then of its operands."""
+    """The shapes, in this run, of the first result of a step's op and then of its operands."""
     origin = step.origin
     if origin is None or step.name != "kernel.launch":
         arrays = [frame.get(step.result) if step.results else None, *(frame[value] for value in step.operands)]
         return [each.shape if each is not None and is_tensor(each) else None for each in arrays]
     shapes = [origin.result[0] if origin.result else None]
     shapes += [each.shape if isinstance(each, Buffer) else None for each in origin.operands]
-    return [shape and tuple(real_size(origin, frame.size_of, extent) for extent in shape) for shape in shapes]
+    return [shape and _real_shape(origin, shape, frame) for shape in shapes]
+
+
+def _real_shape(origin: Origin, shape: Sequence[Size], frame: Frame) -> _Shape | None:
+    """None if the op finds an extent out itself, as NMS does, since that is read only after its launches."""
+
+    def size_of(value: Value) -> int:
+        load = value.producer("mem.load", "size.items")
+        if load and load.origin and load.origin.op is origin.op:
+            raise LookupError
+        return frame.size_of(value)
+
+    try:
+        return tuple(real_size(origin, size_of, extent) for extent in shape)
+    except LookupError:
+        return None
 
 
 def _share(step: Operation, result: _Shape, frame: Frame) -> float:
     """How much of its op's batch a launch takes."""
     extents = extents_of(step.inputs[0]) if step.attrs.get("per_image") else None
-    return frame.size_of(extents[0]) / result[0] if extents and result and result[0] else 1
+    if extents and result and result[0]:
+        return frame.size_of(extents[0]) / result[0]
+    return 1
 
 
-def _products(op: Operation, result: _Shape, operands: Sequence[Any]) -> int:
+def _products(op: Operation, result: _Shape, operands: Sequence[_Shape | None]) -> int:
     """How many multiplications a convolution or a matrix product stands for."""
-    name = op.name.partition(".")[2].removeprefix("depthwise_")
-    if name == "matmul":
-        shape = operands[0]
-        return math.prod(result) * int(shape[-2 if op.attrs["transpose_x"] and len(shape) > 1 else -1])
-    if name not in ("linear", "conv", "conv2d", "conv3d", "conv_transpose", "conv2d_transpose", "conv3d_transpose"):
+    name = op.short_name.removeprefix("depthwise_")
+    if name not in ("matmul", "linear", *_CONVOLUTIONS) or not operands or not (x := operands[0]):
         return 0
-    taps = math.prod((op.attrs.get("filter") or operands[1])[1:])
-    return int(taps * math.prod(operands[0] if name.endswith("transpose") else result))
+    if name == "matmul":
+        contracted = x[-2] if op.attrs["transpose_x"] and len(x) > 1 else x[-1]
+        return math.prod(result) * contracted
+    filter_shape = op.attrs.get("filter") or operands[1] or ()
+    taps: int = math.prod(filter_shape[1:])
+    return taps * math.prod(x if name.endswith("transpose") else result)

@@ -4,8 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import TypeVar
 
+from newir.executor.runtime.failures import CHANNELS_LAST, TO_FIRST
 from newir.ir.core import Location
+
+Extent = TypeVar("Extent")
 
 
 def columns(headers: Sequence[str], rows: Iterable[Sequence[str]]) -> list[str]:
@@ -24,3 +28,10 @@ def origins(location: Location | None) -> str:
 
 def _number(location: Location) -> str:
     return f"{location.block}:{location.index}" if location.block else str(location.index)
+
+
+def in_file_layout(name: str, shape: tuple[Extent, ...]) -> tuple[Extent, ...]:
+    """The shape that a variable has in the user's file, where passes have laid it out with its channels last."""
+    if name.endswith(CHANNELS_LAST) and len(shape) == len(TO_FIRST):
+        return tuple(shape[axis] for axis in TO_FIRST)
+    return shape

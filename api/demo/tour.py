@@ -53,6 +53,11 @@ def tour() -> None:
 def _excerpt(saved: SavedModel, stage: str) -> list[str]:
     """The first convolution and the ops after it, without those that only read and prepare weights."""
     shown = [line.strip() for line in stage_text(saved, stage, CompileOptions()).splitlines()[1:]]
+    if stage == "kernel":
+        first = next(index for index, line in enumerate(shown) if line.startswith("kernel.launch"))
+        launches = sum(line.startswith("kernel.launch") for line in shown)
+        allocation = max(index for index in range(first) if "mem.alloc" in shown[index])
+        return [*shown[allocation : first + 1], f"... of a program with {launches} launches"]
     if stage != "legacy":
         ops = stage_program(saved, stage, CompileOptions()).block
         shown = [line for line, op in zip(shown, ops) if op.inputs and not all(value.fixed for value in op.inputs)]

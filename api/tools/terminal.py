@@ -21,8 +21,8 @@ _IR_TOKENS = {
     "bright_black": r"^ *//.*",
     "cyan": r'%(?:[\w.@/#]+|"(?:[^"\\\n]|\\.)*")',
     "green": r'"(?:[^"\\\n]|\\.)*"',
-    "magenta": r"kernel<[^>\n]*>",
-    "blue": r"tensor<[^>\n]*>",
+    "magenta": r"kernel\.\w+(?=\()",
+    "blue": r"(?:tensor|buffer)<[^>\n]*>",
     "yellow": r"[\w.]+(?=\()",
 }
 _DIFF_TOKENS = {"yellow": r"^(?:---|\+\+\+) .*", "cyan": r"^@@.*", "red": r"^-.*", "green": r"^\+.*"}

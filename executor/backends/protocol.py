@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from newir.executor.runtime.frame import Frame, Weights
-from newir.executor.runtime.probe import Probe
 from newir.ir.core import Program
 from newir.ir.passes.manager import Pass
+
+if TYPE_CHECKING:
+    from newir.executor.runtime.probe import Probe
 
 #: Runs a program once, from the frame's feeds to its outputs. Threads may share it.
 Executable: TypeAlias = Callable[[Frame], object]

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from newir.executor.dialect import DIALECTS, base_of
 from newir.executor.runtime.failures import failure
 from newir.executor.runtime.frame import Frame, Step
-from newir.executor.runtime.probe import Probe
 from newir.executor.runtime.steps import grouping, tensor_step
 from newir.ir.core import Block, Operation, Value
 from newir.ir.types import BufferType, SizeType
 from newir.support.errors import OpError
 from newir.support.limits import DEADLINE, check_deadline
+
+if TYPE_CHECKING:
+    from newir.executor.runtime.probe import Probe
 
 
 def _no_kernels(op: Operation) -> Step:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from newir.executor.compiler.passes.buffers import free_buffers
 from newir.executor.runtime.checks import running_on, settle
 from newir.executor.runtime.failures import ShapeFailure
 from newir.executor.runtime.frame import Frame, Weights
-from newir.executor.runtime.probe import Probe
 from newir.executor.runtime.results import Deliver, hand_over
 from newir.executor.runtime.store import ParameterStore, read_only
 from newir.ir.core import Program
@@ -22,6 +21,9 @@ from newir.ir.passes.manager import PassManager
 from newir.ir.runtime.transfer import to_host
 from newir.ir.types import Array
 from newir.support.collector import collector_paused
+
+if TYPE_CHECKING:
+    from newir.executor.runtime.probe import Probe
 
 
 class Interpreter:

@@ -93,7 +93,12 @@ def test_a_model_with_unsupported_ops_can_be_inspected_and_dumped():
 
 @pytest.mark.parametrize(
     ("stage", "mark"),
-    [("legacy", "matmul_v2(X="), ("ir", "get_parameter"), ("optimized", "frozen_parameter"), ("kernel", "kernel<")],
+    [
+        ("legacy", "matmul_v2(X="),
+        ("ir", "get_parameter"),
+        ("optimized", "frozen_parameter"),
+        ("kernel", "kernel.launch("),
+    ],
 )
 def test_dump(stage, mark):
     assert mark in newir("dump", "model", "--stage", stage)

@@ -24,5 +24,5 @@ def test_its_files_are_small_and_hold_no_traceback():
 def test_the_demo_shows_each_stage_the_predictions_and_the_times():
     result = CliRunner().invoke(main, ["demo"], catch_exceptions=False)
     assert result.exit_code == 0
-    for shown in ("= conv2d(", "= pd.conv2d(", "optimized:", "kernel<", "read correctly", "reference"):
+    for shown in ("= conv2d(", "= pd.conv2d(", "optimized:", "kernel.launch(", "read correctly", "reference"):
         assert shown in result.output

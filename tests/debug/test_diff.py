@@ -1,10 +1,9 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 import newir
-from newir.executor.backends.cpu.table import NATIVE
+from newir.executor.backends.cpu.library import CpuLibrary
+from newir.ir.formulas import IDENTITY
 from tests.control_flow import Flow
 from tests.debug.models import FEED, SECOND, X, command, network
 from tests.programs import WAYS, Legacy
@@ -13,14 +12,13 @@ from tests.programs import WAYS, Legacy
 @pytest.fixture
 def wrong_kernel(monkeypatch):
     """The generated convolution of the second layer forgets its activation."""
-    right = NATIVE["fused.conv"]
+    right = CpuLibrary.convolution
 
-    def plan(site, *operands):
-        if site.attrs["filter"] == SECOND.shape:
-            site.op.attrs = {**site.attrs, "formula": 0}
-        return right.plan(site, *operands)
+    def convolution(self, e, x, weights, gates, layer, fused):
+        is_second = layer.f.outputs == len(SECOND)
+        right(self, e, x, weights, gates, layer, fused._replace(formula=IDENTITY) if is_second else fused)
 
-    monkeypatch.setitem(NATIVE, "fused.conv", replace(right, plan=plan))
+    monkeypatch.setattr(CpuLibrary, "convolution", convolution)
 
 
 @pytest.mark.parametrize("way", WAYS.values(), ids=WAYS)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -14,8 +15,8 @@ from tests.programs import assert_same
 def test_a_file_for_each_pass_and_each_parses():
     command("dump", network().save("."), "--after-each-pass", "passes", "--full")
     files = sorted(Path("passes").iterdir())
-    assert [files[0].name, files[1].name, files[-1].name[2:]] == ["00-input.ir", "01-dce.ir", "-lower.ir"]
-    assert files[0].read_text() == command("dump", "model") and "kernel<" in files[-1].read_text()
+    assert [files[0].name, files[1].name, files[-1].name[2:]] == ["00-input.ir", "01-dce.ir", "-free_buffers.ir"]
+    assert files[0].read_text() == command("dump", "model") and "kernel.launch(" in files[-1].read_text()
     for file in files:
         assert command("opt", file) == file.read_text()
 
@@ -30,7 +31,9 @@ def test_the_diff_shows_only_what_each_pass_changed():
 
 
 def test_names_survive_fusion():
-    assert "%active@nhwc = kernel<native.product" in newir.debug.dump(network().load(), "kernel")
+    text = newir.debug.dump(network().load(), "kernel")
+    assert "%active@nhwc = mem.alloc(" in text
+    assert re.search(r'kernel\.launch\(.*%active@nhwc.*"cpu\.gemm"', text)
 
 
 @pytest.mark.parametrize("stage", ["legacy", "ir", "optimized", "kernel"])
@@ -48,7 +51,7 @@ def test_the_flag_prints_before_and_after_lowering(capsys):
     with newir.flags_guard({"FLAGS_print_ir": True}):
         network().load()
     before, after = capsys.readouterr().err.split("// after lowering\n")
-    assert "pd.conv2d" in before and "kernel<" not in before and "kernel<" in after
+    assert "pd.conv2d" in before and "kernel.launch" not in before and "kernel.launch" in after
 
 
 @pytest.mark.parametrize(

@@ -1,44 +1,36 @@
 import json
-import time
-from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 import newir
-from newir.executor.backends.cpu.table import NATIVE
-from newir.kernels.cpu.plan import Plan
+from newir.debug import profiler
+from newir.executor.backends.cpu.library import CpuLibrary
 from tests.control_flow import Flow
 from tests.debug.models import FEED, SECOND, X, command, network
 from tests.programs import random
 
 
 def test_a_slow_kernel_is_found_with_the_ops_fused_into_it(monkeypatch):
-    right = NATIVE["fused.conv"]
+    right = CpuLibrary.convolution
 
-    def plan(site, *operands):
-        if site.attrs["filter"] != SECOND.shape:
-            site.p.call(lambda: time.sleep(0.03))
-        return right.plan(site, *operands)
+    def convolution(self, e, x, weights, gates, layer, fused):
+        for _ in e.range(1 if layer.f.outputs == len(SECOND) else 500):
+            right(self, e, x, weights, gates, layer, fused)
 
-    monkeypatch.setitem(NATIVE, "fused.conv", replace(right, plan=plan))
+    monkeypatch.setattr(CpuLibrary, "convolution", convolution)
     result = newir.debug.profile(network().load(), FEED, runs=3)
-    slowest = max(result.kernels, key=lambda each: each.seconds)
-    assert (slowest.kernel, slowest.ops) == ("native.product", "conv2d 1, scale 2, relu 3")
-    assert slowest.seconds >= 0.03 and result.seconds >= 0.03
+    slowest = max((each for each in result.kernels if each.kernel == "cpu.gemm"), key=lambda each: each.seconds)
+    assert (slowest.ops, slowest.calls) == ("conv2d 1, scale 2, relu 3", 500)
+    assert (slowest.output, slowest.shape) == ("active", (1, 4, 8, 8))  # as the file has them, not channels last
     assert str(result).splitlines()[1].endswith(slowest.ops)
 
 
-def test_a_timed_run_is_still_one_native_call(monkeypatch):
-    calls, run = [], Plan.run
-    monkeypatch.setattr(Plan, "run", lambda *arguments: calls.append(run(*arguments)))
-
-    def count(runs):
-        calls.clear()
-        newir.debug.profile(network().load(), FEED, runs=runs)
-        return len(calls)
-
-    assert count(2) - count(1) == 2  # one with the clock, and one without
+def test_the_time_of_a_run_is_taken_without_the_clock(monkeypatch):
+    monkeypatch.setattr(profiler, "perf_counter_ns", count(step=10**9).__next__)  # each reading takes a second
+    result = newir.debug.profile(network().load(), FEED, runs=3)
+    assert result.seconds == 1 and sum(each.seconds for each in result.kernels) > 4
 
 
 @pytest.mark.parametrize("backend", ["native", "reference"])
@@ -63,7 +55,7 @@ def test_the_command_and_its_trace():
     text = command("profile", network().save("."), "--random", "--trace", "trace.json", "--runs", 2)
     assert "GFLOP/s" in text and "Peak memory" in text
     events = json.loads(Path("trace.json").read_text())["traceEvents"]
-    layers = [event["args"]["ops"] for event in events if event["name"] == "native.product"]
+    layers = [event["args"]["ops"] for event in events if event["name"] == "cpu.gemm"]
     assert layers == ["conv2d 1, scale 2, relu 3", "conv2d 4, sigmoid 5"]
     assert all(event["ph"] == "X" and event["dur"] >= 0 for event in events)
     assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)

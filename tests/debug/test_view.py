@@ -68,7 +68,7 @@ def test_search_and_click():
     steps = "[type('conv2d'), type('zzz'), type('SCALED'), click($('.found')), $('svg').textContent]"
     several, none, one, details, drawn = in_browser(page, steps)
     assert (several, none, one) == ("1 of 2", "no match", "1 of 1") and "1x5x8x8xf32" in drawn
-    for fact in ("pd.scale", "bias = 1.0", "block 0, op 2 (scale)", "native.product: conv2d 1, scale 2, relu 3"):
+    for fact in ("pd.scale", "bias = 1.0", "block 0, op 2 (scale)", "cpu.gemm: conv2d 1, scale 2, relu 3"):
         assert fact in details
 
 

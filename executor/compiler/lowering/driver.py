@@ -96,6 +96,7 @@ class Lowering:
         for index, value in enumerate(op.results):
             if value.users or index == 0:
                 self._values.define(value, results[index])
+                _name_allocation(results[index], value)
             else:
                 self._values.define(value, None)
         if self._e.origin and op.results and (shape := self._values[op.result].shape) is not None:
@@ -175,6 +176,14 @@ class Lowering:
             self._e.require_equal(wanted, own, f"the dimensions but for axis {axis}")
         self._e.origin = producer
         return part
+
+
+def _name_allocation(result: Result, value: Value) -> None:
+    """Give a buffer the name of the variable that it was allocated for, so that a dump can be followed."""
+    if isinstance(result, Buffer) and isinstance(result.base, Value):
+        alloc = result.base.producer("mem.alloc")
+        if alloc and alloc.origin and alloc.origin.op is value.owner:
+            result.base.name = result.base.name or value.name
 
 
 def _is_float_on_host(slot: Operand, value: Value | None) -> bool:
