@@ -18,6 +18,9 @@ Array: TypeAlias = Any  # NumPy's or CuPy's
 
 BOOL: DType = np.dtype("bool")
 U8: DType = np.dtype("uint8")
+I8: DType = np.dtype("int8")
+U16: DType = np.dtype("uint16")
+I16: DType = np.dtype("int16")
 I32: DType = np.dtype("int32")
 I64: DType = np.dtype("int64")
 F32: DType = np.dtype("float32")

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
+
+#: What a CPU multiplies: float32, bfloat16, or levels held in one of three integer types. See `cpu/dots.py`.
+DotName: TypeAlias = Literal["f32", "bf16", "u8", "i8", "i16"]
 
 
 class Taps(NamedTuple):
@@ -26,6 +29,7 @@ class Filter(NamedTuple):
     y: Taps = Taps()
     x: Taps = Taps()
     vectors: int = 0  # across a CPU's register tile, or 0 for the usual number
+    dot: DotName = "f32"
 
     @property
     def depth(self) -> int:

@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
-from newir.ir.types import Array
+from newir.ir.types import F32, Array, DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu import packing
 from newir.kernels.cpu.depthwise import depthwise
+from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.elementwise import dense
 from newir.kernels.cpu.epilogue import destinations
 from newir.kernels.cpu.gemm import emit_gemm
@@ -29,7 +30,7 @@ def algorithms(f: Filter) -> list[Algorithm]:
     """Those that can compute it, the usual best first."""
     if f.inputs == f.outputs == 1 and f.x.size <= 32:
         return ["depthwise", "gemm"]
-    if f.groups > 1 or not f.y == f.x == Taps(3):
+    if f.groups > 1 or f.dot != "f32" or not f.y == f.x == Taps(3):
         return ["gemm"]
     # With few channels the transforms cost more than they save. With many, so does reading four times the weights.
     pays = min(f.inputs, f.outputs) >= 16 and f.inputs * f.outputs <= 256**2
@@ -41,14 +42,19 @@ def pack_filter(filter: Array, f: Filter, algorithm: Algorithm, target: Target) 
         return packing.pack_depthwise(filter, target)
     if algorithm == "winograd":
         return packing.pack_winograd(filter, filter_tiling(f, target))
-    return packing.pack_dense(filter, f.groups, filter_tiling(f, target))
+    return packing.pack_dense(filter, f, filter_tiling(f, target))
 
 
 @lru_cache(maxsize=1024)
 def packed_size(f: Filter, algorithm: Algorithm, target: Target) -> int:
     if algorithm == "depthwise":
         return -(-f.groups // target.lanes) * target.lanes * f.depth
-    return f.groups * filter_tiling(f, target).padded * (f.depth if algorithm == "gemm" else POINTS * f.inputs)
+    layout = filter_tiling(f, target)
+    return f.groups * (packing.packed_words(f, layout) if algorithm == "gemm" else layout.padded * POINTS * f.inputs)
+
+
+def packed_type(f: Filter, algorithm: Algorithm) -> DType:
+    return DOTS[f.dot].word if algorithm == "gemm" else F32
 
 
 def emit_convolution(

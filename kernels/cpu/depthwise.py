@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
-from newir.kernels.cpu.code import Code, Variable
+from newir.ir.formulas import argument
+from newir.ir.levels import level_of, level_offset
+from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.epilogue import Epilogue, Output
+from newir.kernels.cpu.formulas import evaluate
 from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
 from newir.kernels.cpu.values import Int, Pointer, Span, View, ceil_div
@@ -13,7 +16,7 @@ _TILE = 8
 
 
 def _row(
-    k: Code, image: Pointer, weights: Pointer, zeros: Pointer, out: Output, line: Int, g: Geometry, f: Filter
+    k: KernelCode, image: Pointer, weights: Pointer, zeros: Pointer, out: Output, line: Int, g: Geometry, f: Filter
 ) -> None:
     """One row of one image: `line` counts output rows through the batch."""
     batch, oy = divmod(line, g.out_height)
@@ -40,6 +43,7 @@ def _row(
                     for column, pairs in sorted(meetings.items()):
                         source = row + column * f.channels
                         x = (source if is_inside else (left + column).within(g.width).select(source, zeros)).load(span)
+                        (x,) = evaluate(k, level_of(argument(0, x.dtype)), [x], span)
                         for pixel, tap in pairs:
                             sums[pixel].value = x.fma(factors[tap], sums[pixel].value)
             for below in range(f.y.stride if f.x.stride * f.y.stride <= 4 else 0):  # what the next output row adds
@@ -67,7 +71,8 @@ def depthwise(
 ) -> None:
     """An item is a row of the result."""
     g = Geometry.of(image, out, top, left)
-    zeros = k.zeros()
+    zeros = k.zeros().to(image.dtype)
+    zeros.store(k.constant(level_offset(image.dtype), k.lanes, image.dtype), k.whole)
     result = Output(k, out.start, inputs, epilogue, f.channels, stride)
     lines = out.shape[0] * g.out_height
     for line in k.items(lines, lines * g.out_width * (ceil_div(f.channels, k.lanes) * (f.depth + 6))):

@@ -2,10 +2,53 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
+from newir.ir.types import F32, U16
 from newir.kernels.cpu.code import Code, Variable
+from newir.kernels.cpu.dots import DOTS, row_words, to_bfloat16
 from newir.kernels.cpu.geometry import Geometry
-from newir.kernels.cpu.values import Int, Pointer
+from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec
 from newir.kernels.windows import Filter
+
+
+def _pieces(k: Code, count: int, itemsize: int) -> Iterator[tuple[Index, Span]]:
+    """Cover `count` narrow elements with whole vectors. The last may overlap, since few processors can mask bytes."""
+    width = min(4 * k.lanes // itemsize, 1 << (count.bit_length() - 1))
+    covered = count - count % width
+    for offset in range(0, covered, width) if count <= 4 * width else k.range(0, covered, width):
+        yield offset, Span(width, width)
+    if covered < count:
+        yield count - width, Span(width, width)
+
+
+def _store(target: Pointer, value: Vec, span: Span) -> None:
+    target.store(to_bfloat16(value) if target.dtype == U16 else value, span)
+
+
+def _copy(k: Code, source: Pointer, target: Pointer, count: int) -> None:
+    if target.dtype == F32:
+        k.copy(source, target, count)
+        return
+    for offset, span in _pieces(k, count, source.dtype.itemsize):
+        _store(target + offset, (source + offset).load(span), span)
+
+
+def _clear(k: Code, target: Pointer, count: int, f: Filter) -> None:
+    if target.dtype == F32:
+        k.clear(target, count)
+        return
+    for offset, span in _pieces(k, count, target.dtype.itemsize):
+        (target + offset).store(k.constant(DOTS[f.dot].offset, span.width, target.dtype), span)
+
+
+def _begin_row(k: Code, rows: Pointer, index: Int, f: Filter) -> Pointer:
+    """The end of its last word is cleared: the weights there are zero, but a stray NaN would still spread."""
+    length = row_words(f) * DOTS[f.dot].depth
+    row = rows + index * length
+    if length > f.depth:
+        _clear(k, row + f.depth, length - f.depth, f)
+    return row
 
 
 def gather_windows(k: Code, image: Pointer, rows: Pointer, first: Int, count: Int, g: Geometry, f: Filter) -> None:
@@ -22,35 +65,43 @@ def gather_windows(k: Code, image: Pointer, rows: Pointer, first: Int, count: In
         rows_inside = (top >= 0) & (top + (f.y.size - 1) * f.y.dilation < g.height)
         for index in k.range(0, run):
             left = (column.value + index) * f.x.stride - g.left
-            row = rows + (done.value + index) * f.depth
+            row = _begin_row(k, rows, done.value + index, f)
             corner = image + ((batch * g.height + top) * g.width + left) * f.channels
             for is_inside in k.either(has_runs and rows_inside & (left >= 0) & (left + f.x.size <= g.width)):
                 for ky in range(f.y.size) if is_inside and f.y.size <= 7 else k.range(0, f.y.size):
                     source = corner + g.width * ky * (f.y.dilation * f.channels)
                     target = row + ky * (f.x.size * f.inputs)
                     if is_inside:
-                        k.copy(source, target, f.x.size * f.inputs)
+                        _copy(k, source, target, f.x.size * f.inputs)
                         continue
                     has_row = (top + ky * f.y.dilation).within(g.height)
                     for kx in k.range(0, f.x.size):
                         for is_present in k.either(has_row & (left + kx * f.x.dilation).within(g.width)):
                             if is_present:
-                                k.copy(source + kx * (f.x.dilation * f.channels), target + kx * f.inputs, f.inputs)
+                                _copy(k, source + kx * (f.x.dilation * f.channels), target + kx * f.inputs, f.inputs)
                             else:
-                                k.clear(target + kx * f.inputs, f.inputs)
+                                _clear(k, target + kx * f.inputs, f.inputs, f)
         done.value += run
         line.value += 1
         column.value = k.int(0)
         again.value = done.value < count
 
 
+def gather_pixels(k: Code, image: Pointer, rows: Pointer, first: Int, count: Int, f: Filter) -> None:
+    """Copy `count` pixels."""
+    for index in k.range(0, count):
+        _copy(k, image + (first + index) * f.depth, _begin_row(k, rows, index, f), f.depth)
+
+
 def gather_gated(
-    k: Code, image: Pointer, gates: Pointer, rows: Pointer, first: Int, count: Int, g: Geometry, depth: int
+    k: Code, image: Pointer, gates: Pointer, rows: Pointer, first: Int, count: Int, g: Geometry, f: Filter
 ) -> None:
     """Copy `count` pixels, each times its image's vector of gates."""
+    depth = f.depth
     pixels = g.height * g.width
     for batch in k.range(first // pixels, (first + count - 1) // pixels + 1):
         for pixel in k.range((batch * pixels).at_least(first), ((batch + 1) * pixels).at_most(first + count)):
+            row = _begin_row(k, rows, pixel - first, f)
             for channel, span in k.vectors(depth):
                 gated = (image + pixel * depth + channel).load(span) * (gates + batch * depth + channel).load(span)
-                (rows + (pixel - first) * depth + channel).store(gated, span)
+                _store(row + channel, gated, span)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from newir.ir.types import Array
+from newir.ir.types import I32, U16, Array
 from newir.kernels.buffer import aligned_zeros
+from newir.kernels.cpu.dots import DOTS, bfloat16_bits, row_words
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling
+from newir.kernels.windows import Filter
 
 # Winograd's F(4, 3) at the points 0, 1, -1, 2, -2 and infinity.
 _POINTS = np.array([[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1]])
@@ -15,10 +17,10 @@ _FILTER_TRANSFORM = _POINTS / np.array([4, -6, -6, 24, 24, 1])[:, None]
 
 
 def pack_panels(matrices: Array, layout: Tiling) -> Array:
-    """`[groups, *depth, columns]` as each group's panels. The input may be any view."""
+    """`[groups, *depth, columns]` of 32-bit words, as each group's panels. The input may be any view."""
     groups, *depth, columns = matrices.shape
     rows = int(np.prod(depth))
-    packed = aligned_zeros(groups * rows * layout.padded)
+    packed = aligned_zeros(groups * rows * layout.padded).view(matrices.dtype)
     for start in range(0, columns, layout.width):
         part, width = matrices[..., start : start + layout.width], min(layout.width, layout.padded - start)
         panel = packed.reshape(groups, -1)[:, start * rows : (start + width) * rows].reshape(groups, *depth, width)
@@ -26,9 +28,28 @@ def pack_panels(matrices: Array, layout: Tiling) -> Array:
     return packed
 
 
-def pack_dense(filter: Array, groups: int, layout: Tiling) -> Array:
+def packed_words(f: Filter, layout: Tiling) -> int:
+    """Of one group of a GEMM: its panels, and then a correction for each column if its rows have an offset."""
+    return (row_words(f) + bool(DOTS[f.dot].offset)) * layout.padded
+
+
+def pack_dense(filter: Array, f: Filter, layout: Tiling) -> Array:
     """The depth runs over the window's rows, its columns, then the channels, as gathered pixels do."""
-    return pack_panels(filter.reshape(groups, -1, *filter.shape[1:]).transpose(0, 3, 4, 2, 1), layout)
+    by_column = filter.reshape(f.groups, -1, *filter.shape[1:]).transpose(0, 1, 3, 4, 2)
+    dot = DOTS[f.dot]
+    if dot.depth == 1:
+        return pack_panels(np.moveaxis(by_column, 1, -1), layout)
+    narrow = bfloat16_bits(by_column) if dot.weight == U16 else by_column.astype(dot.weight)
+    columns = np.zeros((f.groups, f.outputs, row_words(f) * dot.depth), dot.weight)
+    columns[..., : f.depth] = narrow.reshape(f.groups, f.outputs, -1)
+    panels = pack_panels(columns.view(I32).swapaxes(1, 2), layout)
+    if not dot.offset:
+        return panels
+    packed = aligned_zeros(f.groups * packed_words(f, layout)).view(I32)
+    groups = packed.reshape(f.groups, -1, layout.padded)
+    groups[:, :-1] = panels.reshape(f.groups, -1, layout.padded)
+    groups[:, -1, : f.outputs] = -dot.offset * columns.sum(-1, I32)
+    return packed
 
 
 def pack_depthwise(filter: Array, target: Target) -> Array:

@@ -7,6 +7,7 @@ from functools import cache
 from typing import NamedTuple
 
 from newir.kernels.cpu.code import Code, Variable, spans
+from newir.kernels.cpu.dots import DOTS, Dot
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec
 from newir.kernels.windows import Filter
@@ -15,6 +16,7 @@ Sums = list[list[Variable[Vec]]]  # by row, then by vector
 Columns = Sequence[tuple[int, Span]]
 
 _UNROLL = 4
+_FLOAT32 = DOTS["f32"]
 
 
 class Stream(NamedTuple):
@@ -81,14 +83,20 @@ def row_tiles(k: Code, count: Int, height: int) -> Iterator[tuple[Int, int]]:
         start = stop
 
 
-def zero_sums(k: Code, height: int, columns: Columns) -> Sums:
-    return [[Variable(k.constant(0.0, span.width)) for _, span in columns] for _ in range(height)]
+def zero_sums(k: Code, height: int, columns: Columns, dot: Dot = _FLOAT32) -> Sums:
+    return [[Variable(k.constant(0, span.width, dot.total)) for _, span in columns] for _ in range(height)]
 
 
 def accumulate(
-    k: Code, sums: Sums, rows: Sequence[Pointer], panel: Pointer, depth: Index, ahead: Sequence[Stream] = ()
+    k: Code,
+    sums: Sums,
+    rows: Sequence[Pointer],
+    panel: Pointer,
+    depth: Index,
+    ahead: Sequence[Stream] = (),
+    dot: Dot = _FLOAT32,
 ) -> None:
-    """`sums += rows @ panel`, with the prefetches of `ahead` spread among the products."""
+    """`sums += rows @ panel`, with the prefetches of `ahead` spread among the products. The depth counts words."""
     widths = [each.value.width for each in sums[0]]
     stride = sum(widths)
     # Left to itself, LLVM broadcasts a second time for a narrow tail, and runs out of registers.
@@ -103,8 +111,8 @@ def accumulate(
                 factor = x.narrowed(weight.width)
                 total.value = (
                     total.value.assembly("vfmadd231ps $2, $3, $0", factor, weight)
-                    if is_mixed
-                    else factor.fma(weight, total.value)
+                    if is_mixed and dot is _FLOAT32
+                    else dot.multiply_add(total.value, factor, weight)
                 )
 
     unroll = _UNROLL if ahead or len(sums) * len(widths) < 16 else 2

@@ -379,7 +379,7 @@ class Pointer(Term):
 
     def prefetch(self, count: int = 1, *, to_write: bool = False) -> None:
         """`count` elements, into the second-level cache. Any address will do."""
-        for offset in range(0, count, LINE):
+        for offset in range(0, count, LINE * F32.itemsize // self.dtype.itemsize):
             self.code.emit(
                 self.code.call("void", "llvm.prefetch.p0", self + offset, f"i32 {int(to_write)}", "i32 2", "i32 1")
             )

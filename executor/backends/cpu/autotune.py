@@ -23,10 +23,11 @@ from newir.ir.core import Operation, Program, Value
 from newir.ir.formulas import IDENTITY
 from newir.ir.rewriter import replace_op
 from newir.ir.schema import OPS
-from newir.ir.types import F32, Array
+from newir.ir.types import Array
 from newir.kernels.buffer import aligned_zeros
 from newir.kernels.cpu import cache, jit
-from newir.kernels.cpu.convolution import algorithms, packed_size
+from newir.kernels.cpu.convolution import algorithms, packed_size, packed_type
+from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.system import usable_cores
 from newir.kernels.cpu.target import Target, current_target
 from newir.kernels.cpu.tile import filter_tiling
@@ -124,7 +125,8 @@ def fastest(op: Operation, shape: Any, target: Target, threads: int, model_bytes
     choices = candidates(op, target)
     trials = [_Trial(op, choice, shape, target, threads) for choice in choices]
     memory = aligned_zeros(max(min(model_bytes, _MAX_COLD_BYTES) // 4, *(trial.weights for trial in trials)))
-    x = aligned_zeros(int(np.prod(shape))).reshape(shape)
+    size = int(np.prod(shape))
+    x = aligned_zeros(size).view(DOTS[op.attrs["dot"]].given)[:size].reshape(shape)
     memory[...] = x[...] = 1
     best = [float("inf")] * len(choices)
     position = 0
@@ -142,18 +144,21 @@ class _Trial:
 
     def __init__(self, op: Operation, choice: Choice, shape: tuple[int, ...], target: Target, threads: int) -> None:
         attrs = {**op.attrs, **choice, "formula": IDENTITY}
-        self.weights = packed_size(filter_of(attrs["filter"], attrs), attrs.get("algorithm", "gemm"), target)
+        f = filter_of(attrs["filter"], attrs)
+        algorithm = attrs.get("algorithm", "gemm")
+        self.weights = packed_size(f, algorithm, target)
+        self._word = packed_type(f, algorithm)
         program = Program()
         b = Builder(program.block)
-        x = b.data(name="x", shape=shape, dtype=F32)
-        weights = b.data(name="weights", shape=(self.weights,), dtype=F32)
+        x = b.data(name="x", shape=shape, dtype=DOTS[f.dot].given)
+        weights = b.data(name="weights", shape=(self.weights,), dtype=self._word)
         gates = [None] if op.name == "fused.conv" else []
         b.fetch(b.create(op.definition, [x, weights, *gates], attrs).result, name="out", col=0)
         self._interpreter = Interpreter(lower(program, "cpu", native=True), ParameterStore(), threads, recycles=True)
 
     def seconds(self, x: Array, weights: Array) -> float:
         start = time.perf_counter()
-        self._interpreter.run({"x": x, "weights": weights}, list)
+        self._interpreter.run({"x": x, "weights": weights.view(self._word)}, list)
         return time.perf_counter() - start
 
 

@@ -14,7 +14,7 @@ from newir.ir.types import DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu import pooling as pooling_kernels
 from newir.kernels.cpu import recurrence, resize, rows
-from newir.kernels.cpu.convolution import Algorithm, algorithms, emit_convolution, packed_size
+from newir.kernels.cpu.convolution import Algorithm, algorithms, emit_convolution, packed_size, packed_type
 from newir.kernels.cpu.deconvolution import emit_transposed_convolution, plain_filter
 from newir.kernels.cpu.elementwise import dense, emit_map
 from newir.kernels.cpu.epilogue import destinations
@@ -39,7 +39,10 @@ def _packed(e: CpuEmitter, weights: Buffer, f: Filter, algorithm: str) -> Buffer
     """The weights, once they are known to be as long as their kernel will read."""
     require(algorithm in algorithms(f), "this algorithm cannot compute this convolution")
     is_whole = weights.shape == (packed_size(f, cast(Algorithm, algorithm), e.target),) and weights.is_dense
-    require(is_whole, "the weights are packed for another kernel")
+    require(
+        is_whole and weights.dtype == packed_type(f, cast(Algorithm, algorithm)),
+        "the weights are packed for another kernel",
+    )
     return weights
 
 
@@ -47,6 +50,7 @@ def _packed(e: CpuEmitter, weights: Buffer, f: Filter, algorithm: str) -> Buffer
 def lower_pack(site: Site, filter: Buffer) -> Buffer:
     f, algorithm = filter_of(filter.shape, site.attrs), site.attrs["algorithm"]
     require(site.attrs["target"] == site.e.target.name, "the weights are packed for another kernel")
+    require(f.dot == "f32", "only weights that never change can be packed in a narrow type")
     return emit_pack(site.e, filter, f, algorithm)
 
 

@@ -1,12 +1,14 @@
-"""The `fused.*` ops, which fusion makes. Layers take float32, and images with channels last.
+"""The `fused.*` ops, which fusion makes. Layers take images with channels last.
 
 In an op that computes something first, its `formula` reads that as `x0`, and then the op's last operands.
+A layer with an integer `dot` takes levels, as `ir/levels.py` holds them, and its sums are those of the levels.
 """
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 from newir.ir.formulas import IDENTITY, Expression, inputs_of, is_indexed, results_of
+from newir.ir.levels import LEVEL_TYPES
 from newir.ir.ops.convolution import conv_transpose_type, conv_type
 from newir.ir.rules.shapes import broadcast, same_dim
 from newir.ir.rules.windows import Padding
@@ -14,13 +16,15 @@ from newir.ir.runtime.formulas import evaluate
 from newir.ir.schema import OPS, op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
 from newir.ir.types import F32, Array, Shape, TensorType
-from newir.kernels.cpu.convolution import Algorithm, pack_filter, packed_size
+from newir.kernels.cpu.convolution import Algorithm, pack_filter, packed_size, packed_type
+from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.target import TARGETS
-from newir.kernels.windows import Filter, Taps
+from newir.kernels.windows import DotName, Filter, Taps
 from newir.support.errors import OpError, require
 
 Vectors = Literal[0, 1, 2, 3, 4, 6]  # across a register tile; 0 is the usual number
 TargetName = Literal["avx512", "avx2", "sse2", "neon"]
+EPILOGUE_TYPES = (F32, *LEVEL_TYPES)
 
 
 def filter_of(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Filter:
@@ -28,7 +32,7 @@ def filter_of(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Filter:
     groups = attrs.get("groups", 1)
     dilations = (1, 1) if attrs.get("padding_algorithm") == "SAME" else attrs.get("dilations", (1, 1))
     y, x = map(Taps, sizes, attrs.get("strides", (1, 1)), dilations)
-    return Filter(inputs, outputs // groups, groups, y, x, attrs.get("vectors", 0))
+    return Filter(inputs, outputs // groups, groups, y, x, attrs.get("vectors", 0), attrs.get("dot", "f32"))
 
 
 def transposed_filter_of(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Filter:
@@ -46,15 +50,27 @@ def _formula_type(inputs: Sequence[TensorType], formula: Expression) -> TensorTy
 
 def _fused(shape: Shape | None, inputs: Sequence[TensorType], formula: Expression) -> TensorType:
     result = _formula_type([TensorType(F32, shape), *inputs], formula)
-    require(all(each.dtype == F32 for each in (result, *inputs)), "a layer's formula takes and gives float32")
+    require(
+        all(each.dtype in EPILOGUE_TYPES for each in (result, *inputs)),
+        "a layer's formula takes and gives float32 or levels",
+    )
     return result
 
 
 @op("fused.pack", ranks={"filter": 4})
-def pack(filter: Tensor, *, algorithm: Algorithm, target: TargetName, groups: int = 1, vectors: Vectors = 0) -> Tensor:
+def pack(
+    filter: Tensor,
+    *,
+    algorithm: Algorithm,
+    target: TargetName,
+    groups: int = 1,
+    vectors: Vectors = 0,
+    dot: DotName = "f32",
+) -> Tensor:
     """A filter in the order in which an algorithm reads it."""
     require(filter.size and groups > 0, f"cannot pack {filter} in {groups} groups")
-    return TensorType(F32, (packed_size(filter_of(filter.dims, locals()), algorithm, TARGETS[target]),))
+    f = filter_of(filter.dims, locals())
+    return TensorType(packed_type(f, algorithm), (packed_size(f, algorithm, TARGETS[target]),))
 
 
 @pack.reference
@@ -74,12 +90,23 @@ def _map_on_host(xp: Xp, *inputs: Array, formula: Expression) -> Array:
     return evaluate(xp, formula, inputs)
 
 
+def _require_rows(x: TensorType, dot: DotName) -> None:
+    require(x.dtype == DOTS[dot].given, f"a product of {dot} takes {DOTS[dot].given}, got {x}")
+
+
 @op("fused.linear")
 def linear(
-    x: Tensor, weights: Tensor, *inputs: Tensor, filter: Ints, vectors: Vectors = 0, formula: Expression = IDENTITY
+    x: Tensor,
+    weights: Tensor,
+    *inputs: Tensor,
+    filter: Ints,
+    vectors: Vectors = 0,
+    dot: DotName = "f32",
+    formula: Expression = IDENTITY,
 ) -> Tensor:
     """The last axis of `x` times a matrix, packed as a 1x1 filter of that shape."""
     require(x.rank, "a 0-D tensor has no axis to contract")
+    _require_rows(x, dot)
     same_dim(x.dims[-1], filter[1], "contracted dimensions")
     return _fused((*x.dims[:-1], filter[0]), inputs, formula)
 
@@ -93,6 +120,7 @@ def conv(
     filter: Ints,
     algorithm: Algorithm = "gemm",
     vectors: Vectors = 0,
+    dot: DotName = "f32",
     strides: Ints = (1, 1),
     paddings: Ints = (0, 0),
     padding_algorithm: Padding = "EXPLICIT",
@@ -102,8 +130,10 @@ def conv(
 ) -> Tensor:
     """`pd.conv2d` of `x` times `gates`, by a packed filter of that shape."""
     attrs = locals() | {"data_format": "NHWC"}
+    _require_rows(x, dot)
+    require(gates is None or x.dtype == F32, "levels cannot be gated")
     image = x if gates is None else x.with_shape(broadcast(x.shape, gates.shape))
-    return _fused(conv_type(image, TensorType(F32, filter), attrs).shape, inputs, formula)
+    return _fused(conv_type(image.with_dtype(F32), TensorType(F32, filter), attrs).shape, inputs, formula)
 
 
 @op("fused.conv_transpose", ranks={"x": 4})

@@ -1,0 +1,165 @@
+"""The inner step of a matrix product: how one 32-bit lane multiplies and adds, for each element type.
+
+Every step sees its operands as 32-bit words. A word of a row holds `depth` consecutive elements, and a word of the
+weights holds the same `depth` of one column. So one GEMM, over words, serves them all.
+
+A step uses its instruction where the target has it, and otherwise a portable form that gives the same sums.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from newir.ir.levels import level_offset
+from newir.ir.types import F32, I8, I16, I32, U8, U16, Array, DType
+from newir.kernels.cpu.target import Target
+from newir.kernels.cpu.values import Term, Vec, ceil_div
+from newir.kernels.windows import DotName, Filter
+
+_QUIET_NAN = 0x7FC0  # in bfloat16
+
+
+class Dot(NamedTuple):
+    """
+    given:        the element type of the tensor that the rows come from.
+    row, weight:  the element types within a word. A bfloat16 is held as the 16 bits of a uint16.
+    total:        the type of the sums.
+    multiply_add: `(total, row, weights)`, each a vector of words, gives the new total.
+    """
+
+    given: DType
+    row: DType
+    weight: DType
+    total: DType
+    multiply_add: Callable[[Vec, Vec, Vec], Vec]
+
+    @property
+    def depth(self) -> int:
+        return 4 // self.row.itemsize
+
+    @property
+    def word(self) -> DType:
+        return F32 if self.row == F32 else I32
+
+    @property
+    def offset(self) -> int:
+        """What stands for zero in a row. If that is not 0, each sum starts from a correction."""
+        return level_offset(self.row)
+
+
+def _call(total: Vec, intrinsic: str, *operands: Term) -> Vec:
+    return total.like(total.code.call(total.type, intrinsic, *operands))
+
+
+def _as_vector_of(words: Vec, element: str, per_word: int) -> Term:
+    type_ = f"<{words.width * per_word} x {element}>"
+    return Term(words.code, type_, words.code.assign(f"bitcast {words} to {type_}"))
+
+
+def _part(words: Vec, index: int, dtype: DType) -> Vec:
+    """One element of each word, widened to int32."""
+    bits = 8 * dtype.itemsize
+    at_top = words.binary("shl", 32 - bits * (index + 1))
+    return at_top.binary("ashr" if dtype.kind == "i" else "lshr", 32 - bits)
+
+
+def _portable(total: Vec, row: Vec, weights: Vec, row_type: DType, weight_type: DType) -> Vec:
+    for index in range(4 // row_type.itemsize):
+        product = _part(row, index, row_type).binary("mul", _part(weights, index, weight_type))
+        total = total.binary("add", product)
+    return total
+
+
+def has_vnni(target: Target) -> bool:
+    return target.has("avx512vnni") if target.lanes == 16 else target.has("avxvnni") or target.has("avx512vnni")
+
+
+def _float32(total: Vec, row: Vec, weights: Vec) -> Vec:
+    return row.fma(weights, total)
+
+
+def _bfloat16(total: Vec, row: Vec, weights: Vec) -> Vec:
+    """As the instruction does, the portable form adds the second product of each pair first."""
+    if total.code.target.has("avx512bf16"):
+        pairs = [_as_vector_of(each, "bfloat", 2) for each in (row, weights)]
+        return _call(total, f"llvm.x86.avx512bf16.dpbf16ps.{32 * total.width}", total, *pairs)
+    for opcode, operand in (("and", -0x10000), ("shl", 16)):
+        x, weight = (each.binary(opcode, operand).convert("bitcast", F32) for each in (row, weights))
+        total = x.fma(weight, total)
+    return total
+
+
+def _uint8(total: Vec, row: Vec, weights: Vec) -> Vec:
+    if has_vnni(total.code.target):
+        return _call(total, f"llvm.x86.avx512.vpdpbusd.{32 * total.width}", total, row, weights)
+    return _portable(total, row, weights, U8, I8)
+
+
+def _int8(total: Vec, row: Vec, weights: Vec) -> Vec:
+    if total.code.target.has("dotprod"):
+        quads = [_as_vector_of(each, "i8", 4) for each in (row, weights)]
+        return _call(total, "llvm.aarch64.neon.sdot.v4i32.v16i8", total, *quads)
+    return _portable(total, row, weights, I8, I8)
+
+
+def _int16(total: Vec, row: Vec, weights: Vec) -> Vec:
+    """AVX2's product of bytes saturates, so levels are held in 16 bits there, where the product is exact."""
+    target = total.code.target
+    if has_vnni(target):
+        return _call(total, f"llvm.x86.avx512.vpdpwssd.{32 * total.width}", total, row, weights)
+    intrinsic = {
+        4: target.is_x86 and "llvm.x86.sse2.pmadd.wd",
+        8: target.has_avx2 and "llvm.x86.avx2.pmadd.wd",
+        16: target.has_avx512 and "llvm.x86.avx512.pmaddw.d.512",
+    }[total.width]
+    if not intrinsic:
+        return _portable(total, row, weights, I16, I16)
+    return total.binary("add", _call(total, intrinsic, *[_as_vector_of(each, "i16", 2) for each in (row, weights)]))
+
+
+DOTS: dict[DotName, Dot] = {
+    "f32": Dot(F32, F32, F32, F32, _float32),
+    "bf16": Dot(F32, U16, U16, F32, _bfloat16),
+    "u8": Dot(U8, U8, I8, I32, _uint8),
+    "i8": Dot(I8, I8, I8, I32, _int8),
+    "i16": Dot(I16, I16, I16, I32, _int16),
+}
+
+
+def integer_dot(target: Target) -> DotName | None:
+    """The fastest step for 8-bit levels, unless none beats float32."""
+    if "vnni" in target.extensions:
+        return "u8"
+    if "dotprod" in target.extensions:
+        return "i8"
+    return None if target.name == "neon" else "i16"
+
+
+def row_words(f: Filter) -> int:
+    """The length of a row of a convolution's GEMM."""
+    return ceil_div(f.depth, DOTS[f.dot].depth)
+
+
+def to_bfloat16(x: Vec) -> Vec:
+    """The bits of the nearest bfloat16, with ties to even. As the instruction does, it takes a subnormal for zero."""
+    if x.code.target.has("avx512bf16") and x.width > 4:
+        type_ = f"<{x.width} x bfloat>"
+        rounded = x.code.assign(x.code.call(type_, f"llvm.x86.avx512bf16.cvtneps2bf16.{32 * x.width}", x))
+        bits = Vec(x.code, U16, x.width, "")
+        return bits.like(f"bitcast {type_} {rounded} to {bits.type}")
+    bits = x.convert("bitcast", I32)
+    bits = bits.binary("and", 0x7F800000).compare("eq", 0).select(bits.binary("and", -0x80000000), bits)
+    is_odd = bits.binary("lshr", 16).binary("and", 1)
+    nearest = bits.binary("add", 0x7FFF).binary("add", is_odd).binary("lshr", 16)
+    return x.compare("ne", x).select(bits.lift(_QUIET_NAN), nearest).cast(U16)
+
+
+def bfloat16_bits(x: Array) -> Array:
+    """`to_bfloat16`, of an array of float32."""
+    bits = x.view(np.uint32)
+    bits = np.where(bits & 0x7F800000, bits, bits & 0x80000000)
+    nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+    return np.where(np.isnan(x), _QUIET_NAN, nearest).astype(U16)
