@@ -35,13 +35,13 @@ REFUSED = {
     "They choose the targets or the samples to train on": """bipartite_match class_center_sample generate_mask_labels
         generate_proposal_labels graph_khop_sampler graph_sample_neighbors mine_hard_examples nce
         retinanet_target_assign rpn_target_assign shuffle_batch tdm_sampler weighted_sample_neighbors""",
-    "They are metrics or debugging checks": """accuracy_check auc check_numerics chunk_eval detection_map
+    "They are metrics or debugging checks": """accuracy_check auc check_numerics detection_map
         positive_negative_pair precision_recall""",
     "They need LoD, which newir reads only from legacy files": """pd_op.beam_search pd_op.beam_search_decode
         pd_op.fused_embedding_fc_lstm pd_op.fusion_gru pd_op.fusion_lstm pd_op.fusion_seqconv_eltadd_relu
         pd_op.fusion_seqpool_concat pd_op.fusion_seqpool_cvm_concat pd_op.gru pd_op.lod_reset pd_op.lstm
-        pd_op.sequence_conv pd_op.sequence_expand pd_op.sequence_pool pd_op.sequence_softmax""",
-    "An inference model can hold them, but they are not written yet": """attention_lstm
-        deformable_psroi_pooling hash locality_aware_nms match_matrix_tensor pyramid_hash similarity_focus unzip
-        var_conv_2d""",
+        pd_op.match_matrix_tensor pd_op.sequence_conv pd_op.sequence_expand pd_op.sequence_pool
+        pd_op.sequence_softmax""",
+    "An inference model can hold them, but they are not written yet": """attention_lstm hash pyramid_hash
+        similarity_focus unzip""",
 }

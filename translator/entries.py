@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import newir.translator.ops  # noqa: F401  (fills the table)
 from newir.translator import embedded, taping
-from newir.translator.legacy.blocks import REGION_OPS
+from newir.translator.legacy.blocks import REGION_OPS, STATIC_RNN
 from newir.translator.ops.boundary import FETCH_OPS, INPUT_OPS, SHADOW_OPS
 from newir.translator.ops.collectives import COLLECTIVES
 from newir.translator.table import TABLE, Entry
@@ -13,6 +13,7 @@ from newir.translator.table import TABLE, Entry
 ANY_TYPES = frozenset(
     [
         *REGION_OPS,
+        STATIC_RNN,
         *FETCH_OPS,
         *SHADOW_OPS,
         *COLLECTIVES,
@@ -32,7 +33,8 @@ def entry_for(op_type: str) -> Entry | None:
         return embedded.ENTRY
     if op_type in taping.ENTRIES:
         return taping.ENTRIES[op_type]
-    if op_type in TABLE or (forward := op_type.removesuffix("_grad")) not in TABLE or forward in REGION_OPS:
+    forward = op_type.removesuffix("_grad")
+    if op_type in TABLE or forward not in TABLE or forward in (*REGION_OPS, STATIC_RNN):
         return TABLE.get(op_type)
     from newir.translator.gradients import translate_gradient
 

@@ -92,7 +92,7 @@ class TextModel(SavedModel):
     def unsupported_ops(self) -> dict[str, int]:
         return {}
 
-    def _translated(self) -> Program:
+    def to_ir(self) -> Program:
         return self.graph.program.clone()
 
     def _pruned(self, outputs: Sequence[str]) -> TextProgram:

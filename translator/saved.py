@@ -57,7 +57,7 @@ class SavedModel(ABC):
     def unsupported_ops(self) -> dict[str, int]: ...
 
     @abstractmethod
-    def _translated(self) -> Program: ...
+    def to_ir(self) -> Program: ...
 
     @abstractmethod
     def _pruned(self, outputs: Sequence[str]) -> Graph: ...
@@ -74,9 +74,6 @@ class SavedModel(ABC):
     @property
     def parameter_types(self) -> dict[str, TensorType]:
         return {name: tensor.type for name, tensor in self.parameters.items()}
-
-    def to_ir(self) -> Program:
-        return self._translated()
 
     def with_shapes(self, shapes: Mapping[str, Shape]) -> SavedModel:
         return replace(self, graph=self.graph.with_shapes(shapes))

@@ -6,6 +6,7 @@ import inspect
 import textwrap
 
 import newir.translator.ops  # noqa: F401  (fills the table)
+from newir.executor.dialect import DIALECTS
 from newir.ir.schema import OPS, OpDef
 from newir.translator.census import REFUSED
 from newir.translator.pir.translate import supported_ops
@@ -21,7 +22,7 @@ def legacy_ops() -> dict[str, str]:
 
 def ir_ops() -> list[OpDef]:
     """Those that a model is translated to, without a backend's own."""
-    return [definition for name, definition in sorted(OPS.items()) if not name.startswith("fused.")]
+    return [definition for name, definition in sorted(OPS.items()) if not name.startswith(("fused.", *DIALECTS))]
 
 
 def signature(definition: OpDef) -> str:

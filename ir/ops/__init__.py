@@ -72,6 +72,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
     from newir.ir.ops import (
         alignment,
         beam_search,
+        deformable_pooling,
         detection_heads,
         distributions,
         factorizations,
@@ -88,6 +89,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
         special_functions,
         statistics,
         tagging,
+        text_matching,
         uncommon,
     )
 
@@ -95,7 +97,8 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
 _RARE = {
     "alignment": "pd.edit_distance pd.warpctc pd.warprnnt",
     "beam_search": "lod.array_beam_search_decode lod.beam_search",
-    "detection_heads": "pd.box_decoder_and_assign pd.retinanet_detection_output pd.yolo_loss",
+    "deformable_pooling": "pd.deformable_psroi_pooling",
+    "detection_heads": "pd.box_decoder_and_assign pd.merge_neighbours pd.retinanet_detection_output pd.yolo_loss",
     "distributions": "pd.binomial pd.dirichlet pd.exponential pd.gumbel_softmax pd.poisson pd.standard_gamma",
     "factorizations": "pd.eig pd.eigh pd.eigvals pd.lu pd.lu_unpack pd.qr pd.svd pd.svdvals",
     "fourier": "pd.fft_c2c pd.fft_c2r pd.fft_r2c pd.frame pd.overlap_add pd.stft",
@@ -107,7 +110,7 @@ _RARE = {
     "sequence_batching": """lod.array_of_steps lod.array_to_sequences lod.max_sequence_len lod.merge lod.rank_table
         lod.reorder lod.running lod.split""",
     "sequence_layers": "lod.gru lod.lstm lod.sequence_pool lod.sequence_pool_grad",
-    "sequence_math": "lod.row_conv lod.sequence_conv lod.sequence_softmax lod.sequence_topk_avg_pooling lod.windows",
+    "sequence_math": "lod.row_conv lod.sequence_conv lod.sequence_softmax lod.windows",
     "sequence_moving": """lod.sequence_concat lod.sequence_enumerate lod.sequence_erase lod.sequence_expand
         lod.sequence_expand_as lod.sequence_pad lod.sequence_reshape lod.sequence_reverse lod.sequence_slice
         lod.sequence_unpad""",
@@ -115,7 +118,9 @@ _RARE = {
     "solvers": "pd.cholesky_solve pd.lstsq pd.lu_solve pd.matrix_rank_atol_rtol pd.slogdet",
     "special_functions": "pd.erfinv pd.gammaincc pd.i0 pd.i0e pd.i1 pd.i1e",
     "statistics": "pd.median pd.nanmedian pd.nansum pd.std pd.var",
-    "tagging": "lod.crf_decoding lod.ctc_align lod.linear_chain_crf lod.linear_chain_crf_grad pd.ctc_align",
+    "tagging": """lod.chunk_eval lod.crf_decoding lod.ctc_align lod.linear_chain_crf lod.linear_chain_crf_grad
+        pd.ctc_align""",
+    "text_matching": "lod.match_matrix_tensor lod.sequence_topk_avg_pooling lod.var_conv_2d",
     "uncommon": "pd.range_v2 pd.round_bfloat16 pd.tensor_unfold pd.trunc_divide pd.view_dtype",
 }
 

@@ -1,4 +1,4 @@
-"""The heads of particular detectors: YOLOv3's loss, RetinaNet's output, and Cascade R-CNN's boxes."""
+"""The heads of particular detectors: YOLOv3's loss, RetinaNet's output, Cascade R-CNN's and EAST's boxes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,17 @@ import numpy as np
 from newir.ir.rules.adjoints import (
     Gradients,
 )
-from newir.ir.rules.boxes import best_first, check_boxes, clip_to, decode, jaccard, round_away, suppress, with_areas
+from newir.ir.rules.boxes import (
+    best_first,
+    check_boxes,
+    clip_to,
+    decode,
+    jaccard,
+    polygon_iou,
+    round_away,
+    suppress,
+    with_areas,
+)
 from newir.ir.rules.shapes import (
     same_dim,
     same_dtype,
@@ -263,3 +273,43 @@ def _decode_and_assign(
     choices = xp.concatenate([prior_box[:, None], boxes[:, 1:]], 1)
     scores = xp.concatenate([xp.full((len(boxes), 1), -1, boxes.dtype), xp.fmax(box_score[:, 1:], -1)], 1)
     return boxes.reshape(target_box.shape), choices[xp.arange(len(boxes)), scores.argmax(1)]
+
+
+@op(
+    "pd.merge_neighbours",
+    host=True,
+    ranks={"bboxes": 3, "scores": 3},
+    samples=[sample(f32[2, 6, 4].within(0, 9), f32[2, 1, 6].within(0, 1), threshold=0.1, normalized=False)],
+)
+def merge_neighbours(
+    bboxes: FloatTensor, scores: FloatTensor, *, threshold: float, normalized: bool = True
+) -> tuple[Tensor, Tensor]:
+    """The first step of EAST's suppression: a box that overlaps the one before it is averaged into that, by score.
+
+    The scores of one class add up, and a box that is gone has the score -inf.
+    """
+    require(bboxes.dims[2] in (4, 8, 16, 24, 32, None), f"a box has 4, 8, 16, 24 or 32 coordinates, got {bboxes}")
+    same_shape([scores.dims, (bboxes.dims[0], 1, bboxes.dims[1])], "the shapes of the scores and of one for each box")
+    same_dtype(bboxes, scores)
+    return bboxes.with_shape(bboxes.dims), scores.with_shape(scores.dims)
+
+
+@merge_neighbours.reference
+def _merged(xp: Xp, bboxes: Array, scores: Array, *, threshold: float, normalized: bool) -> tuple[Array, Array]:
+    def overlap(pair: Array) -> Array:
+        if pair.shape[1] > 4:
+            return polygon_iou(np, pair[:1], pair[1:])
+        pair = with_areas(np, pair, int(not normalized))
+        return jaccard(np, pair[:1], pair[1:], int(not normalized))
+
+    bboxes, scores = bboxes.copy(), scores.copy()
+    for boxes, (weights,) in zip(bboxes, scores):
+        growing = 0
+        for index in timed(range(1, len(boxes))):
+            pair = [index, growing]
+            if overlap(boxes[pair]) > boxes.dtype.type(threshold):
+                boxes[growing] = weights[pair] @ boxes[pair] / weights[pair].sum()
+                weights[pair] = -np.inf, weights[pair].sum()
+            else:
+                growing = index
+    return bboxes, scores

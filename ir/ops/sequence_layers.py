@@ -45,8 +45,9 @@ def initial_state(xp: Xp, given: Array | None, offsets: Array, weight: Array) ->
 
 
 def check_states(offsets: TensorType, size: Dim, *states: TensorType | None) -> None:
+    count = sequence_count(offsets)
     for state in filter(None, states):
-        same_shape([state.dims, (sequence_count(offsets), size)], "the shape of a first state and (sequences, size)")
+        same_shape([state.dims, (count, size)], "the shape of a first state and (sequences, size)")
 
 
 @op(

@@ -1,4 +1,4 @@
-"""Convolutions, softmax and top-k pooling along packed sequences."""
+"""Convolutions and softmax along packed sequences."""
 
 import numpy as np
 
@@ -13,7 +13,6 @@ from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, IntArray, Ints, IntTensor, Tensor, Xp
 from newir.ir.types import I64, Array, TensorType
 from newir.support.errors import require
-from newir.support.limits import timed
 
 _OFFSETS = [0, 2, 2, 5]
 
@@ -120,36 +119,3 @@ def _row_conv(b: Builder, x: Value, offsets: Value | None, filter: Value) -> Val
         offsets = b.multiply(b.arange(b.constant(0, I64), b.add(batch, 1), 1), steps)
     rows = _gathered(b, b.reshape(x, [-1, channels]), offsets, None, 0, length)
     return reshape_like(b, b.sum(b.multiply(b.reshape(rows, [-1, length, channels]), filter), [1]), x)
-
-
-@op(
-    "lod.sequence_topk_avg_pooling",
-    ranks={"offsets": 1, "rows": 1, "columns": 1},
-    host=True,
-    samples=[sample(f32[16, 1], [0, 12, 16], [0, 2, 3], [0, 3, 5], topks=[1, 3], channel_num=2)],
-)
-def sequence_topk_avg_pooling(
-    x: FloatTensor, offsets: IntTensor, rows: IntTensor, columns: IntTensor, *, topks: Ints, channel_num: int
-) -> Tensor:
-    """For each row, channel and k: the sum of the row's k greatest elements, divided by k.
-
-    A sequence of `x` holds [channels, rows, columns], whose sizes the offsets `rows` and `columns` give.
-    """
-    require(topks and min(topks) > 0 and channel_num > 0, "topks and channel_num must be positive")
-    same_shape([offsets.dims, rows.dims, columns.dims], "the numbers of sequences")
-    return x.with_shape((None, channel_num * len(topks)))
-
-
-@sequence_topk_avg_pooling.reference
-def _sequence_topk_avg_pooling(
-    xp: Xp, x: Array, offsets: Array, rows: Array, columns: Array, *, topks: Ints, channel_num: int
-) -> Array:
-    heights, widths = lengths_of(rows, rows[-1]), lengths_of(columns, columns[-1])
-    fits = lengths_of(offsets, x.size) == channel_num * heights * widths
-    require(fits.all(), "a sequence must have an element for each channel, row and column")
-    out = np.empty((rows[-1], channel_num, len(topks)), x.dtype)
-    for index, maps in timed(enumerate(np.split(x.ravel(), offsets[1:])[:-1])):
-        falling = -np.sort(-maps.reshape(channel_num, heights[index], widths[index]))
-        for place, k in enumerate(topks):
-            out[rows[index] : rows[index + 1], :, place] = falling[..., :k].sum(axis=-1).T / k
-    return out.reshape(len(out), channel_num * len(topks))

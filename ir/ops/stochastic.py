@@ -1,5 +1,6 @@
 """Ops that draw random numbers. They have Paddle's distributions, but not its generator."""
 
+import math
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
@@ -120,8 +121,15 @@ def truncated_gaussian_random(
 def _(xp: Xp, *, shape: Ints, mean: float, std: float, seed: int, a: float, b: float, dtype: DType) -> Array:
     from statistics import NormalDist  # slow to import
 
-    normal = NormalDist(mean, std)
-    quantiles = np.clip(generator(seed).uniform(normal.cdf(a), normal.cdf(b), shape), 1e-300, 1 - 1e-16)
+    normal, stream = NormalDist(mean, std), generator(seed)
+    if normal.cdf(b) - normal.cdf(a) > 0.25:  # drawing again is then far quicker than a call for each quantile
+        drawn = stream.normal(mean, std, math.prod(shape))
+        outside = np.flatnonzero((drawn < a) | (drawn > b))
+        while outside.size:
+            drawn[outside] = again = stream.normal(mean, std, outside.size)
+            outside = outside[(again < a) | (again > b)]
+        return drawn.reshape(shape)
+    quantiles = np.clip(stream.uniform(normal.cdf(a), normal.cdf(b), shape), 1e-300, 1 - 1e-16)
     return np.clip(np.vectorize(normal.inv_cdf, [F64])(quantiles), a, b)
 
 

@@ -1,12 +1,17 @@
-"""Turn scores over time into tags or text: conditional random fields, and the collapse of CTC's output.
+"""Turn scores over time into tags or text: conditional random fields and CTC. And count the chunks that tags mark.
 
 The first row of a field's `transition` scores the first tag, the second the last tag, and the rest each pair of tags.
 """
 
+from typing import Literal
+
 import numpy as np
 
+from newir.ir.builder import Builder
+from newir.ir.core import Value
 from newir.ir.ops.lod import NESTED
 from newir.ir.ops.sequence_layers import time_steps
+from newir.ir.rules.adjoints import Gradients
 from newir.ir.rules.sequences import (
     check_levels,
     lengths_of,
@@ -15,12 +20,13 @@ from newir.ir.rules.sequences import (
     packed,
     required_levels,
     row_offsets,
+    sequence_count,
 )
 from newir.ir.rules.shapes import same_dim, same_dtype, same_shape
 from newir.ir.samples import f32, f64, i32, i64, sample
 from newir.ir.schema import op
-from newir.ir.signature import FloatTensor, IntTensor, Tensor, Xp
-from newir.ir.types import I64, Array, TensorType
+from newir.ir.signature import FloatTensor, Ints, IntTensor, Tensor, Xp
+from newir.ir.types import F32, I64, Array, TensorType
 from newir.support.errors import require
 
 _OFFSETS = [0, 2, 2, 5]
@@ -71,11 +77,13 @@ def _crf_decoding(xp: Xp, emission: Array, transition: Array, offsets: Array) ->
     host=True,
     samples=[sample(f64[5, 3], f64[5, 3], i64[5, 1].within(0, 3), _OFFSETS)],
 )
-def linear_chain_crf(emission: FloatTensor, transition: FloatTensor, label: IntTensor, offsets: IntTensor) -> Tensor:
-    """The negative log-likelihood of each sequence's labels, as a column. That of an empty sequence is 0."""
+def linear_chain_crf(
+    emission: FloatTensor, transition: FloatTensor, label: IntTensor, offsets: IntTensor
+) -> tuple[Tensor, Tensor]:
+    """The negative log-likelihood of each sequence's labels, as a column, and each tag's share of the paths so far."""
     _check_field(emission, transition)
     same_dim(emission.dims[0], label.size, "the numbers of rows and of labels")
-    return emission.with_shape((offsets.size and offsets.size - 1, 1))
+    return emission.with_shape((sequence_count(offsets), 1)), emission.with_shape(emission.dims)
 
 
 def _prefix_scores(emission: Array, first: Array, moves: Array, offsets: Array, reverse: bool) -> Array:
@@ -96,7 +104,7 @@ def _labels(label: Array, tags: int) -> Array:
 
 
 @linear_chain_crf.reference
-def _linear_chain_crf(xp: Xp, emission: Array, transition: Array, label: Array, offsets: Array) -> Array:
+def _linear_chain_crf(xp: Xp, emission: Array, transition: Array, label: Array, offsets: Array) -> tuple[Array, Array]:
     label, filled = _labels(label, emission.shape[1]), lengths_of(offsets, len(emission)) > 0
     firsts, lasts = offsets[:-1][filled], offsets[1:][filled] - 1
     forward = _prefix_scores(emission, transition[0], transition[2:], offsets, reverse=False) + emission
@@ -105,14 +113,15 @@ def _linear_chain_crf(xp: Xp, emission: Array, transition: Array, label: Array, 
     labelled = np.add.reduceat(arrivals + emission[np.arange(len(label)), label], firsts) + transition[1, label[lasts]]
     loss = np.zeros((len(filled), 1), emission.dtype)
     loss[filled, 0] = np.logaddexp.reduce(forward[lasts] + transition[1], axis=1) - labelled
-    return loss
+    return loss, np.exp(forward - np.logaddexp.reduce(forward, axis=1, keepdims=True))
 
 
-linear_chain_crf.gradient(
-    lambda b, dout, emission, transition, label, offsets: dict(
-        zip(("emission", "transition"), b.call("lod.linear_chain_crf_grad", dout, emission, transition, label, offsets))
-    )
-)
+@linear_chain_crf.gradient
+def _field_gradient(
+    b: Builder, dout: Value, emission: Value, transition: Value, label: Value, offsets: Value
+) -> Gradients:
+    demission, dtransition = b.call("lod.linear_chain_crf_grad", dout, emission, transition, label, offsets)
+    return {"emission": demission, "transition": dtransition}
 
 
 @op(
@@ -125,7 +134,7 @@ def linear_chain_crf_grad(
     dout: FloatTensor, emission: FloatTensor, transition: FloatTensor, label: IntTensor, offsets: IntTensor
 ) -> tuple[Tensor, Tensor]:
     """The gradients of the emissions and of the transitions: how often each is expected, less how often it occurs."""
-    loss = linear_chain_crf.rule(emission, transition, label, offsets)
+    loss, _ = linear_chain_crf.rule(emission, transition, label, offsets)
     same_dim(dout.size, loss.size, "the sizes of the loss and of its gradient")
     return emission.with_shape(emission.dims), transition.with_shape(transition.dims)
 
@@ -196,3 +205,65 @@ def _padded_ctc_align(
     out = np.full_like(tokens, padding_value)
     out[np.arange(steps) < counts] = tokens[is_kept]
     return out.reshape(input.shape), counts
+
+
+#: The part that each tag plays in a chunk: it begins, is inside or ends one, or is one alone.
+_SCHEMES = {"IOB": "BI", "IOE": "IE", "IOBES": "BIES", "plain": "I"}
+
+
+@op(
+    "lod.chunk_eval",
+    ranks={"offsets": 1},
+    host=True,
+    samples=[sample(i64[5, 1].within(0, 5), i64[5, 1].within(0, 5), _OFFSETS, num_chunk_types=2)],
+)
+def chunk_eval(
+    inference: IntTensor,
+    label: IntTensor,
+    offsets: IntTensor,
+    *,
+    num_chunk_types: int,
+    chunk_scheme: Literal["IOB", "IOE", "IOBES", "plain"] = "IOB",
+    excluded_chunk_types: Ints = (),
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
+    """Precision, recall and F1 over chunks, and the numbers of those that are inferred, labelled, and both.
+
+    A tag is its chunk's type times the number of parts in the scheme, plus its part. The type after the last is none.
+    """
+    same_dim(inference.size, label.size, "the numbers of inferred and of true tags")
+    rate, count = TensorType(F32, (1,)), TensorType(I64, (1,))
+    return rate, rate, rate, count, count, count
+
+
+def _chunks(tags: Array, offsets: Array, scheme: str, types: int) -> set[tuple[int, int, int]]:
+    """The first row, the last row and the type of each."""
+    require(((tags >= 0) & (tags <= types * len(scheme))).all(), f"a tag is not between 0 and {types * len(scheme)}")
+    kinds, parts = tags // len(scheme), np.array(list(scheme))[tags % len(scheme)]
+    begins = (kinds != np.roll(kinds, 1)) | np.isin(parts, ["B", "S"]) | np.isin(np.roll(parts, 1), ["E", "S"])
+    begins[offsets[offsets < len(tags)]] = True
+    firsts = np.flatnonzero(begins).tolist()
+    return {(first, end - 1, kinds[first]) for first, end in zip(firsts, [*firsts[1:], len(tags)])}
+
+
+@chunk_eval.reference
+def _chunk_eval(
+    xp: Xp,
+    inference: Array,
+    label: Array,
+    offsets: Array,
+    *,
+    num_chunk_types: int,
+    chunk_scheme: str,
+    excluded_chunk_types: Ints,
+) -> tuple[list[float], ...]:
+    def counted(tags: Array) -> set[tuple[int, int, int]]:
+        chunks = _chunks(tags.ravel(), offsets, _SCHEMES[chunk_scheme], num_chunk_types)
+        return {chunk for chunk in chunks if chunk[2] not in (num_chunk_types, *excluded_chunk_types)}
+
+    check_levels([offsets], label.size)
+    inferred, labelled = counted(inference), counted(label)
+    right = len(inferred & labelled)
+    rates = [
+        right / total if right else 0 for total in (len(inferred), len(labelled), (len(inferred) + len(labelled)) / 2)
+    ]
+    return tuple([each] for each in (*rates, len(inferred), len(labelled), right))

@@ -207,7 +207,8 @@ def sequence_pad(x, steps, padding):
 
 @variants(rows={"shape": (3, 4, 2)}, column={"shape": (3, 4)})
 def sequence_unpad(x, shape):
-    return with_gradients(op("sequence_unpad", {"X": x.dense(*shape), "Length": x.ints([2, 4, 1], [0, 3, 0])}))
+    lengths = x.given([np.array([2, 4, 1]), np.array([0, 3, 0])], is_fixed=True)
+    return with_gradients(op("sequence_unpad", {"X": x.dense(*shape), "Length": lengths}))
 
 
 @variants(empty={"lods": WITH_EMPTY}, nested={"lods": NESTED})
@@ -231,6 +232,15 @@ def sequence_topk_avg_pooling(x):
     rows, columns = x.rows([[[0, 2, 3]], [[0, 1]]], 1), x.rows([[[0, 3, 5]], [[0, 4]]], 1)
     inputs = {"X": x.rows([[[0, 12, 16]], [[0, 8]]], 1), "ROW": rows, "COLUMN": columns}
     return op("sequence_topk_avg_pooling", inputs, scratch="pos", topks=[1, 3], channel_num=2)
+
+
+@program
+def text_matching(x):
+    left, right = x.rows(FLAT, 2), x.rows([[[0, 2, 6, 7]], [[0, 3]]], 2)
+    (matches,) = op("match_matrix_tensor", {"X": left, "Y": right, "W": weight(2, 3, 2)}, scratch="Tmp", dim_t=3)
+    sizes = {"InputChannel": 3, "OutputChannel": 2, "KernelH": 3, "KernelW": 2, "StrideW": 2}
+    inputs = {"X": matches, "ROW": left, "COLUMN": right, "W": weight(2, 18)}
+    return [matches, *op("var_conv_2d", inputs, scratch="Col", **sizes)]
 
 
 @variants(sequences={"dense": False}, dense={"dense": True})
@@ -368,6 +378,26 @@ def crf_decoding(x, label):
 def linear_chain_crf(x):
     inputs = {"Emission": x.rows(WITH_EMPTY, 4), "Transition": weight(6, 4), "Label": x.tokens(WITH_EMPTY, 4)}
     return with_gradients(op("linear_chain_crf", inputs, "LogLikelihood", "Alpha EmissionExps TransitionExps"))
+
+
+@program
+def linear_chain_crf_padded(x):
+    labels = x.given([x.random.randint(0, 4, (3, 5)) for _ in range(2)])
+    inputs = {"Emission": x.dense(3, 5, 4), "Transition": weight(6, 4), "Label": labels}
+    inputs["Length"] = x.ints([[2], [4], [0]], [[1], [5], [3]])
+    return op("linear_chain_crf", inputs, "LogLikelihood Alpha EmissionExps TransitionExps")
+
+
+@program
+def chunk_eval(x):
+    lods, outputs = [[[0, 25, 25, 60]], [[0, 40]]], []
+    slots = "Precision Recall F1-Score NumInferChunks NumLabelChunks NumCorrectChunks"
+    for scheme, parts in {"IOB": 2, "IOE": 2, "IOBES": 4, "plain": 1}.items():
+        inputs = {slot: x.tokens(lods, 2 * parts + 1) for slot in ("Inference", "Label")}
+        outputs += op("chunk_eval", inputs, slots, num_chunk_types=2, chunk_scheme=scheme)
+    padded = {slot: x.given([x.random.randint(0, 5, (2, 30)) for _ in range(2)]) for slot in ("Inference", "Label")}
+    padded["SeqLength"] = x.ints([30, 9], [0, 20])
+    return outputs + op("chunk_eval", padded, slots, num_chunk_types=2, excluded_chunk_types=[0])
 
 
 @variants(
@@ -563,6 +593,19 @@ def paragraphs(x):
 @model
 def nested_rnn(x):
     return paragraphs(x.rows(NESTED_FULL, 3))
+
+
+@variants(releases=[1], forward={"reverse": False}, backward={"reverse": True})
+def static_rnn(x, reverse):
+    steps, first = x.given([x.floats(4, 2, 3), x.floats(1, 2, 3)]), x.dense(2, 3)
+    rnn = layers.StaticRNN()
+    with rnn.step():
+        word, state = rnn.step_input(steps), rnn.memory(first)
+        new = layers.fc([word, state], 3, act="tanh")
+        rnn.update_memory(state, new)
+        rnn.output(new, word + state)
+    rnn()[0].op._set_attr("reverse", reverse)
+    return rnn()
 
 
 @variants(releases=[1], rows={"lods": None}, sequences={"lods": FLAT})

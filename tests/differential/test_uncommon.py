@@ -77,6 +77,15 @@ def box_decoder_and_assign(draw):
         yield case(inputs, ["DecodeBox", "OutputAssignBox"], box_clip=1.5)
 
 
+@cases("locality_aware_nms", (1, 2))
+def locality_aware_nms(draw):
+    boxes = np.repeat(regions(draw, 8), 3, 0).reshape(2, 12, 4) + draw((2, 12, 4), low=-2, high=2)
+    for shapes in (boxes, boxes[..., [0, 1, 2, 1, 2, 3, 0, 3]]):
+        for attrs in grid(score_threshold=[9.0, 0.3], keep_top_k=[2, -1]):
+            inputs = {"BBoxes": shapes, "Scores": draw((2, 1, 12), low=0, high=1)}
+            yield case(inputs, nms_top_k=5, nms_threshold=0.4, normalized=False, **attrs)
+
+
 @cases("hierarchical_sigmoid", (2, 3))
 def hierarchical_sigmoid(draw):
     tree = {"PathTable": np.array([[0, 2, -1], [0, 1, 3]]), "PathCode": np.array([[0, 1, -1], [1, 1, 0]])}
@@ -170,6 +179,18 @@ def programs():
             legacy = Legacy(release)
             names = legacy.op(op_type, inputs, outputs, **attrs)
             yield f"{op_type}-{index}", legacy.fetch(*([names] if isinstance(names, str) else names))
+
+    for no_trans in (False, True):
+        yield f"deformable_psroi_pooling-{no_trans}", deformable_pooling(no_trans)
+
+
+def deformable_pooling(no_trans):
+    legacy, draw = Legacy(), Draw("", 2)
+    inputs = {"Input": legacy.feed(draw((2, 24, 9, 11))), "Trans": legacy.feed(draw((3, 4, 2, 3)))}
+    inputs["ROIs"] = legacy.op("lod_reset", {"X": regions(draw, 3)}, target_lod=[0, 1, 3])
+    attrs = {"output_dim": 4, "group_size": [2, 3], "pooled_height": 4, "pooled_width": 3, "part_size": [2, 3]}
+    attrs |= {"no_trans": no_trans, "spatial_scale": 0.23, "sample_per_part": 2, "trans_std": 0.1}
+    return legacy.fetch(*legacy.op("deformable_psroi_pooling", inputs, ["Output", "TopCount"], **attrs))
 
 
 if __name__ == "__main__":

@@ -1,11 +1,14 @@
 """Paddle's answers to the programs of `tests/differential/sequence_programs.py`.
 
-`python -m tests.sequences.recordings` records them again, from the Paddles that NEWIR_PADDLE1 and 2 name.
+`python -m tests.sequences.recordings [PATTERN...]` records them again, or those whose names match, from the Paddles
+that NEWIR_PADDLE1 and 2 name.
 """
 
 import json
 import lzma
+import os
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -46,7 +49,9 @@ def ask_paddle(release, cases=None, pattern=""):
         target, given = Path(folder, "out.json"), Path(folder, "in.json")
         given.write_text(json.dumps(cases, default=_as_json))
         arguments = ["build", target, pattern] if cases is None else ["rerun", target, given]
-        subprocess.run([paddle_python(release), SCRIPT, *arguments], check=True)
+        subprocess.run(
+            [paddle_python(release), SCRIPT, *arguments], check=True, env=os.environ | {"GLOG_minloglevel": "1"}
+        )
         return target.read_text()
 
 
@@ -89,4 +94,6 @@ def saved(case, folder):
 
 if __name__ == "__main__":
     for each in (1, 2):
-        _file(each).write_bytes(lzma.compress(ask_paddle(each).encode()))
+        kept = json.loads(lzma.decompress(_file(each).read_bytes())) if sys.argv[1:] else {}
+        renewed = json.loads(ask_paddle(each, pattern="|".join(sys.argv[1:])))
+        _file(each).write_bytes(lzma.compress(json.dumps(kept | renewed).encode()))

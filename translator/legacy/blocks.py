@@ -15,6 +15,9 @@ BRANCH_GRADIENT = "conditional_block_grad"
 LOOP_GRADIENT = "while_grad"
 GRADIENT_OPS = (BRANCH_GRADIENT, LOOP_GRADIENT)
 REGION_OPS = ("while", *BRANCH_OPS)
+#: It has a body too, but changes only its outputs, so it is run as any plain op is.
+STATIC_RNN = "recurrent"
+_WITH_BODIES = (*REGION_OPS, STATIC_RNN)
 
 
 class Blocks:
@@ -35,7 +38,7 @@ class Blocks:
             require_within("nesting", depth, "the depth of the model's control flow")
             yield from block.ops
             for op in block.ops:
-                if op.type in REGION_OPS:
+                if op.type in _WITH_BODIES:
                     if id(body := self.body(op)) in seen:
                         raise TranslationError(f"{op.location}: its sub_block belongs to another op")
                     seen.add(id(body))
@@ -45,7 +48,7 @@ class Blocks:
         """The ops in the body of a branch or a loop, at any depth."""
         for inner in self.body(op).ops:
             yield inner
-            if inner.type in REGION_OPS:
+            if inner.type in _WITH_BODIES:
                 yield from self.nested(inner)
 
     def local(self, op: LegacyOp) -> list[str]:

@@ -42,7 +42,7 @@ class LegacyModel(SavedModel):
     def unsupported_ops(self) -> dict[str, int]:
         return unsupported_ops(self.graph)
 
-    def _translated(self) -> Program:
+    def to_ir(self) -> Program:
         return translate(self.graph, self.parameter_types)
 
     def _pruned(self, outputs: Sequence[str]) -> LegacyProgram:

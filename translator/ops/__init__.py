@@ -69,14 +69,17 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
         sequence_layers,
         sequence_ops,
         special_functions,
+        static_rnn,
+        text_matching,
         uncommon,
     )
 
 #: The ops of each rare family.
 _RARE = {
     "alignment": "edit_distance warpctc warpctc_grad warprnnt",
-    "decoding": "beam_search beam_search_decode crf_decoding ctc_align linear_chain_crf",
-    "detection_heads": "box_decoder_and_assign retinanet_detection_output yolov3_loss",
+    "decoding": "beam_search beam_search_decode chunk_eval crf_decoding ctc_align linear_chain_crf",
+    "detection_heads": """box_decoder_and_assign deformable_psroi_pooling locality_aware_nms
+        retinanet_detection_output yolov3_loss""",
     "distributions": """dirichlet dropout_nd exponential gaussian_inplace gumbel_softmax poisson random sampling_id
         uniform_random_inplace""",
     "factorizations": """cholesky_solve eig eigh eigvals eigvalsh lstsq lu lu_unpack matrix_rank qr slogdeterminant
@@ -104,9 +107,10 @@ _RARE = {
     "sequence_layers": "fused_embedding_fc_lstm fusion_gru fusion_lstm gru gru_unit lstm lstm_unit lstmp multi_gru",
     "sequence_ops": """row_conv sequence_concat sequence_conv sequence_enumerate sequence_erase sequence_expand
         sequence_expand_as sequence_pad sequence_pad_grad sequence_pool sequence_reshape sequence_reverse
-        sequence_scatter sequence_slice sequence_softmax sequence_topk_avg_pooling sequence_unpad
-        sequence_unpad_grad""",
+        sequence_scatter sequence_slice sequence_softmax sequence_unpad sequence_unpad_grad""",
     "special_functions": "erfinv i0 i0e i1 i1e nextafter",
+    "static_rnn": "recurrent",
+    "text_matching": "match_matrix_tensor sequence_topk_avg_pooling var_conv_2d",
     "uncommon": """add_position_encoding batch_fc depend full_int_array fused_softmax_mask
         fused_softmax_mask_upper_triangle nanmedian npu_identity transfer_dtype""",
 }

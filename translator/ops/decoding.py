@@ -11,11 +11,21 @@ from newir.translator.reader import OpReader
 from newir.translator.table import Outputs
 from newir.translator.writer import Form, OpWriter, Written, writer
 
+_CHUNK_COUNTS = ("Precision", "Recall", "F1-Score", "NumInferChunks", "NumLabelChunks", "NumCorrectChunks")
+
 
 def _packed(b: Builder, padded: Value, lengths: Value) -> tuple[Value, Value]:
     """The rows and the offsets of [sequences, steps, ...]."""
     rows, lod = b.call("lod.sequence_unpad", padded, lengths)
     return rows, b.call("lod.offsets", lod)
+
+
+def _padded_like(b: Builder, rows: Value, offsets: Value, like: Value) -> Value:
+    """The inverse of `_packed` for a matrix, with zeros up to as many steps as `like` has."""
+    dtype = rows.tensor.dtype
+    padded, _ = b.call("lod.sequence_pad", rows, b.constant([0], dtype), offsets)
+    missing = b.subtract(b.gather(b.shape64(like), 1, 0), b.gather(b.shape64(padded), 1, 0))
+    return b.concat([padded, b.full_with_tensor(0, [dim_of(b, like, 0), missing, dim_of(b, rows, 1)], dtype=dtype)], 1)
 
 
 def _matches(b: Builder, path: Value, label: Value | None) -> Value:
@@ -32,20 +42,41 @@ def crf_decoding(b: Builder, op: OpReader) -> Outputs:
         return with_lod("ViterbiPath", _matches(b, path, label), lod_of(op, "Emission"))
     rows, offsets = _packed(b, emission, lengths)
     path = _matches(b, b.call("lod.crf_decoding", rows, transition, offsets), label and _packed(b, label, lengths)[0])
-    padded, _ = b.call("lod.sequence_pad", path, b.constant([0], I64), offsets)
-    missing = b.subtract(b.gather(b.shape64(emission), 1, 0), b.gather(b.shape64(padded), 1, 0))
-    zeros = b.full_with_tensor(0, [dim_of(b, emission, 0), missing], dtype=I64)
-    return {"ViterbiPath": b.concat([b.squeeze(padded, [2]), zeros], 1)}
+    return {"ViterbiPath": b.squeeze(_padded_like(b, path, offsets, emission), [2])}
 
 
 @sequence_handler("linear_chain_crf")
 def linear_chain_crf(b: Builder, op: OpReader) -> Outputs:
-    emission, label = op.input("Emission"), op.input("Label")
+    """The other outputs are what Paddle's gradient op works from."""
+    emission, transition, label = op.input("Emission"), op.input("Transition"), op.input("Label")
     if lengths := op.optional("Length"):
-        (emission, offsets), (label, _) = _packed(b, emission, lengths), _packed(b, label, lengths)
+        (rows, offsets), (label, _) = _packed(b, emission, lengths), _packed(b, label, lengths)
     else:
+        rows, offsets = emission, offsets_in(b, op, "Label")
+    loss, shares = b.call("lod.linear_chain_crf", rows, transition, label, offsets)
+    return {
+        "LogLikelihood": loss,
+        "Alpha": _padded_like(b, shares, offsets, emission) if lengths else shares,
+        "EmissionExps": b.exp(b.subtract(emission, b.max(emission, [-1], keepdim=True))),
+        "TransitionExps": b.exp(transition),
+    }
+
+
+@sequence_handler("chunk_eval")
+def chunk_eval(b: Builder, op: OpReader) -> Outputs:
+    inference, label, lengths = op.input("Inference"), op.input("Label"), op.optional("SeqLength")
+    if lengths is None or lod_of(op, "Label"):
         offsets = offsets_in(b, op, "Label")
-    return {"LogLikelihood": b.call("lod.linear_chain_crf", emission, op.input("Transition"), label, offsets)}
+    else:
+        (inference, offsets), (label, _) = _packed(b, inference, lengths), _packed(b, label, lengths)
+    found = b.call(
+        "lod.chunk_eval",
+        *(inference, label, offsets),
+        num_chunk_types=op.attr("num_chunk_types"),
+        chunk_scheme=op.attr("chunk_scheme", "IOB"),
+        excluded_chunk_types=op.ints("excluded_chunk_types", []),
+    )
+    return dict(zip(_CHUNK_COUNTS, found))
 
 
 @sequence_handler("ctc_align")
@@ -92,6 +123,13 @@ def write_linear_chain_crf(b: Builder, op: OpWriter) -> Written:
         "Transition": op["transition"],
     }
     return Form("linear_chain_crf", inputs, {}, ["LogLikelihood", "Alpha", "EmissionExps", "TransitionExps"])
+
+
+@writer("lod.chunk_eval")
+def write_chunk_eval(b: Builder, op: OpWriter) -> Written:
+    columns = {slot: b.reshape(b.cast(op[slot.lower()], dtype=I64), [-1, 1]) for slot in ("Inference", "Label")}
+    inputs = {slot: divided(b, column, op["offsets"]) for slot, column in columns.items()}
+    return Form("chunk_eval", inputs, op.attrs, _CHUNK_COUNTS)
 
 
 @writer("lod.ctc_align")

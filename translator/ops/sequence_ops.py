@@ -142,13 +142,6 @@ def sequence_scatter(b: Builder, op: OpReader) -> Outputs:
     return with_lod("Out", b.scatter_nd_add(x, places, b.reshape(op.input("Updates"), [-1])), lod_of(op, "X"))
 
 
-@sequence_handler("sequence_topk_avg_pooling")
-def sequence_topk_avg_pooling(b: Builder, op: OpReader) -> Outputs:
-    offsets = [offsets_in(b, op, slot) for slot in ("X", "ROW", "COLUMN")]
-    attrs = {"topks": op.ints("topks"), "channel_num": op.attr("channel_num")}
-    return with_lod("Out", b.call("lod.sequence_topk_avg_pooling", op.input("X"), *offsets, **attrs), lod_of(op, "ROW"))
-
-
 def _on_sequences(
     b: Builder,
     op: OpWriter,

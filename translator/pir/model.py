@@ -35,7 +35,7 @@ class PirModel(SavedModel):
     def unsupported_ops(self) -> dict[str, int]:
         return unsupported_ops(self.graph)
 
-    def _translated(self) -> Program:
+    def to_ir(self) -> Program:
         return translate_pir(self.graph, self.parameter_types)
 
     def _pruned(self, outputs: Sequence[str]) -> PirProgram:

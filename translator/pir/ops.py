@@ -80,6 +80,17 @@ for _name in ("add", "sub", "mul", "div"):
 for _name in ("fused_softplus", "fused_transpose", "self_dp_attention"):
     via_legacy(_name, ["X"])
 
+via_legacy(
+    "chunk_eval",
+    ["Inference", "Label", "SeqLength"],
+    "Precision Recall F1-Score NumInferChunks NumLabelChunks NumCorrectChunks",
+)
+via_legacy("crf_decoding", ["Emission", "Transition", "Label", "Length"], "ViterbiPath")
+via_legacy("cvm", ["X", "CVM"], "Y")
+via_legacy("gru_unit", ["Input", "HiddenPrev", "Weight", "Bias"], "Gate ResetHiddenPrev Hidden")
+via_legacy("im2sequence", ["X", "Y"])
+via_legacy("row_conv", ["X", "Filter"])
+
 via_legacy("lookup_table", ["W", "Ids"])
 via_legacy("mul", ["X", "Y"], name="matmul_with_flatten")
 via_legacy("hinge_loss", ["Logits", "Labels"], "Loss")
