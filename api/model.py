@@ -83,7 +83,7 @@ class Model:
     @cached_property
     def lowered(self) -> Program:
         """The kernel dialect, after the passes."""
-        return compile_program(fetching_lods(self.program), self.options, self.device)
+        return compile_program(fetching_lods(self.program), self.options, self.device, parameters=self._store)
 
     def run(
         self,

@@ -10,6 +10,7 @@ from newir.support.errors import OptionError
 
 BACKENDS = ("native", "reference")
 MODES = ("default", "reduce-overhead", "max-autotune")
+PRECISIONS = ("float32", "bfloat16", "auto")
 
 
 @dataclass(frozen=True)
@@ -20,17 +21,20 @@ class CompileOptions:
     mode:    "reduce-overhead" keeps workers spinning between calls; "max-autotune" times
              each layer's algorithms and tiles after the first run, and remembers the winners.
     threads: for generated kernels; by default, the cores that the process may use.
+    precision: "bfloat16" rounds the operands of large products to that type, on a processor that can multiply it;
+             "auto" does where that is faster, and says what it chose.
     """
 
     enabled: bool = True
     backend: str = "native"
     mode: str = "default"
     threads: int | None = None
+    precision: str = "float32"
 
     def __post_init__(self) -> None:
         if not isinstance(self.enabled, bool):
             raise OptionError(f"enabled must be True or False, got {self.enabled!r}")
-        for name, choices in (("backend", BACKENDS), ("mode", MODES)):
+        for name, choices in (("backend", BACKENDS), ("mode", MODES), ("precision", PRECISIONS)):
             if getattr(self, name) not in choices:
                 raise OptionError(f"{name} must be one of {', '.join(choices)}, got {getattr(self, name)!r}")
         if self.threads is not None and (type(self.threads) is not int or self.threads < 1):

@@ -6,9 +6,11 @@ import sys
 
 from newir.executor.backends.choice import backend_for
 from newir.executor.backends.protocol import Backend
+from newir.executor.compiler import precision
 from newir.executor.compiler.fusion.affine import fold_affine
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.passes.canonicalize import canonicalize
 from newir.ir.passes.cse import cse
@@ -26,17 +28,34 @@ def backend_with(options: CompileOptions, device: str = DEFAULT_DEVICE) -> Backe
     return backend_for(device, options.is_native)
 
 
-def passes_for(options: CompileOptions, device: str = DEFAULT_DEVICE) -> list[Pass]:
+def passes_for(
+    options: CompileOptions, device: str = DEFAULT_DEVICE, parameters: ParameterStore | None = None
+) -> list[Pass]:
+    """`parameters` are those of a model that alone uses them. Passes may then look at its weights."""
     if not options.enabled:
         return [decompose]
-    general: list[Pass] = [dce, decompose, freeze_parameters, fold_constants, canonicalize, hoist_invariants, cse, dce]
-    return [*general, fold_affine, *backend_with(options, device).fusion]
+    backend = backend_with(options, device)
+    return [
+        *(dce, freeze_parameters),
+        *precision.quantizer_passes(backend, parameters),
+        *(decompose, fold_constants, canonicalize, hoist_invariants, cse, dce),
+        *precision.folding_passes(backend),
+        fold_affine,
+        *backend.fusion,
+        *precision.bfloat16_passes(backend, options.precision),
+    ]
 
 
 def optimize(
-    program: Program, options: CompileOptions, device: str = DEFAULT_DEVICE, *, verify_each: bool = False
+    program: Program,
+    options: CompileOptions,
+    device: str = DEFAULT_DEVICE,
+    *,
+    verify_each: bool = False,
+    parameters: ParameterStore | None = None,
 ) -> Program:
-    return PassManager(passes_for(options, device), verify_each).run(program)
+    precision.announce(backend_with(options, device), options.precision)
+    return PassManager(passes_for(options, device, parameters), verify_each).run(program)
 
 
 @collector_paused()
@@ -47,11 +66,16 @@ def lower(program: Program, device: str, *, native: bool = False, verify_each: b
 
 
 def compile_program(
-    program: Program, options: CompileOptions, device: str = DEFAULT_DEVICE, *, verify_each: bool = False
+    program: Program,
+    options: CompileOptions,
+    device: str = DEFAULT_DEVICE,
+    *,
+    verify_each: bool = False,
+    parameters: ParameterStore | None = None,
 ) -> Program:
     """The program in the kernel dialect."""
     _print_if_asked("before", program)
-    optimized = optimize(program, options, device, verify_each=verify_each)
+    optimized = optimize(program, options, device, verify_each=verify_each, parameters=parameters)
     require_foldable(optimized)
     lowered = lower(optimized, device, native=options.is_native, verify_each=verify_each)
     _print_if_asked("after", lowered)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from newir.ir.builder import Builder
 
 RoundType: TypeAlias = Literal[0, 1, 2]
+TINY_SCALE = 1e-30  # Paddle adds 1e-6 to one that is no greater, before it divides
 _SCALE = f32[1].within(1, 3)
 _FLOAT8_TOPS = (448, 57344)
 
@@ -38,7 +39,7 @@ def _scale_type(x: TensorType, axis: int, *given: TensorType | None) -> TensorTy
     return x.with_shape((count,))
 
 
-def _aligned(b: "Builder", scale: Value, x: Value, axis: int) -> Value:
+def aligned(b: "Builder", scale: Value, x: Value, axis: int) -> Value:
     """The scale, shaped to broadcast over `x`."""
     if axis < 0:
         return b.reshape(scale, [])
@@ -46,7 +47,7 @@ def _aligned(b: "Builder", scale: Value, x: Value, axis: int) -> Value:
     return b.reshape(scale, [-1] + [1] * (x.tensor.rank - axis - 1))
 
 
-def _abs_max(b: "Builder", x: Value, axis: int = -1) -> Value:
+def abs_max(b: "Builder", x: Value, axis: int = -1) -> Value:
     if axis < 0:
         return b.reshape(b.max(b.abs(x), []), [1])
     require(x.tensor.shape is not None, "the rank of x is not known before the run")
@@ -54,9 +55,9 @@ def _abs_max(b: "Builder", x: Value, axis: int = -1) -> Value:
     return b.max(b.abs(x), others) if others else b.abs(x)
 
 
-def _quantize(b: "Builder", x: Value, scale: Value, axis: int, top: int, round_type: RoundType) -> Value:
-    scale = _aligned(b, scale, x, axis)
-    divisor = b.where(b.less_equal(scale, 1e-30), b.add(scale, 1e-6), scale)
+def levels_of(b: "Builder", x: Value, scale: Value, axis: int, top: int, round_type: RoundType) -> Value:
+    scale = aligned(b, scale, x, axis)
+    divisor = b.where(b.less_equal(scale, TINY_SCALE), b.add(scale, 1e-6), scale)
     factor = b.multiply(b.reciprocal(divisor), top)
     if round_type == 0:
         return b.clip(b.round(b.multiply(x, factor)), -top - 1, top)
@@ -65,20 +66,20 @@ def _quantize(b: "Builder", x: Value, scale: Value, axis: int, top: int, round_t
 
 
 def _dequantize(b: "Builder", levels: Value, scale: Value, axis: int, top: float) -> Value:
-    return b.divide(b.multiply(levels, _aligned(b, scale, levels, axis)), top)
+    return b.divide(b.multiply(levels, aligned(b, scale, levels, axis)), top)
 
 
 def _simulate(b: "Builder", x: Value, scale: Value, back: bool, attrs: dict[str, Any]) -> Value:
     """The levels or, if `back`, the values that they stand for."""
     axis, top = attrs.get("quant_axis", -1), top_level(attrs["bit_length"])
-    levels = _quantize(b, x, scale, axis, top, attrs["round_type"])
+    levels = levels_of(b, x, scale, axis, top, attrs["round_type"])
     return _dequantize(b, levels, scale, axis, top) if back else levels
 
 
 def _moving_average(b: "Builder", x: Value, accum: Value | None, state: Value | None, rate: float) -> list[Value]:
     """The new scale, state (the sum of the weights so far) and accumulator (the weighted sum of the maxima)."""
     state = b.add(b.multiply(b.reshape(state, [1]), rate), 1)
-    accum = b.add(b.multiply(b.reshape(accum, [1]), rate), _abs_max(b, x))
+    accum = b.add(b.multiply(b.reshape(accum, [1]), rate), abs_max(b, x))
     return [b.divide(accum, state), state, accum]
 
 
@@ -97,7 +98,7 @@ def _declare_abs_max(name: str, back: bool) -> None:
 
     @rule.decomposition
     def _(b: "Builder", x: Value, **attrs: Any) -> tuple[Value, Value]:
-        scale = _abs_max(b, x)
+        scale = abs_max(b, x)
         return _simulate(b, x, scale, back, attrs), scale
 
 
@@ -114,7 +115,7 @@ def _declare_channel_wise(name: str, back: bool) -> None:
 
     @rule.decomposition
     def _(b: "Builder", x: Value, **attrs: Any) -> tuple[Value, Value]:
-        scale = _abs_max(b, x, attrs["quant_axis"])
+        scale = abs_max(b, x, attrs["quant_axis"])
         return _simulate(b, x, scale, back, attrs), scale
 
 
@@ -219,7 +220,7 @@ def _(b: "Builder", x: Value, scales: Value, *, quant_bits: Ints, quant_axis: in
     top = math.prod(map(top_level, quant_bits[: 1 + len(second)]))
     if not second:
         return _dequantize(b, x, first, quant_axis, top)
-    return _dequantize(b, b.multiply(x, _aligned(b, first, x, x_num_col_dims)), second[0], -1, top)
+    return _dequantize(b, b.multiply(x, aligned(b, first, x, x_num_col_dims)), second[0], -1, top)
 
 
 def _declare_linear(name: str, back: bool) -> None:
@@ -263,7 +264,7 @@ def _declare_linear(name: str, back: bool) -> None:
     def _(b: "Builder", x: Value, scale: Value, _: Any, accum: Value | None, state: Value | None, **attrs: Any) -> Any:
         axis = attrs["quant_axis"]
         if back or attrs["is_test"] or axis >= 0:
-            scale = scale if back or attrs["is_test"] else _abs_max(b, x, axis)
+            scale = scale if back or attrs["is_test"] else abs_max(b, x, axis)
             scale, state, accum = _unchanged(b, scale, state, accum)
         else:
             scale, state, accum = _moving_average(b, x, accum, state, attrs["moving_rate"])
@@ -272,7 +273,7 @@ def _declare_linear(name: str, back: bool) -> None:
         elif back:
             out = _dequantize(b, b.cast(x, dtype=scale.tensor.dtype), scale, axis, attrs["qmax"])
         else:
-            out = _quantize(b, x, scale, axis, attrs["qmax"], attrs["round_type"])
+            out = levels_of(b, x, scale, axis, attrs["qmax"], attrs["round_type"])
         return out, state, accum, scale
 
 

@@ -9,7 +9,7 @@ from typing import Literal, TypeAlias
 from newir.ir.types import F32, Array, DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu import packing
-from newir.kernels.cpu.depthwise import depthwise
+from newir.kernels.cpu.depthwise import depthwise, interleaves_rows, row_groups
 from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.elementwise import dense
 from newir.kernels.cpu.epilogue import destinations
@@ -38,6 +38,8 @@ def algorithms(f: Filter) -> list[Algorithm]:
 
 
 def pack_filter(filter: Array, f: Filter, algorithm: Algorithm, target: Target) -> Array:
+    if algorithm == "depthwise" and interleaves_rows(f):
+        return packing.pack_interleaved(filter, f, target)
     if algorithm == "depthwise":
         return packing.pack_depthwise(filter, target)
     if algorithm == "winograd":
@@ -48,13 +50,14 @@ def pack_filter(filter: Array, f: Filter, algorithm: Algorithm, target: Target) 
 @lru_cache(maxsize=1024)
 def packed_size(f: Filter, algorithm: Algorithm, target: Target) -> int:
     if algorithm == "depthwise":
-        return -(-f.groups // target.lanes) * target.lanes * f.depth
+        words = row_groups(f) * f.x.size + 1 if interleaves_rows(f) else f.depth
+        return -(-f.groups // target.lanes) * target.lanes * words
     layout = filter_tiling(f, target)
     return f.groups * (packing.packed_words(f, layout) if algorithm == "gemm" else layout.padded * POINTS * f.inputs)
 
 
 def packed_type(f: Filter, algorithm: Algorithm) -> DType:
-    return DOTS[f.dot].word if algorithm == "gemm" else F32
+    return DOTS[f.dot].word if algorithm == "gemm" or interleaves_rows(f) else F32
 
 
 def emit_convolution(

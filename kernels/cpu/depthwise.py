@@ -2,17 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from newir.ir.formulas import argument
 from newir.ir.levels import level_of, level_offset
+from newir.ir.types import F32, I32
 from newir.kernels.cpu.code import Variable
+from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.epilogue import Epilogue, Output
 from newir.kernels.cpu.formulas import evaluate
 from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
-from newir.kernels.cpu.values import Int, Pointer, Span, View, ceil_div
+from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, element_type
 from newir.kernels.windows import Filter
 
 _TILE = 8
+_MOST_INTERLEAVED = 49  # taps, all of which are unrolled
+_MOST_BLANK = 1 << 14  # channels; the padding's pixel is on the stack
+
+
+def interleaves_rows(f: Filter) -> bool:
+    """Whether it multiplies bytes, four rows of the window at a time. Otherwise it computes in float32.
+
+    Sums of levels are exact in float32 too, up to 1,024 taps.
+    """
+    return DOTS[f.dot].depth == 4 and f.depth <= _MOST_INTERLEAVED and f.channels <= _MOST_BLANK
+
+
+def row_groups(f: Filter) -> int:
+    return ceil_div(f.y.size, 4)
+
+
+def _meetings(f: Filter) -> dict[int, list[tuple[int, int]]]:
+    """For each input column of a tile, the pixels and the taps that meet in it. It is loaded once for them all."""
+    meetings: dict[int, list[tuple[int, int]]] = {}
+    for pixel in range(_TILE):
+        for tap in range(f.x.size):
+            meetings.setdefault(pixel * f.x.stride + tap * f.x.dilation, []).append((pixel, tap))
+    return meetings
 
 
 def _row(
@@ -23,12 +50,7 @@ def _row(
     top = oy * f.y.stride - g.top
     first_tap = ((0 - top).at_least(0) + (f.y.dilation - 1)) // f.y.dilation
     last_tap = (((g.height - top).at_least(0) + (f.y.dilation - 1)) // f.y.dilation).at_most(f.y.size)
-    # Each input column is loaded once, for all the pixels and taps that meet in it.
-    meetings: dict[int, list[tuple[int, int]]] = {}
-    for pixel in range(_TILE):
-        for tap in range(f.x.size):
-            meetings.setdefault(pixel * f.x.stride + tap * f.x.dilation, []).append((pixel, tap))
-
+    meetings = _meetings(f)
     for ox in k.range(0, g.out_width, _TILE):
         left = ox * f.x.stride - g.left
         corner = image + ((batch * g.height + top) * g.width + left) * f.channels
@@ -56,6 +78,53 @@ def _row(
                     place.at(pixel, 0).write(total.value, span)
 
 
+def _interleaved(rows: Sequence[Vec]) -> Vec:
+    """For each channel, a word with its byte of each of up to four rows. Any other byte meets a weight of zero."""
+    width = rows[0].width
+    first, second, third, fourth = [*rows, *[Vec(rows[0].code, rows[0].dtype, width, "undef")] * (4 - len(rows))]
+    halves = first.shuffle(range(2 * width), second), third.shuffle(range(2 * width), fourth)
+    order = [row * width + channel for channel in range(width) for row in range(4)]
+    bytes_ = halves[0].shuffle(order, halves[1])
+    words = Vec(bytes_.code, I32, width, "")
+    return words.like(f"bitcast {bytes_} to {words.type}")
+
+
+def _interleaved_row(
+    k: KernelCode, image: Pointer, weights: Pointer, zeros: Pointer, out: Output, line: Int, g: Geometry, f: Filter
+) -> None:
+    """Like `_row`, with the filter's dot product. A vector of channels has words for each group of rows and each
+    column of the window, and then the sums' first value."""
+    batch, oy = divmod(line, g.out_height)
+    top = oy * f.y.stride - g.top
+    meetings = _meetings(f)
+    ys = [top + ky * f.y.dilation for ky in range(f.y.size)]
+    words = row_groups(f) * f.x.size
+    for ox in k.range(0, g.out_width, _TILE):
+        left = ox * f.x.stride - g.left
+        starts = [image + ((batch * g.height + y) * g.width + left) * f.channels for y in ys]
+        is_clear = (left >= 0) & (left + max(meetings) < g.width) & (top >= 0) & (ys[-1] < g.height)
+        for is_inside in k.either(is_clear & (ox + _TILE <= g.out_width)):
+            pixels = {column: [start + column * f.channels for start in starts] for column in sorted(meetings)}
+            for column, sources in pixels.items() if not is_inside else ():
+                present = [(left + column).within(g.width) & y.within(g.height) for y in ys]
+                sources[:] = [test.select(source, zeros) for test, source in zip(present, sources)]
+            for channel, span in k.vectors(f.channels):
+                whole = Span(span.width, span.width)
+                taps = weights + channel * (words + 1)
+                sums = [(taps + words * k.lanes).load(whole)] * _TILE
+                for group in range(row_groups(f)):
+                    factors = [(taps + (group * f.x.size + tap) * k.lanes).load(whole) for tap in range(f.x.size)]
+                    for column, sources in pixels.items():
+                        x = _interleaved([(source + channel).load(span) for source in sources[4 * group :][:4]])
+                        for pixel, tap in meetings[column]:
+                            sums[pixel] = DOTS[f.dot].multiply_add(sums[pixel], x, factors[tap])
+                place = out.at(ox, channel)
+                for pixel, total in enumerate(sums):
+                    for exists in k.either(is_inside or ox + pixel < g.out_width):
+                        if exists:
+                            place.at(pixel, 0).write(total.cast(F32), span)
+
+
 @CpuKernel
 def depthwise(
     k: KernelCode,
@@ -71,9 +140,13 @@ def depthwise(
 ) -> None:
     """An item is a row of the result."""
     g = Geometry.of(image, out, top, left)
-    zeros = k.zeros().to(image.dtype)
-    zeros.store(k.constant(level_offset(image.dtype), k.lanes, image.dtype), k.whole)
+    blank = f.channels if interleaves_rows(f) else k.lanes
+    zeros = k.allocate(f"[{blank} x {element_type(image.dtype)}]").to(image.dtype)
+    for offset, span in k.vectors(blank):
+        (zeros + offset).store(k.constant(level_offset(image.dtype), span.width, image.dtype), span)
     result = Output(k, out.start, inputs, epilogue, f.channels, stride)
     lines = out.shape[0] * g.out_height
-    for line in k.items(lines, lines * g.out_width * (ceil_div(f.channels, k.lanes) * (f.depth + 6))):
-        _row(k, image.start, weights, zeros, result.at(line * g.out_width, 0), line, g, f)
+    steps = f.x.size * (row_groups(f) + 1) if interleaves_rows(f) else f.depth
+    write_row = _interleaved_row if interleaves_rows(f) else _row
+    for line in k.items(lines, lines * g.out_width * (ceil_div(f.channels, k.lanes) * (steps + 6))):
+        write_row(k, image.start, weights, zeros, result.at(line * g.out_width, 0), line, g, f)

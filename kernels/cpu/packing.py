@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from newir.ir.types import I32, U16, Array
+from newir.ir.types import F32, I8, I32, U16, Array, DType
 from newir.kernels.buffer import aligned_zeros
+from newir.kernels.cpu.depthwise import row_groups
 from newir.kernels.cpu.dots import DOTS, bfloat16_bits, row_words
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling
@@ -52,14 +53,24 @@ def pack_dense(filter: Array, f: Filter, layout: Tiling) -> Array:
     return packed
 
 
-def pack_depthwise(filter: Array, target: Target) -> Array:
+def pack_depthwise(filter: Array, target: Target, dtype: DType = F32) -> Array:
     """`[vector of channels, row, column, lane]`."""
     vectors = -(-len(filter) // target.lanes)
-    padded = np.zeros((vectors * target.lanes, filter[0].size), np.float32)
+    padded = np.zeros((vectors * target.lanes, filter[0].size), dtype)
     padded[: len(filter)] = filter.reshape(len(filter), -1)
-    packed = aligned_zeros(padded.size)
+    packed = aligned_zeros(padded.size).view(dtype)
     packed.reshape(vectors, -1, target.lanes)[:] = padded.reshape(vectors, target.lanes, -1).swapaxes(1, 2)
     return packed
+
+
+def pack_interleaved(filter: Array, f: Filter, target: Target) -> Array:
+    """`[vector of channels, word, lane]`. A word has four rows of a column, and the last is the sums' correction."""
+    columns = np.zeros((f.groups, 4 * row_groups(f), f.x.size), I8)
+    columns[:, : f.y.size] = filter[:, 0]
+    by_word = np.ascontiguousarray(columns.reshape(f.groups, -1, 4, f.x.size).swapaxes(2, 3))
+    corrections = -DOTS[f.dot].offset * columns.sum((1, 2), I32)
+    words = np.column_stack([by_word.view(I32).reshape(f.groups, -1), corrections])
+    return pack_depthwise(words, target, I32)
 
 
 def winograd_transform() -> Array:

@@ -38,14 +38,16 @@ def _window(bins: Bins, index: Int, extent: Int, count: Int, before: Int) -> _Wi
 def pool(
     k: KernelCode, image: View, out: View, top: Int, left: Int, *, y: Bins, x: Bins, channels: int, is_max: bool
 ) -> None:
-    """Both are dense. An item is a row of the result."""
+    """Both are dense, and hold floats or, for a maximum, levels. An item is a row of the result."""
     batch, height, width, _ = image.shape
     _, out_height, out_width, _ = out.shape
-    group = _VECTORS * k.lanes
+    lanes = 4 * k.lanes // image.dtype.itemsize
+    group = _VECTORS * lanes
     start = 0.0 if not is_max else float(np.finfo(np.float32).min) if y.size else -math.inf  # as in Paddle
+    start = start if image.dtype.kind == "f" else np.iinfo(image.dtype).min
     sums_rows = not is_max and not 0 < y.size * x.size <= _MOST_IN_ONE_SUM
     pixels = out_height * out_width * (y.size * x.size) if y.size else height * width
-    for line in k.items(batch * out_height, batch * pixels * (2 * ceil_div(channels, k.lanes))):
+    for line in k.items(batch * out_height, batch * pixels * (2 * ceil_div(channels, lanes))):
         index, oy = divmod(line, out_height)
         rows = _window(y, oy, height, out_height, top)
         for ox in k.range(0, out_width):
@@ -54,8 +56,8 @@ def pool(
             for channel in k.range(0, channels, group):
                 has_tail = channels % group != 0
                 for is_whole in k.either(channels > group and channel + group <= channels if has_tail else True):
-                    vectors = spans(group if is_whole else channels % group, k.lanes)
-                    totals = [Variable(k.constant(start, span.width)) for _, span in vectors]
+                    vectors = spans(group if is_whole else channels % group, lanes)
+                    totals = [Variable(k.constant(start, span.width, image.dtype)) for _, span in vectors]
                     for row in k.range(rows.start, rows.stop):
                         parts = [Variable(k.constant(0.0, span.width)) for _, span in vectors] if sums_rows else totals
                         for column in k.range(columns.start, columns.stop):

@@ -10,7 +10,8 @@ from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule
 from newir.executor.backends.cpu.native import NativeProgram
 from newir.executor.backends.protocol import Executable, Settings
 from newir.executor.compiler.fusion.cpu_layers import pack_layers
-from newir.executor.compiler.fusion.elementwise import fuse_elementwise
+from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_levels
+from newir.executor.compiler.fusion.integer_layers import pack_integer_layers
 from newir.executor.compiler.fusion.layout import channels_last
 from newir.executor.compiler.fusion.norms import expand_norms
 from newir.executor.compiler.fusion.training import expand_training
@@ -31,7 +32,15 @@ from newir.kernels.cpu.target import Target
 class CpuBackend:
     cpu: Target
     device: str = HOST
-    fusion: Sequence[Pass] = (expand_training, expand_norms, channels_last, pack_layers, fuse_elementwise)
+    fusion: Sequence[Pass] = (
+        expand_training,
+        expand_norms,
+        channels_last,
+        pack_integer_layers,
+        pack_layers,
+        fuse_elementwise,
+        fuse_levels,
+    )
     scheduling: Sequence[Pass] = (tile_batches, partition, allocate_results, free_buffers)
 
     def lower(self, program: Program, exports_all: bool = False) -> Program:

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import cast
 
+from newir.executor.compiler.fusion import level_ops  # noqa: F401  (it declares ops)
 from newir.executor.compiler.fusion.ops import filter_of
 from newir.executor.compiler.lowering.library import Layer, Pooling
 from newir.executor.compiler.lowering.site import Rules, Site
+from newir.executor.compiler.rules.layers import paddings, positions
 from newir.ir.core import Operation
 from newir.ir.formulas import Expression
 from newir.ir.types import DType
@@ -27,8 +29,8 @@ from newir.kernels.cpu.repacking import emit_pack
 from newir.kernels.emitter import Fused, Operand
 from newir.kernels.recurrent import Cell
 from newir.kernels.reductions import Reduction
-from newir.kernels.sizes import Size, product
-from newir.kernels.windows import Filter
+from newir.kernels.sizes import Size, less, product
+from newir.kernels.windows import Bins, Filter, Taps
 from newir.support.errors import require
 
 #: The rules of ops that only the CPU has kernels for.
@@ -52,6 +54,18 @@ def lower_pack(site: Site, filter: Buffer) -> Buffer:
     require(site.attrs["target"] == site.e.target.name, "the weights are packed for another kernel")
     require(f.dot == "f32", "only weights that never change can be packed in a narrow type")
     return emit_pack(site.e, filter, f, algorithm)
+
+
+@cpu_rule("fused.max_pool", accepts=lambda op: op.result.tensor.dims[3] is not None)
+def lower_max_pool(site: Site, x: Buffer) -> Buffer:
+    taps = [*map(Taps, site.attrs["window"], site.attrs["strides"])]
+    site.e.require(less(0, product(x.shape[1:3])), "an empty image cannot be pooled")
+    pads = paddings(x.shape[1:3], taps, site.attrs)
+    counts = [positions(site, *axis) for axis in zip(x.shape[1:3], taps, pads)]
+    out = site.e.empty((x.shape[0], *counts, x.shape[3]), x.dtype)
+    y, across = (Bins(each.size, each.stride) for each in taps)
+    site.library.pool(site.e, out, site.dense(x), Pooling(y, across, tuple(pad.before for pad in pads), True))
+    return out
 
 
 class CpuLibrary:

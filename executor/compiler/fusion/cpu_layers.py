@@ -13,16 +13,17 @@ from newir.ir.rewriter import apply_patterns, pattern
 from newir.kernels.cpu.convolution import algorithms
 from newir.kernels.cpu.deconvolution import phases, plain_filter
 from newir.kernels.cpu.target import current_target
+from newir.kernels.windows import DotName
 
 # Weights that change are packed on every run, which has to pay for itself.
 _MAX_TRANSFORMED = 128 * 128  # pairs of channels
 _MIN_WEIGHTS, _MIN_ROWS = 64 * 64, 64
 
 
-def _pack(b: Builder, filter: Value, algorithm: str = "gemm", groups: int = 1) -> Any:
+def packed(b: Builder, filter: Value, algorithm: str = "gemm", groups: int = 1, dot: DotName = "f32") -> Any:
     target = current_target()
     assert target is not None
-    return b.call("fused.pack", filter, algorithm=algorithm, target=target.name, groups=groups)
+    return b.call("fused.pack", filter, algorithm=algorithm, target=target.name, groups=groups, dot=dot)
 
 
 @pattern("pd.conv2d")
@@ -45,7 +46,7 @@ def pack_convolution(b: Builder, op: Operation) -> Any:
     algorithm = algorithms(f := filter_of(attrs["filter"], attrs))[0]
     if algorithm == "winograd" and not filter.fixed and f.inputs * f.outputs > _MAX_TRANSFORMED:
         algorithm = "gemm"
-    return b.call("fused.conv", x, _pack(b, filter, algorithm, attrs["groups"]), None, algorithm=algorithm, **attrs)
+    return b.call("fused.conv", x, packed(b, filter, algorithm, attrs["groups"]), None, algorithm=algorithm, **attrs)
 
 
 @pattern("pd.conv2d_transpose")
@@ -61,7 +62,7 @@ def pack_transposed_convolution(b: Builder, op: Operation) -> Any:
     split = b.reshape(filter, [f.groups, f.inputs, f.outputs, plain.y.size, rows, plain.x.size, columns])
     ordered = b.transpose(b.reverse(split, [3, 5]), perm=[0, 4, 6, 2, 1, 3, 5])
     weights = b.reshape(ordered, [f.groups * plain.outputs, f.inputs, plain.y.size, plain.x.size])
-    return b.call("fused.conv_transpose", x, _pack(b, weights, groups=f.groups), output_size, **attrs)
+    return b.call("fused.conv_transpose", x, packed(b, weights, groups=f.groups), output_size, **attrs)
 
 
 def _repays_packing(op: Operation) -> bool:
@@ -81,7 +82,7 @@ def pack_matmul(b: Builder, op: Operation) -> Any:
         return None
     x = b.transpose(x, perm=[1, 0]) if op.attrs["transpose_x"] else x
     filter = b.unsqueeze(weights if op.attrs["transpose_y"] else b.transpose(weights, perm=[1, 0]), [2, 3])
-    return b.call("fused.linear", x, _pack(b, filter), filter=filter.tensor.shape)
+    return b.call("fused.linear", x, packed(b, filter), filter=filter.tensor.shape)
 
 
 def pack_layers(program: Program) -> None:

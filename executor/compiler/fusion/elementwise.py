@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from newir.executor.compiler.eligibility import fits_buffer, formula_of, is_float32, is_image
+from newir.executor.compiler.fusion.ops import EPILOGUE_TYPES
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
-from newir.ir.formulas import Expression, argument, can_fault, cost, substitute
+from newir.ir.formulas import IDENTITY, Expression, argument, can_fault, cost, substitute
+from newir.ir.levels import LEVEL_TYPES
 from newir.ir.rewriter import apply_patterns, pattern
 from newir.ir.rules.shapes import with_rank
 from newir.ir.types import MAX_KNOWN, DType
 
 _MAX_COST = 120  # beyond it, a kernel takes long to compile and spills its registers
 _MAX_INPUTS = 12
+_DEQUANTIZING_COST = 4  # an offset, two casts and the step
+_PRODUCT_LAYERS = ("fused.conv", "fused.linear")
 _PRODUCTS = (argument(0) * argument(1), argument(1) * argument(0))
 
 
@@ -83,8 +87,12 @@ def fuse_epilogue(b: Builder, op: Operation) -> Value | None:
     """A formula of a layer's result runs while that is in registers."""
     if not all(is_float32(value.type) for value in (*op.inputs, op.result)) or can_fault(op.attrs["formula"]):
         return None
+    return _into_layer(b, op, lambda layer: layer.name != "fused.map")
+
+
+def _into_layer(b: Builder, op: Operation, accepts: Callable[[Operation], bool]) -> Value | None:
     for value in op.inputs:
-        if (layer := _absorbable(op, value)) and layer.name != "fused.map":
+        if (layer := _absorbable(op, value)) and accepts(layer):
             own = len(layer.definition.operands) - 1
             inputs = [None, *layer.operands[own:]]
             if (formula := _merged(op, value, layer.attrs["formula"], inputs)) is not None:
@@ -127,6 +135,41 @@ def fuse_gates(b: Builder, op: Operation) -> Value | None:
 
 def fuse_elementwise(program: Program) -> None:
     apply_patterns(program, [elementwise_is_a_formula, add_n_is_a_formula, fuse_epilogue, fuse_chain, fuse_gates])
+
+
+@pattern("fused.map")
+def fuse_requantization(b: Builder, op: Operation) -> Value | None:
+    """On the CPU, a convolution's or a product's epilogue may also read and write levels."""
+    if not all(value.tensor.dtype in EPILOGUE_TYPES for value in (*op.inputs, op.result)):
+        return None
+    return None if can_fault(op.attrs["formula"]) else _into_layer(b, op, lambda layer: layer.name in _PRODUCT_LAYERS)
+
+
+def _is_dequantization(op: Operation) -> bool:
+    levels, *steps = op.inputs
+    is_small = cost(op.attrs["formula"]) <= _DEQUANTIZING_COST and all(step.tensor.size == 1 for step in steps)
+    return is_small and levels.tensor.dtype in LEVEL_TYPES and is_float32(op.result.type)
+
+
+@pattern("fused.map", *_PRODUCT_LAYERS)
+def dequantize_where_used(b: Builder, op: Operation) -> Value | None:
+    """Reading levels and scaling them again costs less than writing and reading floats, as for a residual."""
+    own = 0 if op.name == "fused.map" else len(op.definition.operands) - 1
+    given = [None, *op.operands[own:]] if own else op.operands
+    for value in filter(None, given):
+        inner = value.producer("fused.map")
+        if inner is None or not _is_dequantization(inner) or len(given) + len(inner.inputs) > _MAX_INPUTS:
+            continue
+        inputs = list(dict.fromkeys([*(each for each in given if each is not value), *inner.inputs]))
+        recomputed = substitute(inner.attrs["formula"], tuple(_argument(inputs, each) for each in inner.inputs))
+        arguments = [recomputed if each is value else _argument(inputs, each) if each else IDENTITY for each in given]
+        attrs = {**op.attrs, "formula": substitute(op.attrs["formula"], tuple(arguments))}
+        return b.create(op.definition, [*op.operands[:own], *filter(None, inputs)], attrs).result
+    return None
+
+
+def fuse_levels(program: Program) -> None:
+    apply_patterns(program, [fuse_requantization, dequantize_where_used])
 
 
 @pattern("fused.map")
