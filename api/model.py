@@ -205,6 +205,8 @@ def load_model(
     if not new_ir and saved.legacy is None:
         message = f"{saved.name} is {saved.form} and has no legacy form, so it runs on the IR with the flag off too"
         warnings.warn(message, stacklevel=2)
+    elif not new_ir and options.precision != "float32":
+        warnings.warn("the precision is float32, since the flag is off and so no kernels are generated", stacklevel=2)
     return Model(saved, *settings)
 
 

@@ -25,6 +25,7 @@ from newir.cli.options import (
     takes_feed,
     takes_json,
     takes_model,
+    takes_precision,
     takes_threads,
 )
 from newir.cli.selftest import selftest
@@ -101,6 +102,7 @@ main.add_command(selftest)
 @click.option("-o", "--output", type=click.Path(dir_okay=False, path_type=Path), help="Save the outputs to this .npz.")
 @takes_device
 @takes_backend
+@takes_precision
 @takes_threads
 @click.option(
     "--new-ir/--no-new-ir", default=None, help="The executor.  [default: as FLAGS_enable_new_ir_in_executor says]"
@@ -114,6 +116,7 @@ def run(
     output: Path | None,
     device: str,
     backend: str,
+    precision: str,
     threads: int | None,
     new_ir: bool | None,
     check_nan: bool,
@@ -128,7 +131,7 @@ def run(
       newir run det.tar --random --shape x=1,3,640,640 --device gpu
     """
     opening.spare(output)
-    started, options = time.perf_counter(), CompileOptions(backend=backend, threads=threads)
+    started, options = time.perf_counter(), CompileOptions(backend=backend, precision=precision, threads=threads)
     model = opening.load(device, options, new_ir)
     loading = time.perf_counter() - started
     feed, check_nan = feeding.feed(model), check_nan or flag(CHECK_NAN)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import click
 
-from newir.cli.options import Opening, takes_backend, takes_device, takes_json, takes_model
+from newir.cli.options import Opening, takes_backend, takes_device, takes_json, takes_model, takes_precision
 from newir.executor.options import CompileOptions
 from newir.tools.terminal import duration, echo_json, say
 
@@ -19,6 +19,7 @@ from newir.tools.terminal import duration, echo_json, say
 @click.option("--scheduler", metavar="ADDRESS", help="Use the Dask cluster of this scheduler.")
 @takes_device
 @takes_backend
+@takes_precision
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="For each worker.  [default: its share of cores]")
 @click.option("--overwrite", is_flag=True, help="Replace files in OUT that this model did not write.")
 @takes_json
@@ -30,6 +31,7 @@ def batch(
     scheduler: str | None,
     device: str,
     backend: str,
+    precision: str,
     threads: int | None,
     overwrite: bool,
     as_json: bool,
@@ -48,7 +50,10 @@ def batch(
     from newir.batch import Task, run
 
     context = click.get_current_context()
-    options, plugins = CompileOptions(backend=backend, threads=threads), context.find_root().params["plugins"]
+    options, plugins = (
+        CompileOptions(backend=backend, precision=precision, threads=threads),
+        context.find_root().params["plugins"],
+    )
     task = Task(device=device, options=options, plugins=plugins, **vars(opening))
     report = run(task, sources, out, workers=workers, scheduler=scheduler, overwrite=overwrite, progress=True)
     if as_json:

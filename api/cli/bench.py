@@ -15,6 +15,7 @@ from newir.cli.options import (
     takes_feed,
     takes_json,
     takes_model,
+    takes_precision,
     takes_threads,
 )
 from newir.executor.options import MODES, CompileOptions
@@ -28,6 +29,7 @@ from newir.tools.timing import time_calls
 @takes_feed
 @takes_device
 @takes_backend
+@takes_precision
 @takes_threads
 @click.option("--mode", type=click.Choice(MODES), default="default", show_default=True)
 @click.option(
@@ -39,6 +41,7 @@ def bench(
     feeding: Feeding,
     device: str,
     backend: str,
+    precision: str,
     threads: int | None,
     mode: str,
     seconds: float,
@@ -53,7 +56,9 @@ def bench(
       newir bench det.tar --shape x=1,3,640,640 --threads 2
     """
     started = time.perf_counter()
-    model = opening.load(device, CompileOptions(backend=backend, mode=mode, threads=threads), new_ir=None)
+    model = opening.load(
+        device, CompileOptions(backend=backend, precision=precision, mode=mode, threads=threads), new_ir=None
+    )
     loading, feed = time.perf_counter() - started, dataclasses.replace(feeding, random=True).feed(model)
     timing = time_calls(lambda: model.run(feed), seconds)
     if as_json:

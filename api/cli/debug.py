@@ -18,11 +18,13 @@ from newir.cli.options import (
     takes_feed,
     takes_json,
     takes_model,
+    takes_precision,
     takes_threads,
 )
 from newir.debug.stages import ELIDE_ABOVE, STAGES, stage_text
 from newir.executor.device import DEFAULT_DEVICE, place_for
 from newir.executor.options import CompileOptions
+from newir.executor.runtime.store import ParameterStore
 from newir.support.errors import OptionError
 from newir.tools.terminal import echo_diff, echo_ir, echo_json, lines, say
 
@@ -50,6 +52,7 @@ _WAYS: dict[str, dict[str, Any]] = {
 @click.option("--diff", "show_diff", is_flag=True, help="Show what each pass changed.")
 @takes_device
 @takes_backend
+@takes_precision
 def dump(
     opening: Opening,
     stage: str | None,
@@ -59,6 +62,7 @@ def dump(
     show_diff: bool,
     device: str,
     backend: str,
+    precision: str,
 ) -> None:
     """Print a model's program at one stage, or pass by pass.
 
@@ -72,13 +76,13 @@ def dump(
     """
     if stage and (folder or show_diff):
         raise click.UsageError("--after-each-pass and --diff go through all the stages, so they take no --stage")
-    saved, options, place = opening.open(), CompileOptions(backend=backend), place_for(device)
+    saved, options, place = opening.open(), CompileOptions(backend=backend, precision=precision), place_for(device)
     if not (folder or show_diff):
         echo_ir(stage_text(saved, stage or "ir", options, None if full else ELIDE_ABOVE, locations, place))
         return
     from newir.debug.dumps import changes, pass_texts, write_texts
 
-    texts = pass_texts(saved.to_ir(), options, place, full, locations)
+    texts = pass_texts(saved.to_ir(), options, place, full, locations, ParameterStore(saved.parameters))
     if folder:
         write_texts(folder, texts)
         say(f"Wrote {len(texts)} files to {folder}.", err=show_diff)
@@ -170,6 +174,7 @@ def diff(
 @click.option("--trace", type=_FILE, help="Write a Chrome trace, which Perfetto opens, to this .json.")
 @takes_device
 @takes_backend
+@takes_precision
 @takes_threads
 @takes_json
 def profile(
@@ -180,6 +185,7 @@ def profile(
     trace: Path | None,
     device: str,
     backend: str,
+    precision: str,
     threads: int | None,
     as_json: bool,
 ) -> None:
@@ -192,7 +198,7 @@ def profile(
     from newir import debug
 
     opening.spare(trace)
-    model = opening.load(device, CompileOptions(backend=backend, threads=threads))
+    model = opening.load(device, CompileOptions(backend=backend, precision=precision, threads=threads))
     result = debug.profile(model, feeding.feed(model), runs=runs)
     if as_json:
         echo_json({name: getattr(result, name) for name in ("seconds", "peak_bytes", "weight_bytes", "kernels")})
@@ -209,7 +215,8 @@ def profile(
 @click.option("--format", "form", type=click.Choice(["html", "dot"]), help="[default: dot for a .dot file, else html]")
 @takes_device
 @takes_backend
-def view(opening: Opening, output: Path | None, form: str | None, device: str, backend: str) -> None:
+@takes_precision
+def view(opening: Opening, output: Path | None, form: str | None, device: str, backend: str, precision: str) -> None:
     """Draw a model, as one HTML page that works offline.
 
     \b
@@ -222,7 +229,7 @@ def view(opening: Opening, output: Path | None, form: str | None, device: str, b
     if form == "html" and not output and sys.stdout.isatty():
         raise click.UsageError("name the page to write, as in -o model.html")
     opening.spare(output)
-    text = debug.view(opening.load(device, CompileOptions(backend=backend)), output, format=form)
+    text = debug.view(opening.load(device, CompileOptions(backend=backend, precision=precision)), output, format=form)
     if output:
         say(f"Wrote {output}.")
     else:

@@ -13,7 +13,7 @@ import click
 import numpy as np
 
 from newir.executor.device import DEFAULT_DEVICE
-from newir.executor.options import BACKENDS, CompileOptions
+from newir.executor.options import BACKENDS, PRECISIONS, CompileOptions
 from newir.executor.runtime.feeds import describe
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
@@ -159,6 +159,13 @@ takes_device = click.option(
     "--device", default=DEFAULT_DEVICE, show_default=True, metavar="DEVICE", help="cpu, gpu, gpu:N or auto."
 )
 takes_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON, with times in seconds.")
+takes_precision = click.option(
+    "--precision",
+    type=click.Choice(PRECISIONS),
+    default="float32",
+    show_default=True,
+    help="Of large products. auto takes bfloat16 where that is faster.",
+)
 takes_threads = click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="For generated kernels.  [default: all cores]"
 )

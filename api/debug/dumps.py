@@ -11,8 +11,10 @@ from pathlib import Path
 
 from newir.debug.running import require_model
 from newir.debug.stages import ELIDE_ABOVE, stage_text
+from newir.executor.compiler.fusion.bfloat16 import use_bfloat16
 from newir.executor.compiler.pipeline import backend_with, passes_for
 from newir.executor.options import CompileOptions
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.parser import parse_program
 from newir.ir.passes.manager import Pass, PassManager
@@ -39,13 +41,15 @@ def dump_passes(
 ) -> str:
     """What each pass changed, as a unified diff. `folder` gets the whole program after each, in numbered files."""
     require_model(model)
-    texts = pass_texts(model.program, model.options, model.device, full, locations)
+    texts = pass_texts(model.program, model.options, model.device, full, locations, model._store)
     if folder is not None:
         write_texts(Path(folder), texts)
     return "".join(changes(texts))
 
 
-def pass_texts(program: Program, options: CompileOptions, device: str, full: bool, locations: bool) -> dict[str, str]:
+def pass_texts(
+    program: Program, options: CompileOptions, device: str, full: bool, locations: bool, parameters: ParameterStore
+) -> dict[str, str]:
     """By the name of each one's file."""
     printer, texts = Printer(None if full else ELIDE_ABOVE, locations), dict[str, str]()
 
@@ -53,7 +57,7 @@ def pass_texts(program: Program, options: CompileOptions, device: str, full: boo
         texts[f"{len(texts):02}-{each.__name__ if each else first}.ir"] = printer.program(program)
 
     backend = backend_with(options, device)
-    optimized = PassManager(passes_for(options, device), True, partial(keep, "input")).run(program)
+    optimized = PassManager(passes_for(options, device, parameters), True, partial(keep, "input")).run(program)
     PassManager(backend.scheduling, True, partial(keep, _LOWER)).edit(backend.lower(optimized))
     return texts
 
@@ -74,7 +78,7 @@ def changes(texts: Mapping[str, str]) -> Iterator[str]:
 def opt(program: str | Program, passes: Sequence[str]) -> Program:
     """Run the named passes on IR text or on a copy of a program, and verify it after each."""
     options = CompileOptions()
-    known = {each.__name__: each for each in (*passes_for(options), *backend_with(options).scheduling)}
+    known = {each.__name__: each for each in (*passes_for(options), use_bfloat16, *backend_with(options).scheduling)}
     if isinstance(passes, str):
         raise OptionError(f"passes must be a list of names, got {passes!r}")
     if unknown := [repr(name) for name in passes if name not in known]:

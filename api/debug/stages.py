@@ -5,6 +5,7 @@ from __future__ import annotations
 from newir.executor.compiler.pipeline import compile_program, optimize
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.printer import print_program
 from newir.support.errors import OptionError
@@ -42,4 +43,5 @@ def stage_program(saved: SavedModel, stage: str, options: CompileOptions, device
     program = saved.to_ir()
     if stage == "ir":
         return program
-    return (optimize if stage == "optimized" else compile_program)(program, options, device)
+    compile_ = optimize if stage == "optimized" else compile_program
+    return compile_(program, options, device, parameters=ParameterStore(saved.parameters))

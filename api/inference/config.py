@@ -76,6 +76,7 @@ class Config:
         self._folder = self._graph = self._params = ""
         self._buffers: tuple[bytes, bytes] | None = None
         self._device, self._gpu_id, self._pool_mb, self._threads = "cpu", 0, 100, 1
+        self.precision = "float32"
         self._switches: dict[str, bool] = {}
         if isinstance(model, Config):
             vars(self).update(vars(model))
@@ -162,6 +163,12 @@ class Config:
     def cpu_math_library_num_threads(self) -> int:
         return self._threads
 
+    def enable_mkldnn_bfloat16(self) -> None:
+        """Compile with `precision="bfloat16"`."""
+        self.precision = "bfloat16"
+
+    enable_onednn_bfloat16 = enable_mkldnn_bfloat16
+
     def pass_builder(self) -> PassBuilder:
         return PassBuilder()
 
@@ -204,8 +211,8 @@ class Config:
     # oneDNN.
     set_mkldnn_cache_capacity = set_mkldnn_op = disable_mkldnn_fc_passes = _accepted
     set_onednn_cache_capacity = set_onednn_op = disable_onednn_fc_passes = _accepted
-    # Lower precision. A model computes in the types that it was saved with.
-    enable_mkldnn_bfloat16 = enable_mkldnn_int8 = enable_onednn_bfloat16 = enable_onednn_int8 = _accepted
+    # Lower precision. A quantised model runs in int8 without being asked.
+    enable_mkldnn_int8 = enable_onednn_int8 = _accepted
     set_bfloat16_op = enable_low_precision_io = _accepted
     exp_disable_mixed_precision_ops = exp_enable_mixed_precision_ops = _accepted
     # Other engines, and the settings of other devices.

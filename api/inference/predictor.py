@@ -35,7 +35,8 @@ class _Engine:
             why = f"but {error}" if config.use_gpu() else "where newir cannot run"
             raise type(error)(f"the Config asks for {config.device}, {why}{hint}") from error
         # Scripts ask for ten threads whatever the machine.
-        options = CompileOptions(threads=max(1, min(config.cpu_math_library_num_threads(), usable_cores())))
+        threads = max(1, min(config.cpu_math_library_num_threads(), usable_cores()))
+        options = CompileOptions(threads=threads, precision=config.precision)
         self._model = Model(open_model(*config.files), device, options, new_ir=True)
         self._lock, self._warned = Lock(), False
         self.inputs, self.outputs = self._model.inputs, self._model.outputs

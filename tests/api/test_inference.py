@@ -77,7 +77,7 @@ def test_tuning_switches_change_nothing(files):
     config.set_cpu_math_library_num_threads(1000)
     config.set_mkldnn_cache_capacity(10)
     config.enable_mkldnn()
-    config.enable_mkldnn_bfloat16()
+    config.enable_mkldnn_int8()
     config.enable_tensorrt_engine(workspace_size=1 << 30, precision_mode=Config.Precision.Half)
     config.enable_memory_optim()
     config.delete_pass("fc_fuse_pass")

@@ -116,7 +116,7 @@ def _only_for(op: Operation, *names: str) -> Operation | None:
 @pattern("fused.quantize")
 def relu_is_a_lowest_level(b: Builder, op: Operation) -> Value | None:
     relu = _only_for(op, "pd.relu")
-    return relu and _requantized(b, op, relu.inputs[0], low=max(op.attrs["low"], 0))
+    return _requantized(b, op, relu.inputs[0], low=max(op.attrs["low"], 0)) if relu else None
 
 
 @pattern("fused.quantize")
