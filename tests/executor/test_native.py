@@ -39,13 +39,13 @@ def count_calls(monkeypatch, owner, name):
     return calls
 
 
-def test_a_whole_network_is_one_native_call(monkeypatch):
+def test_a_whole_network_is_one_native_call_for_its_sizes_and_one_for_its_kernels(monkeypatch):
     g = network()
     model = load(g)
     model.run(g.feed)
     calls = count_calls(monkeypatch, Pool, "run")
     assert_same(model.run(g.feed), expected(g, g.feed), atol=1e-4)
-    assert len(calls) == 1
+    assert len(calls) == 2
 
 
 def test_new_sizes_compile_nothing(monkeypatch):

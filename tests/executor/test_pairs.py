@@ -98,7 +98,7 @@ def test_a_gradient_is_that_of_the_parameters_which_the_call_saw():
 
 
 def test_a_result_is_recycled_only_once_nothing_sees_it():
-    first = (recycled := allocator((3, 2**15), recycles=True))()
+    first = (recycled := allocator((3, 2**15), np.dtype("float32"), recycles=True))()
     address, row = first.ctypes.data, first[1]
     del first
     second = recycled()

@@ -83,7 +83,8 @@ def test_a_tensor_whose_size_only_the_run_tells(way):
     legacy.fetch(legacy.op("tanh", {"X": legacy.op("concat", {"X": [x, x]})}))
     assert_limited("tensor_bytes", 2 * X.nbytes, lambda: legacy.load(**way).run({"x": X}))
     newir.set_limits({"tensor_bytes": X.nbytes})
-    with pytest.raises(newir.LimitError, match=r"op 1 \(concat\).*\[4, 3\]"):
+    # Generated kernels allocate a run's results before they compute anything.
+    with pytest.raises(newir.LimitError, match=r"op (1 \(concat\)|2 \(tanh\)).*\[4, 3\]"):
         legacy.load(**way).run({"x": X})
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from newir.executor.compiler.pipeline import compile_program, lower, optimize
 from newir.executor.device import DEFAULT_DEVICE
+from newir.executor.dialect import target_of
 from newir.executor.options import CompileOptions
 from newir.ir.parser import parse_program
 from newir.ir.passes.decompose import decompose
@@ -63,7 +64,7 @@ def test_what_is_created_goes_on_the_target_device(line):
     on_gpu = lower(expanded, "gpu:1")
     assert {op.result.tensor.place for op in on_gpu.walk() if op.name.startswith("pd.full")} == {"gpu:1"}
     assert "memcpy_h2d" not in str(on_gpu)
-    assert places(compile_program(program_of(line), options)) == {DEFAULT_DEVICE}
+    assert target_of(compile_program(program_of(line), options)).device == DEFAULT_DEVICE
 
 
 def test_empty_like_of_unknown_rank():

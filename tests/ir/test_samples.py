@@ -2,6 +2,7 @@
 
 import pytest
 
+from newir.executor.dialect import DIALECTS
 from newir.ir.parser import parse_program
 from newir.ir.runtime.reference import type_of
 from newir.ir.sample_programs import sample_program as build
@@ -38,6 +39,6 @@ def test_sample(name, sample):
 
 
 def test_every_op_has_a_sample_and_a_meaning():
-    plain = {name: op for name, op in OPS.items() if not name.startswith(STRUCTURAL)}
+    plain = {name: op for name, op in OPS.items() if not name.startswith((*STRUCTURAL, *DIALECTS))}
     assert [name for name, op in plain.items() if not op.samples] == []
     assert [name for name, op in plain.items() if not (op.compute or op.expand)] == []

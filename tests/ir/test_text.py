@@ -100,7 +100,7 @@ def structure(program):
         defined = [*op.results, *(arg for region in op.regions for arg in region.block.args)]
         numbers |= {value: len(numbers) + offset for offset, value in enumerate(defined)}
         attrs = {name: bits(value) for name, value in op.attrs.items()}
-        rows.append((op.name, op.kernel, [numbers[v] for v in op.operands], attrs, [v.type for v in defined]))
+        rows.append((op.name, [numbers[v] for v in op.operands], attrs, [v.type for v in defined]))
     return rows
 
 

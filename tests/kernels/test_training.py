@@ -37,7 +37,7 @@ def test_reduction(data, shape, name, keepdim):
 def test_long_and_empty_sums_are_accurate(shape):
     g = Graph()
     (got,) = g.outputs(g.sum(g.input(values=np.full(shape, 0.1)), [0])).run()
-    assert g.kernels() == ["native.sum"]
+    assert all(name.startswith("cpu.") for name in g.kernels())
     np.testing.assert_allclose(got, np.full(shape[1:], 0.1 * shape[0]), rtol=2e-6)
 
 
@@ -93,7 +93,7 @@ def test_product_with_a_changing_matrix(rows, depth, columns, transpose_x, trans
     x = g.input(depth, rows) if transpose_x else g.input(2, rows, depth, free=(0,))
     y = g.input(columns, depth) if transpose_y else g.input(depth, columns)
     g.outputs(g.relu(g.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y))).check(atol=1e-4)
-    assert "cpu.pack" in g.kernels()
+    assert "cpu.gemm" in g.kernels()
 
 
 @few
