@@ -183,7 +183,7 @@ def atan2(x: Tensor, y: Tensor) -> Tensor:
 
 @atan2.reference
 def _(xp: Xp, x: Array, y: Array) -> Array:
-    return xp.arctan2(x, y)
+    return xp.arctan2(x, y, dtype=x.dtype if x.dtype.kind == "f" else F64)
 
 
 @atan2.formula

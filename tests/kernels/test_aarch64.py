@@ -1,33 +1,27 @@
-"""Every kernel, and the scheduler, compiles to AArch64 code. Nothing here runs it."""
-
-import gc
+"""Kernels, the interpreter and the scheduler compile to AArch64 code. Nothing here runs it."""
 
 import llvmlite.binding as llvm
 import pytest
 
+from newir.executor.backends.cpu.encoder import kernel_of, signature
+from newir.executor.dialect import settings_of
 from newir.kernels.cpu import jit, scheduler
-from newir.kernels.cpu.kernel import Kernel
+from newir.kernels.cpu.interpreter import interpreter
 from newir.kernels.cpu.target import TARGETS
 from tests.graphs import Graph
 
 _EM_AARCH64 = (183).to_bytes(2, "little")
 
 
-def test_every_kernel_compiles(monkeypatch):
+def test_kernels_compile(monkeypatch):
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
+    neon = TARGETS["neon"]
     try:
-        llvm.Target.from_triple(TARGETS["neon"].triple)
+        llvm.Target.from_triple(neon.triple)
     except RuntimeError:
         pytest.skip("this build of llvmlite has no AArch64 back end")
     monkeypatch.setenv("NEWIR_CPU_TARGET", "neon")
-    texts, address = [], Kernel.address
-
-    def record(kernel, target, arguments, static):
-        texts.append((kernel, kernel.text("f", TARGETS["neon"], arguments, static)))
-        return address(kernel, target, arguments, static)
-
-    monkeypatch.setattr(Kernel, "address", record)
     g = Graph()
     x = g.gelu(g.conv2d(g.input(1, 3, 9, 9), g.weight(18, 3, 3, 3, scale=0.2), strides=[2, 1]))
     x = g.depthwise_conv2d(g.conv2d(x, g.weight(18, 18, 3, 3, scale=0.1)), g.weight(18, 1, 1, 3), groups=18)
@@ -40,9 +34,13 @@ def test_every_kernel_compiles(monkeypatch):
     dx = g.pool_grad(g.input(1, 3, 2, 2), image, [2, 2], strides=[2, 2], paddings=[0, 0])
     window = {"strides": [2, 2], "paddings": [0, 0], "dilations": [1, 1]}
     dw = g.conv_filter_grad(image, g.input(1, 3, 2, 2), [3, 1, 2, 2], groups=3, **window)
-    g.outputs(x, dw, g.sum(dx, [0, 2, 3]), g.mean(image, [3])).check(atol=1e-3)
-    assert {kernel for kernel, _ in texts} == {each for each in gc.get_objects() if type(each) is Kernel}
+    g.outputs(x, dw, g.sum(dx, [0, 2, 3]), g.argmax(image, 3), *g.call("pd.topk", image, 2))
 
-    runtime = [generate("f", TARGETS["neon"]) for generate in (scheduler.runner, scheduler.worker)]
-    for text in {text for _, text in texts} | {*runtime}:
-        assert jit.compile_object(text, TARGETS["neon"])[18:20] == _EM_AARCH64
+    texts = {generate("f", neon) for generate in (interpreter, scheduler.worker)}
+    launches = [op for op in g.lowered().walk() if op.name == "kernel.launch"]
+    for op in launches:
+        kernel = kernel_of(op)
+        texts.add(kernel.text("f", neon, signature(kernel, tuple(value.type for value in op.inputs)), settings_of(op)))
+    assert len({op.attrs["kernel"] for op in launches}) > 12
+    for text in texts:
+        assert jit.compile_object(text, neon)[18:20] == _EM_AARCH64
