@@ -44,7 +44,7 @@ def run(
     """Write a `.npz` of outputs under `out` for each input file that lacks one. A bad input does not stop the rest.
 
     model:     a path, or a `Task` for a device, options or a cut.
-    inputs:    a folder, a glob, a file, or a list of those. Each `.npy` or `.npz` file is one feed.
+    inputs:    a folder, a glob, a file, or a list of those. Each `.npy`, `.npz` or picture is one feed.
     workers:   start a Dask cluster of this many processes on this machine.
     scheduler: use a running Dask cluster, given by its scheduler's address or as a `distributed.Client`.
     overwrite: replace files in `out` that this model did not write. Without it, one in the way is an error.

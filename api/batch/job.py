@@ -17,11 +17,11 @@ from typing import Literal, NamedTuple
 
 from newir.batch.inputs import Item
 from newir.batch.task import Task
-from newir.ir.types import Array
-from newir.lod import joined
-from newir.support.errors import Error, FeedError, OptionError
+from newir.pictures.files import is_picture
+from newir.support.errors import Error, OptionError
 from newir.support.writing import whole_file
-from newir.tools.arrays import read_arrays, write_outputs
+from newir.tools.arrays import write_outputs
+from newir.tools.inputs import read_feed
 
 _INPUT_DIGITS = 16
 _STAMP = re.compile(rb"newir [0-9a-f]{32} [0-9a-f]{16}")
@@ -54,7 +54,7 @@ class Job:
     def _run(self, item: Item) -> str | None:
         stamp = _stamp(self.task, item)  # first, so that an input which changes meanwhile is run again next time
         try:
-            outputs = self.task(self._feed(item.source))
+            outputs = self.task(read_feed(item.source, self.task.inputs, self.task._pictures))
         except Exception as error:  # a subclass of Task may raise anything
             return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         try:
@@ -66,15 +66,12 @@ class Job:
             raise Error(f"cannot write {item.result}: {error.strerror or error}") from error
         return None
 
-    def _feed(self, source: str) -> dict[str, Array]:
-        arrays, names = read_arrays(source), [spec.name for spec in self.task.inputs]
-        if not isinstance(arrays, dict) and len(names) != 1:
-            raise FeedError(f"a .npy holds one array, but the model's inputs are {names}; put them in a .npz by name")
-        return joined(arrays) if isinstance(arrays, dict) else {names[0]: arrays}
-
 
 def state(task: Task, item: Item) -> Literal["missing", "current", "stale", "foreign"]:
-    """A stale result is of an input that has changed since. A foreign one is not this model's, or is cut short."""
+    """A stale result is of an input that has changed since, or a picture that is now prepared otherwise.
+
+    A foreign one is not this model's, or is cut short.
+    """
     stamp = _stamp(task, item)
     try:
         found = _stamp_in(item.result)
@@ -110,4 +107,6 @@ def _stamp(task: Task, item: Item) -> bytes:
         version = f"{status.st_size} {status.st_mtime_ns}"
     except OSError:  # reading it will say why
         version = ""
+    if is_picture(item.source):
+        version += task._pictures._digest
     return f"newir {task._digest} {hashlib.sha256(version.encode()).hexdigest()[:_INPUT_DIGITS]}".encode()

@@ -18,6 +18,7 @@ from newir.executor.options import CompileOptions
 from newir.ir.core import Program
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
+from newir.pictures import PictureReader
 from newir.support.errors import ModelFileError, OptionError
 from newir.support.flags import CHECK_NAN, NEW_IR, flag, flags_guard
 from newir.support.limits import get_limits, set_limits
@@ -37,7 +38,8 @@ class Task:
     Its pickle holds the model's path and digest, and no weights. However many copies a process receives, it loads the
     model once, on the first call. The flags and limits are taken as they stand now.
 
-    plugins: the Python files that have added ops to this process. Every other process runs them first.
+    plugins:  the Python files that have added ops to this process. Every other process runs them first.
+    pictures: how `run` prepares the files that are pictures. By default, as the settings beside the model say.
     """
 
     def __init__(
@@ -51,6 +53,7 @@ class Task:
         shapes: Shapes | None = None,
         params: str | os.PathLike[str] | None = None,
         plugins: Sequence[str | os.PathLike[str]] = (),
+        pictures: PictureReader | None = None,
     ) -> None:
         files = {"path": _absolute(path), "params": None if params is None else _absolute(params)}
         self._opening: dict[str, Any] = {**files, "inputs": inputs, "outputs": outputs, "shapes": shapes}
@@ -58,6 +61,7 @@ class Task:
         self._settings: dict[str, Any] = {"device": device, "options": options, "new_ir": flag(NEW_IR)}
         self._check_nan, self._limits = flag(CHECK_NAN), get_limits()
         self._plugins, self._origin = [_absolute(plugin) for plugin in plugins], _PROCESS
+        self._pictures = pictures or PictureReader(files["path"])
         saved = open_cut(**self._opening)
         program = saved.to_ir()
         if any(op.name == "builtin.set_parameter" for op in program.walk()):

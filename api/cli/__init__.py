@@ -128,13 +128,15 @@ def run(
     \b
     Examples:
       newir run inference.pdmodel -i x=in.npy -o out.npz
+      newir run det.tar -i x=page.png --resize 640,640 --mean 0.5 --std 0.5
       newir run det.tar --random --shape x=1,3,640,640 --device gpu
     """
     opening.spare(output)
     started, options = time.perf_counter(), CompileOptions(backend=backend, precision=precision, threads=threads)
     model = opening.load(device, options, new_ir)
     loading = time.perf_counter() - started
-    feed, check_nan = feeding.feed(model), check_nan or flag(CHECK_NAN)
+    feed = feeding.feed(model, opening)
+    check_nan = check_nan or flag(CHECK_NAN)
     started = time.perf_counter()
     with flags_guard({CHECK_NAN: check_nan}):
         results = list(named(model.outputs, model.run(feed, timeout=timeout)))

@@ -2,13 +2,31 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import click
 
-from newir.cli.options import Opening, takes_backend, takes_device, takes_json, takes_model, takes_precision
+from newir.cli.options import (
+    Opening,
+    Picturing,
+    remark,
+    takes_backend,
+    takes_device,
+    takes_json,
+    takes_model,
+    takes_pictures,
+    takes_precision,
+)
 from newir.executor.options import CompileOptions
+from newir.pictures.files import is_picture
+from newir.support.errors import FeedError
 from newir.tools.terminal import duration, echo_json, say
+
+if TYPE_CHECKING:
+    from newir.batch import Task
 
 
 @click.command()
@@ -17,6 +35,7 @@ from newir.tools.terminal import duration, echo_json, say
 @click.argument("out", metavar="OUT")
 @click.option("--workers", type=click.IntRange(1), metavar="N", help="Start a Dask cluster of N processes here.")
 @click.option("--scheduler", metavar="ADDRESS", help="Use the Dask cluster of this scheduler.")
+@takes_pictures
 @takes_device
 @takes_backend
 @takes_precision
@@ -29,6 +48,7 @@ def batch(
     out: str,
     workers: int | None,
     scheduler: str | None,
+    picturing: Picturing,
     device: str,
     backend: str,
     precision: str,
@@ -38,8 +58,8 @@ def batch(
 ) -> None:
     """Run a model on many files, with a result file for each.
 
-    INPUTS is a folder or a glob of .npy or .npz files. A second run does only what is left. A bad input is named and
-    does not stop the rest, but makes the exit status 1.
+    INPUTS is a folder or a glob of .npy or .npz files, or of pictures. A second run does only what is left. A bad
+    input is named and does not stop the rest, but makes the exit status 1.
 
     \b
     Examples:
@@ -48,13 +68,13 @@ def batch(
       newir batch /data/det.tar /data/images /data/results --scheduler tcp://head:8786
     """
     from newir.batch import Task, run
+    from newir.batch.inputs import find_files
 
     context = click.get_current_context()
-    options, plugins = (
-        CompileOptions(backend=backend, precision=precision, threads=threads),
-        context.find_root().params["plugins"],
-    )
-    task = Task(device=device, options=options, plugins=plugins, **vars(opening))
+    options = CompileOptions(backend=backend, precision=precision, threads=threads)
+    plugins = context.find_root().params["plugins"]
+    task = Task(device=device, options=options, plugins=plugins, pictures=picturing.reader(opening), **vars(opening))
+    _describe_pictures(task, find_files(sources, os.path.abspath(out))[1], picturing)
     report = run(task, sources, out, workers=workers, scheduler=scheduler, overwrite=overwrite, progress=True)
     if as_json:
         echo_json(report)
@@ -62,3 +82,13 @@ def batch(
         counts = f"{report.done:,} done, {report.skipped:,} done before, {len(report.failed):,} failed"
         say(f"{counts}, in {duration(report.seconds)}. The results are in {out}.")
     context.exit(1 if report.failed else 0)
+
+
+def _describe_pictures(task: Task, files: Sequence[str], picturing: Picturing) -> None:
+    """Say what is done to the first picture, which stands for them all."""
+    first = next(filter(is_picture, files), None)
+    if first is None:
+        picturing.require_unused()
+        return
+    with suppress(FeedError):  # the batch names each bad picture in its turn
+        remark(task._pictures.read(first, task.inputs).description)

@@ -56,10 +56,10 @@ def bench(
       newir bench det.tar --shape x=1,3,640,640 --threads 2
     """
     started = time.perf_counter()
-    model = opening.load(
-        device, CompileOptions(backend=backend, precision=precision, mode=mode, threads=threads), new_ir=None
-    )
-    loading, feed = time.perf_counter() - started, dataclasses.replace(feeding, random=True).feed(model)
+    options = CompileOptions(backend=backend, precision=precision, mode=mode, threads=threads)
+    model = opening.load(device, options, new_ir=None)
+    loading = time.perf_counter() - started
+    feed = dataclasses.replace(feeding, random=True).feed(model, opening)
     timing = time_calls(lambda: model.run(feed), seconds)
     if as_json:
         echo_json({"load_s": loading, **dataclasses.asdict(timing)})

@@ -25,10 +25,12 @@ from newir.debug.stages import ELIDE_ABOVE, STAGES, stage_text
 from newir.executor.device import DEFAULT_DEVICE, place_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.store import ParameterStore
+from newir.model import Model
 from newir.support.errors import OptionError
 from newir.tools.terminal import echo_diff, echo_ir, echo_json, lines, say
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
+#: What `diff --against` changes in the options of the second run.
 _WAYS: dict[str, dict[str, Any]] = {
     "reference": {"backend": "reference"},
     "no-passes": {"enabled": False},
@@ -109,14 +111,21 @@ def opt(file: Any, passes: list[str] | None) -> None:
     echo_ir(str(debug.opt(read_program(BytesSource(getattr(file, "name", "-"), file.read())), passes or [])))
 
 
+def _parse_against(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str | None:
+    if text is None or text in _WAYS or text.lower().endswith((".npz", ".npy")) or Path(text).is_file():
+        return text
+    raise click.BadParameter(f"expected one of {', '.join(_WAYS)}, or a .npz file, got {text!r}")
+
+
 @click.command()
 @takes_model
 @click.argument("other", required=False)
 @click.option(
     "--against",
-    type=click.Choice(list(_WAYS)),
-    help="How the second runs: on plain kernels, on those with no passes, with the flag off, or on the CPU.  "
-    "[default: for one model, reference, or cpu if it is on a GPU; as the first for two]",
+    metavar=f"{'|'.join(_WAYS)}|FILE.npz",
+    callback=_parse_against,
+    help="How the second runs: on NumPy, on NumPy with no passes, on the legacy executor, or on the CPU. Or a file of "
+    "tensors saved from Paddle.  [default: for one model, reference, or cpu if it is on a GPU; as the first for two]",
 )
 @takes_feed
 @click.option("--rtol", type=click.FloatRange(0), help="Of a tensor's largest magnitude.  [default: 1e-3]")
@@ -136,34 +145,49 @@ def diff(
     as_json: bool,
     **tolerances: float | None,
 ) -> None:
-    """Run a model two ways, or two models, and find the first tensor that differs.
+    """Find the first tensor at which a model differs from another run, model or file.
 
-    It exits with 1 if there is one.
+    It exits with 1 if there is one. A file for --against holds outputs or inner tensors by name, and may hold the
+    inputs too.
 
     \b
     Examples:
+      newir diff inference.pdmodel -i x=in.npy --against paddle.npz
       newir diff inference.pdmodel --random --against legacy
       newir diff inference.pdmodel --random --device gpu
       newir diff old.pdmodel new.pdmodel -i x=in.npy
     """
     from newir import debug
+    from newir.debug.saved_tensors import inputs_among, read_saved
 
-    model, second = opening.load(device, CompileOptions(threads=threads)), opening
-    against = against or (None if other else "reference" if model.device == DEFAULT_DEVICE else "cpu")
-    if other:
-        second = replace(opening, path=other, params=None)
-    if against == "legacy" and second.open().legacy is None:
-        raise OptionError(f"{second.path} has no legacy form to run with the flag off; try --against no-passes")
-    options = CompileOptions(threads=threads, **_WAYS.get(against or "", {}))
-    baseline = second.load("cpu" if against == "cpu" else model.device, options, against != "legacy")
+    is_file = against is not None and against not in _WAYS
+    if is_file and other:
+        raise click.UsageError("compare with a second model or with a file of tensors, not with both")
+    model = opening.load(device, CompileOptions(threads=threads))
     given = {name: value for name, value in tolerances.items() if value is not None}
-    result = debug.diff(model, baseline, feeding.feed(model), **given)
+    if against and is_file:
+        saved = read_saved(against)
+        result = debug.diff(model, saved, feeding.feed(model, opening, inputs_among(saved, model)), **given)
+    else:
+        second = replace(opening, path=other, params=None) if other else opening
+        way = against or (None if other else "reference" if model.device == DEFAULT_DEVICE else "cpu")
+        result = debug.diff(model, _baseline(second, way, model), feeding.feed(model, opening), **given)
     if as_json:
-        echo_json({"first": result.first, "tensors": result.tensors, "outputs": result.outputs})
+        echo_json(
+            {"first": result.first, "tensors": result.tensors, "outputs": result.outputs, "unsaved": result.unsaved}
+        )
     else:
         click.echo(lines(result.text(every)))
     if result.first:
         sys.exit(1)
+
+
+def _baseline(opening: Opening, way: str | None, first: Model) -> Model:
+    """The second model of a comparison. It runs as the first does, but for what `way` changes."""
+    if way == "legacy" and opening.open().legacy is None:
+        raise OptionError(f"{opening.path} has no legacy form for the legacy executor to run; try --against no-passes")
+    options = replace(first.options, **_WAYS.get(way or "", {}))
+    return opening.load("cpu" if way == "cpu" else first.device, options, way != "legacy")
 
 
 @click.command()
@@ -199,7 +223,7 @@ def profile(
 
     opening.spare(trace)
     model = opening.load(device, CompileOptions(backend=backend, precision=precision, threads=threads))
-    result = debug.profile(model, feeding.feed(model), runs=runs)
+    result = debug.profile(model, feeding.feed(model, opening), runs=runs)
     if as_json:
         echo_json({name: getattr(result, name) for name in ("seconds", "peak_bytes", "weight_bytes", "kernels")})
     else:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,8 +18,11 @@ from newir.executor.options import BACKENDS, PRECISIONS, CompileOptions
 from newir.executor.runtime.feeds import describe
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
+from newir.pictures import PictureReader
 from newir.support.errors import FeedError, OptionError
-from newir.tools.arrays import made_up, read_inputs
+from newir.tools.arrays import made_up
+from newir.tools.inputs import read_inputs
+from newir.tools.terminal import say
 from newir.translator.files.formats import MODEL_FILES, identify
 from newir.translator.files.sources import FileSource
 from newir.translator.saved import SavedModel
@@ -53,22 +57,54 @@ class Opening:
 
 
 @dataclass(frozen=True)
-class Feeding:
-    """Where the inputs come from."""
+class Picturing:
+    """How pictures become inputs. The fields are the arguments of `PictureReader`."""
+
+    resize: tuple[int, int] | None
+    mean: tuple[float, ...] | None
+    std: tuple[float, ...] | None
+    bgr: bool | None
+    preprocess: str | None
+
+    def reader(self, opening: Opening) -> PictureReader:
+        return PictureReader(opening.path, **{field.name: getattr(self, field.name) for field in fields(Picturing)})
+
+    def require_unused(self) -> None:
+        """For a command that turns out to have no picture, lest an option seem to have had an effect."""
+        for field in fields(Picturing):
+            if getattr(self, field.name) is not None:
+                raise OptionError(f"--{field.name} is for pictures, and no input is a picture")
+
+
+@dataclass(frozen=True)
+class Feeding(Picturing):
+    """Where the inputs of one run come from."""
 
     files: Sequence[str]
     random: bool
     free_size: int
     seed: int
 
-    def feed(self, model: Model) -> dict[str, Array]:
-        feed, rng = read_inputs(self.files, [spec.name for spec in model.inputs]), np.random.default_rng(self.seed)
+    def feed(self, model: Model, opening: Opening, defaults: Mapping[str, Array] | None = None) -> dict[str, Array]:
+        """`defaults` serve for the inputs that no file gives."""
+        descriptions: list[str] = []
+        feed = {**(defaults or {}), **read_inputs(self.files, model.inputs, self.reader(opening), descriptions.append)}
+        for description in descriptions:
+            remark(description)
+        if not descriptions:
+            self.require_unused()
         if self.random:
+            rng = np.random.default_rng(self.seed)
             feed |= {spec.name: made_up(spec, self.free_size, rng) for spec in model.inputs if spec.name not in feed}
         elif model.inputs and not feed:
             listed = ", ".join(f"{spec.name!r} ({describe(spec.dtype, spec.shape)})" for spec in model.inputs)
             raise FeedError(f"give the inputs with -i NAME=FILE.npy, or make them up with --random; they are {listed}")
         return feed
+
+
+def remark(text: str) -> None:
+    """Say what a command is doing, on standard error if standard output is kept for JSON."""
+    say(text, err=bool(click.get_current_context().params.get("as_json")))
 
 
 def _grouped(group: Any, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
@@ -97,6 +133,22 @@ def _parse_shapes(ctx: click.Context, parameter: click.Parameter, arguments: Seq
             raise click.BadParameter(f"expected NAME=SIZES, such as x=1,3,48,192, got {argument!r}")
         shapes[name] = [int(dim) for dim in dims]
     return shapes
+
+
+def _parse_size(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int] | None:
+    if text is None:
+        return None
+    # "640x480" is left out, since it usually gives the width first.
+    if not (match := re.fullmatch(r"[\s\[(]*(\d+)(?:\s*[,\uff0c]\s*(\d+))?[\s\])]*", text)):
+        raise click.BadParameter(f"expected the height and then the width, such as 480,640, got {text!r}")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def _parse_numbers(ctx: click.Context, parameter: click.Parameter, text: str | None) -> tuple[float, ...] | None:
+    try:
+        return None if text is None else tuple(map(float, re.split(r"\s*[,\uff0c]\s*|\s+", text.strip("[]() "))))
+    except ValueError:
+        raise click.BadParameter(f"expected one number or three, such as 0.485,0.456,0.406, got {text!r}") from None
 
 
 def parse_names(ctx: click.Context, parameter: click.Parameter, arguments: Sequence[str]) -> list[str] | None:
@@ -131,11 +183,34 @@ takes_model = _grouped(
         help="Replace an input's declared shape, as in x=1,3,48,192. -1 is any size.",
     ),
 )
+_PICTURE_OPTIONS = (
+    click.option("--resize", metavar="H,W", callback=_parse_size, help="Resize pictures to this height and width."),
+    click.option("--mean", metavar="A,B,C", callback=_parse_numbers, help="Subtract these from a picture's channels."),
+    click.option(
+        "--std",
+        metavar="A,B,C",
+        callback=_parse_numbers,
+        help="Then divide by these. Pixels run from 0 to 1, or to 255 if a mean or a std is above 1.",
+    ),
+    click.option("--bgr/--rgb", default=None, help="The order of a picture's channels.  [default: rgb]"),
+    click.option(
+        "--preprocess",
+        metavar="FILE|none",
+        help="The defaults for pictures.  [default: the inference.yml, infer_cfg.yml or deploy.yaml beside MODEL]",
+    ),
+)
+takes_pictures = _grouped(Picturing, *_PICTURE_OPTIONS)
 takes_feed = _grouped(
     Feeding,
     click.option(
-        "-i", "--input", "files", multiple=True, metavar="NAME=FILE", help="A .npy file; or one .npz for all."
+        "-i",
+        "--input",
+        "files",
+        multiple=True,
+        metavar="NAME=FILE",
+        help="A .npy file or a picture; or one .npz for all.",
     ),
+    *_PICTURE_OPTIONS,
     click.option("--random", is_flag=True, help="Make up the inputs not given: floats from 0 to 1, and integers 1."),
     click.option(
         "--size",

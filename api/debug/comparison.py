@@ -1,17 +1,20 @@
-"""Run two models on one input, and compare every variable that both compute."""
+"""Compare every variable of a run with that of a second model's run, or with tensors that were saved earlier."""
 
 from __future__ import annotations
 
 import math
+import os
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from newir.debug.running import require_model, runner
+from newir.debug.saved_tensors import pair_with_run, read_saved
 from newir.debug.text import columns, origins
 from newir.executor.runtime.failures import CHANNELS_LAST, TO_FIRST
 from newir.executor.runtime.feeds import check_feed, describe
@@ -26,15 +29,24 @@ from newir.support.errors import OptionError
 from newir.support.randomness import seeded
 from newir.tools.arrays import named
 
-RTOL, ATOL = 1e-3, 1e-5
+RTOL = 1e-3
+ATOL = 1e-5
 
-#: A variable, which of the ops that write it did, and on which trip of the loops around that op.
-_Key: TypeAlias = tuple[str, int, int]
+
+class _Key(NamedTuple):
+    """One value of a variable in a run."""
+
+    name: str
+    #: Which of the ops that write the variable did.
+    writer: int
+    #: On which trip of the loops around that op.
+    trip: int
 
 
 @dataclass(frozen=True)
 class TensorDiff:
-    """
+    """How one tensor compares.
+
     ops:      those of the first model's file that its kernel stands for. Empty for an output.
     error:    the largest absolute difference; infinite if the types, or the places of NaNs and infinities, differ.
     relative: `error` over the largest magnitude in the second model's tensor.
@@ -54,6 +66,8 @@ class Diff:
 
     tensors: list[TensorDiff]
     outputs: list[TensorDiff]
+    #: The outputs that were not compared, since a file of tensors lacks them.
+    unsaved: Sequence[str] = ()
 
     @property
     def first(self) -> TensorDiff | None:
@@ -62,56 +76,91 @@ class Diff:
 
     def text(self, every: bool = False) -> str:
         """Unless `every` is set, only the tensors at which the relative error has doubled."""
-        shown, record, first = [], -1.0, self.first
+        first = self.first
+        shown = []
+        largest = -1.0
         for each in self.tensors:
-            if every or each is first or each.relative > 2 * record:
+            if every or each is first or each.relative > 2 * largest:
                 shown.append(each)
-                record = max(record, each.relative)
-        rows = [
-            (
-                "!" * each.differs,
-                each.name,
-                f"{each.error:.1e}",
-                f"{each.relative:.1e}",
-                each.note or each.ops or "output",
+                largest = max(largest, each.relative)
+        table = columns(["", "tensor", ">error", ">relative", "ops"], map(_cells, [*shown, *self.outputs]))
+        if self.unsaved:
+            table.append(f"The file has nothing to compare with the output {' or '.join(map(repr, self.unsaved))}.")
+        counts = f"{_differing(self.tensors)} tensors and {_differing(self.outputs)} outputs are beyond tolerance."
+        if first is None:
+            verdict = "They agree."
+        else:
+            verdict = (
+                f"The first is {first.name!r}, from {first.ops}." if first.ops else f"The first is {first.name!r}."
             )
-            for each in (*shown, *self.outputs)
-        ]
-        beyond = [sum(each.differs for each in group) for group in (self.tensors, self.outputs)]
-        counts = f"{beyond[0]} of {len(self.tensors)} tensors and {beyond[1]} of {len(self.outputs)} outputs"
-        verdict = (
-            "They agree." if first is None else f"The first is {first.name!r}{first.ops and f', from {first.ops}'}."
-        )
-        table = columns(["", "tensor", ">error", ">relative", "ops"], rows)
-        return "\n".join([*table, f"{counts} are beyond tolerance. {verdict}"])
+        return "\n".join([*table, f"{counts} {verdict}"])
 
     def __str__(self) -> str:
         return self.text()
 
 
-def diff(model: Model, other: Model, feed: Mapping[str, Any], *, rtol: float = RTOL, atol: float = ATOL) -> Diff:
-    """Compare variables by name, and outputs by position. Each model runs on its own executor and kernels.
+def _cells(tensor: TensorDiff) -> list[str]:
+    mark = "!" if tensor.differs else ""
+    return [mark, tensor.name, f"{tensor.error:.1e}", f"{tensor.relative:.1e}", tensor.note or tensor.ops or "output"]
+
+
+def _differing(tensors: Sequence[TensorDiff]) -> str:
+    return f"{sum(each.differs for each in tensors)} of {len(tensors)}"
+
+
+def diff(
+    model: Model,
+    other: Model | Mapping[str, ArrayLike] | str | os.PathLike[str],
+    feed: Mapping[str, Any] | None = None,
+    *,
+    rtol: float = RTOL,
+    atol: float = ATOL,
+) -> Diff:
+    """Compare a model with another, or with tensors that were saved from a run of it elsewhere.
+
+    Two models each run on their own executor and kernels. Their variables are paired by name, and their outputs by
+    position. Saved tensors are a dict or a `.npz` file of outputs and inner variables by name. Inputs that are among
+    them need not be in `feed`.
 
     Floats differ if the largest difference exceeds `atol + rtol * the largest magnitude`, and other types if unequal.
     """
     require_model(model)
-    require_model(other)
     if not all(isinstance(each, Real) and float(each) >= 0 for each in (rtol, atol)):
         raise OptionError(f"rtol and atol must be numbers that are not negative, got {rtol!r} and {atol!r}")
+    feed = {} if feed is None else feed
+    if isinstance(other, (Mapping, str, os.PathLike)):
+        return _against_saved(model, read_saved(other), feed, rtol, atol)
+    require_model(other)
+    return _against_model(model, other, feed, rtol, atol)
+
+
+def _against_saved(model: Model, saved: dict[str, Array], feed: Mapping[str, Any], rtol: float, atol: float) -> Diff:
+    with seeded(0):
+        paired = pair_with_run(model, saved, feed)
+    tensors = [measure(*pair, rtol, atol) for pair in paired.variables]
+    outputs = [measure(*pair, rtol, atol) for pair in paired.outputs]
+    return Diff(tensors, outputs, paired.unsaved)
+
+
+def _against_model(model: Model, other: Model, feed: Mapping[str, Any], rtol: float, atol: float) -> Diff:
     feeds = check_feed(model.inputs, feed, model.device)
     other_feeds = check_feed(other.inputs, feed, other.device)
     expected: dict[_Key, Array] = {}
     tensors: list[TensorDiff] = []
 
+    def remember(key: _Key, location: Location, array: Array) -> None:
+        expected[key] = array
+
     def compare(key: _Key, location: Location, array: Array) -> None:
         if key in expected:
-            name = f"{key[0]} (trip {key[2] + 1})" if key[2] else key[0]
+            name = f"{key.name} (trip {key.trip + 1})" if key.trip else key.name
             tensors.append(measure(name, origins(location), array, expected.pop(key), rtol, atol))
 
-    _run(other, other_feeds, _Variables(other, lambda key, location, array: expected.__setitem__(key, array)))
+    _run(other, other_feeds, _Variables(other, remember))
     _run(model, feeds, _Variables(model, compare))
     # A probe changes how a program is lowered, so the outputs come from runs without one.
-    got, want = list(named(model.outputs, _run(model, feeds))), list(named(other.outputs, _run(other, other_feeds)))
+    got = list(named(model.outputs, _run(model, feeds)))
+    want = list(named(other.outputs, _run(other, other_feeds)))
     outputs = [measure(name, "", array, wanted, rtol, atol) for (name, array), (_, wanted) in zip(got, want)]
     unpaired = [*got[len(want) :], *want[len(got) :]]
     outputs += [TensorDiff(name, "", math.inf, math.inf, True, "an output of only one") for name, _ in unpaired]
@@ -127,7 +176,9 @@ class _Variables(Probe):
     """Reports each value that is still a variable of the file after the passes, in the file's layout."""
 
     def __init__(self, model: Model, report: Callable[[_Key, Location, Array], None]) -> None:
-        self._report, self._trips = report, Counter[tuple[str, int]]()
+        self._report = report
+        self._trips = Counter[tuple[str, int]]()
+        #: For each variable, the places in the file of the ops that write it.
         self._writers: dict[str, list[tuple[int, int] | None]] = defaultdict(list)
         for op in model.program.walk():
             for value in op.results:
@@ -151,10 +202,11 @@ class _Variables(Probe):
                 trip = self._trips[name, writers[-1]]
                 self._trips[name, writers[-1]] += 1
                 array = array if name == value.name else array.transpose(TO_FIRST)
-                self._report((name, writers[-1], trip), location, array)
+                self._report(_Key(name, writers[-1], trip), location, array)
 
 
 def measure(name: str, ops: str, got: Array, want: Array, rtol: float, atol: float) -> TensorDiff:
+    """Compare two arrays. The error is taken over the elements that are finite in both."""
     if (got.dtype, got.shape) != (want.dtype, want.shape):
         note = f"{describe(got.dtype, got.shape)} against {describe(want.dtype, want.shape)}"
         return TensorDiff(name, ops, math.inf, math.inf, True, note)
@@ -162,11 +214,13 @@ def measure(name: str, ops: str, got: Array, want: Array, rtol: float, atol: flo
     differs = is_exact and not np.array_equal(got, want)
     if is_exact or got.dtype.itemsize < 4:
         got, want = got.astype("float64"), want.astype("float64")
-    if not (finite := np.isfinite(got) & np.isfinite(want)).all():
+    finite = np.isfinite(got) & np.isfinite(want)
+    if not finite.all():
         if not np.array_equal(got[~finite], want[~finite], equal_nan=True):
             return TensorDiff(name, ops, math.inf, math.inf, True, "NaNs or infinities in different places")
         got, want = got[finite], want[finite]
     with np.errstate(all="ignore"):
-        error, scale = float(np.abs(got - want).max(initial=0)), float(np.abs(want).max(initial=0))
-    relative = error / scale if scale else math.inf if error else 0.0
+        error = float(np.abs(got - want).max(initial=0))
+        scale = float(np.abs(want).max(initial=0))
+    relative = error / scale if scale else (math.inf if error else 0.0)
     return TensorDiff(name, ops, error, relative, differs or error > atol + rtol * scale)

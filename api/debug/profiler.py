@@ -76,6 +76,12 @@ class _Span(NamedTuple):
     end: int
 
 
+class _Timeline(NamedTuple):
+    #: Those of the median run.
+    spans: list[_Span]
+    rows: dict[_Row, KernelTime]
+
+
 @dataclass(frozen=True)
 class Profile:
     """Where the time and the memory of a run go.
@@ -91,8 +97,7 @@ class Profile:
     seconds: float
     peak_bytes: int
     weight_bytes: int
-    _timeline: list[_Span] = field(repr=False)
-    _rows: dict[_Row, KernelTime] = field(repr=False)
+    _timeline: _Timeline = field(repr=False)
 
     def text(self, top: int | None = 15) -> str:
         """The `top` slowest rows, then the sum for each kernel."""
@@ -130,8 +135,8 @@ class Profile:
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the median run in Chrome's trace format, which Perfetto opens."""
         events = []
-        for row, start, end in self._timeline:
-            timed = self._rows[row]
+        for row, start, end in self._timeline.spans:
+            timed = self._timeline.rows[row]
             events.append(
                 {"name": timed.kernel, "cat": timed.kernel.partition(".")[0], "ph": "X", "pid": 1, "tid": 1}
                 | {"ts": start / 1e3, "dur": (end - start) / 1e3}
@@ -147,7 +152,7 @@ def _seconds(kernels: Iterable[KernelTime]) -> float:
 def times_by_op(profile: Profile) -> dict[Operation, list[KernelTime]]:
     """For each op of the optimized program that ran."""
     found = defaultdict(list)
-    for row, timed in profile._rows.items():
+    for row, timed in profile._timeline.rows.items():
         if row.op is not None:
             found[row.op].append(timed)
     return dict(found)
@@ -183,7 +188,8 @@ def profile(model: Model, feed: Mapping[str, Any], *, runs: int = 10) -> Profile
     median_run = sorted(timelines, key=lambda spans: spans[-1].end)[runs // 2]
     rows = sizes.describe(_median_seconds(timelines))
     peak = clock.arena_bytes + sizes.gpu_bytes + _allocated(lambda: timeline(plain))
-    return Profile(list(rows.values()), statistics.median(durations) / 1e9, peak, sizes.weight_bytes, median_run, rows)
+    seconds = statistics.median(durations) / 1e9
+    return Profile(list(rows.values()), seconds, peak, sizes.weight_bytes, _Timeline(median_run, rows))
 
 
 def _median_seconds(timelines: Sequence[list[_Span]]) -> dict[_Row, float]:

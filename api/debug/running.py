@@ -15,7 +15,11 @@ def require_model(model: object) -> None:
         raise OptionError(f"expected a model from newir.load_model, got {type(model).__name__}")
 
 
+def detached_store(model: Model) -> ParameterStore:
+    """The model's parameters as they are now, in a store that a run may write without the model's changing."""
+    return ParameterStore({name: partial(model._store.read, name) for name in model._saved.parameters})
+
+
 def runner(model: Model, probe: Probe | None = None) -> Runner:
-    """The model's own executor and kernels, over parameters that it may write without the model's changing."""
-    store = ParameterStore({name: partial(model._store.read, name) for name in model._saved.parameters})
-    return model._probed(store, probe)
+    """The model's own executor and kernels, over a detached store."""
+    return model._probed(detached_store(model), probe)

@@ -4,49 +4,32 @@ from __future__ import annotations
 
 import zipfile
 from collections.abc import Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from pathlib import PureWindowsPath
 from typing import Any, BinaryIO
 
 import numpy as np
 
 from newir.ir.core import TensorSpec
-from newir.ir.rules.sequences import LOD, SequenceSpec
+from newir.ir.rules.sequences import SequenceSpec
 from newir.ir.types import Array
-from newir.lod import apart, joined, one_sequence
+from newir.lod import apart, one_sequence
 from newir.support.errors import FeedError
 
 
-def read_inputs(arguments: Sequence[str], names: Sequence[str]) -> dict[str, Array]:
-    """Each argument is `NAME=FILE.npy`, a `.npz` of inputs by name, or the `.npy` of a model's only input."""
-    feed = {}
-    for argument in arguments:
-        name, _, path = (
-            ("", "", argument) if Path(argument).is_file() or "=" not in argument else argument.partition("=")
-        )
-        arrays = read_arrays(path)
-        if not isinstance(arrays, dict):
-            if not name and len(names) != 1:
-                raise FeedError(f"say which input {path} is, as NAME={path}; the model's inputs are {list(names)}")
-            arrays = {name or names[0]: arrays}
-        elif name:
-            if name not in arrays and len(arrays) != 1:
-                raise FeedError(f"{path} has no array {name!r}; it has {list(arrays)}")
-            offsets = {key: array for key, array in arrays.items() if key.startswith(name + LOD)}
-            arrays = {name: arrays[name if name in arrays else next(iter(arrays))], **offsets}
-        feed.update(arrays)
-    return joined(feed)
-
-
-def read_arrays(path: str) -> Any:
+def read_arrays(path: str) -> Array | dict[str, Array]:
     """The array of a `.npy`, or the dict of a `.npz`."""
     try:
         with open(path, "rb") as file:
             loaded = np.load(file, allow_pickle=False)
-            return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+            arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
     except OSError as error:
         raise FeedError(f"cannot read {path}: {error.strerror or error}") from error
     except Exception as error:  # NumPy, zipfile and zlib each have errors of their own
         raise FeedError(f"{path} is not a .npy or .npz file of numbers, as numpy.save writes") from error
+    for name, array in arrays.items():
+        if not isinstance(array, np.ndarray):  # NumPy gives the bytes of any other member of a zip archive
+            raise FeedError(f"{path} is not a .npz file, as numpy.savez writes: it holds {name!r}, which is no array")
+    return loaded if isinstance(loaded, np.ndarray) else arrays
 
 
 def made_up(spec: TensorSpec, free_size: int, rng: np.random.Generator) -> Array:

@@ -14,7 +14,7 @@ import newir
 LIST = Path(__file__).with_suffix(".txt")
 MODULES = """batch debug device distributed extend inference jit linalg nn nn.functional nn.initializer nn.utils
     optimizer optimizer.lr regularizer static tensor
-    amp as_paddle autograd device.cuda fft geometric io metric signal utils
+    amp as_paddle autograd device.cuda fft geometric io metric pictures signal utils
     vision.datasets vision.models vision.ops vision.transforms"""
 
 

@@ -4,6 +4,7 @@ import shutil
 import tarfile
 
 import numpy as np
+from PIL import Image
 
 import newir
 from newir.demo import MODEL, SAMPLES
@@ -22,6 +23,8 @@ def prepare(folder):
             archive.add(path, path.name)
     with np.load(SAMPLES) as samples:
         np.save(folder / "in.npy", samples["images"][:1])
+        np.savez(folder / "paddle.npz", samples["paddle"][:1])
+        Image.fromarray(np.uint8(255 * samples["images"][0, 0]).repeat(4, 0).repeat(4, 1)).save(folder / "digit.png")
 
     np.savez(folder / "data.npz", x=(x := random(5, 8, 3)), label=x.sum(-1, keepdims=True))
     step, startup = regression(), Legacy()
