@@ -6,6 +6,7 @@ annotations and helpers that those are written with. docs/extending.md has an ex
 
 from newir.ir.builder import Builder
 from newir.ir.core import Value
+from newir.ir.formulas import Expression, at_least, at_most, call, cast, clamp, equal, logistic, where
 from newir.ir.rules.shapes import axis_in, broadcast, same_dim
 from newir.ir.runtime.checks import refuse_any
 from newir.ir.schema import Effect, op
@@ -33,6 +34,7 @@ __all__ = [
     "Builder",
     "DType",
     "Effect",
+    "Expression",
     "FloatTensor",
     "Floats",
     "IntArray",
@@ -47,12 +49,20 @@ __all__ = [
     "TensorType",
     "Value",
     "Xp",
+    "at_least",
+    "at_most",
     "axis_in",
     "broadcast",
+    "call",
+    "cast",
+    "clamp",
+    "equal",
     "handler",
+    "logistic",
     "op",
     "refuse_any",
     "require",
     "row",
     "same_dim",
+    "where",
 ]

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
 
+from newir.ir.formula_table import tabled_formula
 from newir.ir.formulas import Expression
 from newir.ir.registry import Registry
 from newir.ir.samples import Sample
@@ -81,7 +82,7 @@ class OpDef:
         self.compute: Callable[..., Any] | None = None
         self.expand: Callable[..., Any] | None = None
         self.derivative: Gradient | None = None
-        self.element: Callable[..., Expression | None] | None = None
+        self._element: Callable[..., Expression | None] | None = None
 
         code, hints = rule.__code__, inspect.get_annotations(rule, eval_str=True)
         positional, keywords = code.co_argcount, code.co_kwonlyargcount
@@ -116,8 +117,13 @@ class OpDef:
         Each operand is an `Expression` of its own element type, and the result is cast to the inferred type.
         The function returns None for element types that it leaves to the reference.
         """
-        self.element = function
+        self._element = function
         return function
+
+    @property
+    def element(self) -> Callable[..., Expression | None] | None:
+        """The function that gives its formula, if it has one."""
+        return self._element or (tabled_formula(self.name) if self.elementwise else None)
 
     def gradient(self, function: Function) -> Function:
         """Give the op its gradient: `(builder, *values, **attrs) -> {operand name: gradient}`.

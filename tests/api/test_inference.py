@@ -1,3 +1,4 @@
+import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -112,6 +113,14 @@ def test_a_size_that_contradicts_the_declaration_warns_once(files):
         for each, rows in [(predictor, 7), (predictor, 9), (clone, 2), (predictor, 4)]:
             assert_same(predict(each, random(1, rows, 3)), random(1, rows, 3) @ WEIGHT)
     assert [warning.filename for warning in caught] == [__file__]
+
+
+def test_a_predictor_takes_no_more_threads_than_the_process_may_use(files, monkeypatch):
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0}, raising=False)
+    config = Config(*files)
+    config.set_cpu_math_library_num_threads(10)
+    assert create_predictor(config)._engine._model.options.threads == 1
 
 
 def test_a_pool_serves_threads(files):

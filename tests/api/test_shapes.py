@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -49,3 +51,40 @@ def test_a_shape_that_the_graph_cannot_take_is_refused_on_loading(legacy):
 def test_bad_shapes(legacy, shapes, message):
     with pytest.raises(newir.OptionError, match=message):
         legacy.load(shapes=shapes)
+
+
+def image_model(tail):
+    legacy = Legacy()
+    x = legacy.feed(random(1, 3, 8, 8), "x", [None, 3, None, None])
+    inputs = {"Input": x, "Filter": legacy.parameter(random(5, 3, 3, 3))}
+    features = legacy.op("conv2d", inputs, {"Output": legacy.declare("features")}, paddings=[1, 1])
+    return legacy.fetch(tail(legacy, features))
+
+
+def skip_connection(join):
+    """Down by two and up again, which loses a row of an odd size."""
+
+    def tail(legacy, features):
+        small = legacy.op("pool2d", {"X": features}, pooling_type="max", ksize=[2, 2], strides=[2, 2])
+        large = legacy.op("nearest_interp_v2", {"X": small}, scale=[2.0, 2.0], align_corners=False)
+        if join == "concat":
+            return legacy.op(join, {"X": [features, large]}, axis=1)
+        return legacy.op("relu", {"X": legacy.op(join, {"X": features, "Y": large})})
+
+    return tail
+
+
+@pytest.mark.parametrize("way", WAYS.values(), ids=list(WAYS))
+@pytest.mark.parametrize("join", ["elementwise_add", "concat"])
+def test_a_size_error_shows_the_shapes_as_the_model_has_them(join, way):
+    with pytest.raises(newir.Error, match=join) as raised:
+        image_model(skip_connection(join)).load(**way).run({"x": random(1, 3, 9, 12)})
+    message = str(raised.value)
+    assert re.search(r"9, 12\] and \[.*8, 12\]", message)
+    assert not re.search(r"12(x|, )[5?]|nhwc", message)
+
+
+def test_an_image_with_its_channels_last_is_told_to_transpose():
+    with pytest.raises(newir.FeedError, match=r"x.transpose\(0, 3, 1, 2\)") as raised:
+        image_model(lambda legacy, features: features).load().run({"x": random(1, 8, 8, 3)})
+    assert "shapes=" not in str(raised.value)

@@ -5,7 +5,7 @@ import pytest
 
 from newir.ir.runtime.expansion import evaluator
 from newir.ir.schema import OPS
-from tests.programs import assert_same, random, run_op
+from tests.programs import WAYS, Legacy, assert_same, random, run_op
 
 FLAT = np.full((400_000, 2), 0.1, "float32")  # added row by row in float32, it is 0.4% off
 IMAGE = FLAT.reshape(1, -1, 1, 2)
@@ -82,6 +82,38 @@ def test_an_infinity_reaches_only_what_depends_on_it(name, shape, others, attrs,
         depends = reference(name, probe, *others, **attrs) != 0
         want = np.where(depends, np.float32(extreme), reference(name, np.ones_like(x), *others, **attrs))
         assert_same(reference(name, x, *others, **attrs), want)
+
+
+@pytest.mark.parametrize(
+    ("window", "stride", "dilation", "groups"), [(3, 2, 1, 1), (4, 2, 1, 2), (2, 3, 1, 1), (2, 2, 2, 1), (3, 2, 1, 4)]
+)
+def test_an_infinity_stays_in_its_window_of_a_transposed_convolution(window, stride, dilation, groups):
+    weight = np.abs(random(4, 8 // groups, window, window))
+    x, probe = np.ones((1, 4, 4, 5), "float32"), np.zeros((1, 4, 4, 5), "float32")
+    x[0, 1, 2, 2], probe[0, 1, 2, 2] = np.inf, 1
+    legacy = Legacy()
+    inputs = {"Input": legacy.feed(x, "x"), "Filter": legacy.parameter(weight)}
+    attrs = {"strides": [stride] * 2, "dilations": [dilation] * 2, "paddings": [1, 0], "groups": groups}
+    legacy.fetch(legacy.op("conv2d_transpose", inputs, ["Output"], **attrs))
+    (reached,), (finite,) = legacy.run({"x": probe}), legacy.run({"x": np.ones_like(x)})
+    assert_same(legacy.run()[0], np.where(reached != 0, np.float32(np.inf), finite))
+
+
+@pytest.mark.parametrize("way", ["native", "reference"])
+@pytest.mark.parametrize(
+    ("shape", "attrs"),
+    [
+        ((1, 1, 4000, 6000), {"global_pooling": True, "ksize": [1, 1]}),
+        ((1, 3, 2000, 3000), {"adaptive": True, "ksize": [1, 1]}),
+        ((1, 2000, 3000, 3), {"global_pooling": True, "ksize": [1, 1], "data_format": "NHWC"}),
+        ((1, 1, 2000, 6000), {"adaptive": True, "ksize": [1, 2]}),
+    ],
+)
+def test_the_average_of_a_large_flat_image_is_its_colour(shape, attrs, way):
+    legacy = Legacy()
+    image = legacy.feed(np.full(shape, 0.7, "float32"))
+    legacy.fetch(legacy.op("pool2d", {"X": image}, pooling_type="avg", **attrs))
+    np.testing.assert_allclose(legacy.load(**WAYS[way]).run(legacy.feeds)[0], 0.7, rtol=1e-4)
 
 
 @pytest.mark.parametrize("batch", [2, 3])
