@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from newir.executor.backends.cpu.recycling import is_owner
 from newir.executor.backends.gpu.card import current, namespace
 from newir.executor.compiler.pipeline import compile_program
 from newir.executor.device import DEFAULT_DEVICE, DeviceLike, resolve_device
@@ -146,5 +147,5 @@ def _with_places(program: Program, places: Sequence[str]) -> Program:
 
 def _snapshot(given: Any, checked: Array) -> Array:
     """The caller may change an input before the backward run, unless it is read-only and no view of another."""
-    is_frozen = isinstance(given, np.ndarray) and given.flags.owndata and not given.flags.writeable
+    is_frozen = isinstance(given, np.ndarray) and is_owner(given) and not given.flags.writeable
     return checked if is_frozen else snapshot(checked)

@@ -54,7 +54,7 @@ def _why_float32(backend: Backend, precision: str) -> str | None:
     if "bf16" not in backend.cpu.extensions:
         return "this processor does not have AVX-512's bfloat16 products"
     # Intel's cores issue the instruction half as often as a float32 one, so it does no more work in a cycle.
-    if precision == "auto" and not backend.cpu.host.startswith("znver"):
+    if precision == "auto" and not backend.cpu.host.startswith("AuthenticAMD"):
         return "this processor's bfloat16 products are not known to be faster"
     return None
 

@@ -10,7 +10,8 @@ import numpy as np
 from newir.executor.dialect import DIALECTS, base_of
 from newir.executor.runtime.failures import failure
 from newir.executor.runtime.frame import Frame, Step
-from newir.executor.runtime.steps import grouping, tensor_step
+from newir.executor.runtime.steps import tensor_step
+from newir.executor.runtime.traffic import grouping
 from newir.ir.core import Block, Operation, Value
 from newir.ir.types import BufferType, SizeType
 from newir.support.errors import OpError

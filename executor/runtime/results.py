@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from newir.executor.backends.cpu.recycling import is_owner
 from newir.executor.backends.gpu.card import current, namespace
 from newir.ir.runtime.reference import Tensors, Undefined
 from newir.support.errors import OpError
@@ -27,7 +28,7 @@ def hand_over(results: Sequence[Any]) -> list[Any]:
         flags = value.flags
         if not isinstance(value, np.ndarray):  # on a GPU, where a caller's array is seen through a view
             return value if flags.owndata and flags.c_contiguous else value.copy()
-        if id(value) in seen or not (flags.owndata and flags.writeable and flags.c_contiguous):
+        if id(value) in seen or not (flags.writeable and flags.c_contiguous and is_owner(value)):
             return np.array(value, order="C")
         seen.add(id(value))
         return value

@@ -98,3 +98,48 @@ class Block(enum.IntEnum):
 
 
 HEADER_BYTES = 64
+
+
+class Argument(enum.IntEnum):
+    """The words that a kernel is given."""
+
+    THREADS = 0
+    # The kernel's answer.
+    ITEMS = 1
+    CYCLES = 2  # an estimate, for all the items on one core
+    SCRATCH = 3  # float32, for each thread
+    MOST_CHUNKS = 4
+    # What it found wrong with the data, if anything: a `Fault`, and three numbers for its message.
+    FAULT = 5
+    FIRST_SHOWN = 6
+    # A size is one word, a pointer one, and a view its address, its shape and its strides.
+    FIRST_OPERAND = 9
+
+
+class Fault(enum.IntEnum):
+    INDEX = 1
+    DIVISION = 2
+    LENGTH = 3
+    OFFSETS = 4
+
+
+FAULT_MESSAGES = {
+    Fault.INDEX: "the index {} is outside the range from {} to {}",
+    Fault.DIVISION: "integer division by zero",
+    Fault.LENGTH: "a sequence's length is not between 0 and {}",
+    Fault.OFFSETS: "the offsets of the sequences must rise from 0 to the number of rows, which is {}",
+}
+
+
+class PoolWord(enum.IntEnum):
+    """The words of a pool's state that Python sets. The scheduler's own follow."""
+
+    THREADS = 0
+    YIELD = 1  # the address of the C function that gives up the rest of a time slice
+    PATIENCE = 2  # how many times a worker spins before it returns
+
+
+#: Words of a pool's state that different threads write are this far apart: two cache lines.
+POOL_LINE = 16
+#: The state has this many lines, and then one for each thread.
+POOL_SHARED_LINES = 4

@@ -49,9 +49,9 @@ class Code:
         self._numbers = itertools.count()
 
     def finish(self, symbol: str, *parameters: Term, is_internal: bool = False) -> str:
-        """The text of a function that returns nothing."""
+        """The text of a function that returns nothing. The compiler defines the attributes `#0`."""
         bits = self.lanes * 32
-        attributes = f'nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+        attributes = f'#0 nounwind "no-builtins" "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
         linkage = "internal " if is_internal else ""
         head = f"define {linkage}void @{symbol}({', '.join(map(str, parameters))}) {attributes} {{"
         return "\n".join([*self._declarations.values(), head, *self._entry, *self._body, "ret void", "}"])

@@ -10,9 +10,8 @@ import numpy as np
 
 from newir.ir.types import I32, I64, U8
 from newir.kernels.cpu import allocator, scheduler
-from newir.kernels.cpu.bytecode import HEADER_BYTES, Allocate, Block, Launch, Opcode, Register, Status
+from newir.kernels.cpu.bytecode import HEADER_BYTES, Allocate, Argument, Block, Launch, Opcode, Register, Status
 from newir.kernels.cpu.code import Code, Variable
-from newir.kernels.cpu.kernel import Argument
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer, round_up
 

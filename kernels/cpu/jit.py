@@ -1,73 +1,86 @@
-"""Turn generated LLVM IR into functions in this process, through the disk cache."""
+"""Get the machine code of generated functions: from the disk cache, or else from LLVM on several threads."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Protocol
 
 from newir.kernels.cpu import cache as disk
+from newir.kernels.cpu import interpreter, llvm, loader, scheduler
 from newir.kernels.cpu.fingerprint import generator_fingerprint
-from newir.kernels.cpu.target import Target, llvm_lock
+from newir.kernels.cpu.linker import link
+from newir.kernels.cpu.loader import Image
+from newir.kernels.cpu.target import Target
+from newir.support.limits import check_deadline
+from newir.support.threads import for_each_on_threads
 
-_loaded: dict[str, int] = {}
-
-
-@cache
-def _llvm() -> Any:
-    import llvmlite.binding as llvm
-
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    llvm.initialize_native_asmparser()
-    return llvm
+_SYMBOL = "generated"
+_MOST_THREADS = 8  # writing a kernel's IR holds the GIL, and takes about an eighth of its time
 
 
-def _new_machine(target: Target) -> Any:
-    maker = _llvm().Target.from_triple(target.triple)
-    return maker.create_target_machine(cpu=target.cpu, features=target.features, opt=2, jit=True)
+class Function(Protocol):
+    """What can write the LLVM IR of one function. Equal ones write the same."""
+
+    @property
+    def identity(self) -> str:
+        """Tells it from every other, in any process."""
+
+    def text(self, symbol: str, target: Target) -> str: ...
 
 
-_machine = cache(_new_machine)
+class Plain(NamedTuple):
+    """A function that has no settings."""
+
+    identity: str
+    generate: Callable[[str, Target], str]
+
+    def text(self, symbol: str, target: Target) -> str:
+        return self.generate(symbol, target)
 
 
-@cache
-def _engine(target: Target) -> Any:
-    llvm = _llvm()
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _new_machine(target))
-    engine._dispose = lambda: None  # workers may still be inside its code when the interpreter exits
-    return engine
+#: In the order of the fields of `workers.Runtime`.
+RUNTIME = (Plain("interpreter", interpreter.interpreter), Plain("worker", scheduler.worker))
+
+_loaded: dict[tuple[Function, Target], int] = {}
 
 
-def compile_object(text: str, target: Target) -> bytes:
-    """The IR is already vectorised and unrolled, so it only needs its variables put in registers."""
-    llvm, machine = _llvm(), _machine(target)
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_new_module_pass_manager()
-    passes.add_sroa_pass()
-    passes.add_simplify_cfg_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
-    return bytes(machine.emit_object(module))
+def addresses(functions: Sequence[Function], target: Target, threads: int = 1) -> list[int]:
+    """Of their code in this process."""
+    missing = [function for function in dict.fromkeys(functions) if (function, target) not in _loaded]
+    if missing:
+        for function, address in zip(missing, loader.load(images(missing, target, threads))):
+            _loaded[function, target] = address
+    return [_loaded[function, target] for function in functions]
+
+
+def images(functions: Sequence[Function], target: Target, threads: int = 1) -> list[Image]:
+    """Their code. Each is cached as soon as it is compiled, so a run that is stopped at its timeout loses no work."""
+    with llvm.llvm_lock:
+        keys = [_key(function, target) for function in functions]
+        stored = {key: disk.load(key) for key in keys}
+        missing = {key: function for key, function in zip(keys, functions) if stored[key] is None}
+
+        def texts() -> Iterator[tuple[str, str]]:
+            for key, function in missing.items():
+                check_deadline()
+                yield key, function.text(_SYMBOL, target)
+
+        def compile_one(key_and_text: tuple[str, str]) -> None:
+            key, text = key_and_text
+            stored[key] = code = link(llvm.compile_object(text, target.machine), _SYMBOL).to_bytes()
+            disk.store(key, code)
+
+        if missing:
+            llvm.binding()
+            for_each_on_threads(compile_one, texts(), min(threads, len(missing), _MOST_THREADS))
+    return [Image.from_bytes(stored[key] or b"") for key in keys]
+
+
+def _key(function: Function, target: Target) -> str:
+    is_hidden = generator_fingerprint() is None  # then only what it writes can tell one generator from another
+    return key_of(function.text(_SYMBOL, target) if is_hidden else function.identity, target)
 
 
 def key_of(identity: str, target: Target) -> str:
     """A name for the cache that changes with the generator's code, LLVM and the target."""
-    return disk.key_for(f"{generator_fingerprint()} {_llvm().llvm_version_info} {target} {identity}")
-
-
-def function_address(identity: str, target: Target, generate: Callable[[str], str]) -> int:
-    """`generate(symbol)` gives the IR of the function that `identity` describes. It is called on a cache miss."""
-    with llvm_lock:
-        if generator_fingerprint() is None:  # then only what it writes can tell one generator from another
-            identity = generate("kernel")
-        symbol = key_of(identity, target)
-        if symbol not in _loaded:
-            if (code := disk.load(symbol)) is None:
-                disk.store(symbol, code := compile_object(generate(symbol), target))
-            engine = _engine(target)
-            engine.add_object_file(_llvm().ObjectFileRef.from_data(code))
-            engine.finalize_object()
-            _loaded[symbol] = engine.get_function_address(symbol)
-        return _loaded[symbol]
+    return disk.key_for(f"{generator_fingerprint()} {llvm.installation()} {target} {identity}")

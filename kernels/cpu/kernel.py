@@ -6,50 +6,19 @@ a negative `begin`, and it answers how much work these operands make. So a progr
 
 from __future__ import annotations
 
-import enum
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from newir.ir.types import I64, DType
+from newir.kernels.cpu.bytecode import Argument as Argument
+from newir.kernels.cpu.bytecode import Fault as Fault
 from newir.kernels.cpu.code import Code
-from newir.kernels.cpu.jit import function_address
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer, View
 from newir.kernels.emitter import Emitter, Kernel
 
 CpuEmitter: TypeAlias = Emitter[Target]
-
-
-class Argument(enum.IntEnum):
-    """The words that a kernel is given."""
-
-    THREADS = 0
-    # The kernel's answer.
-    ITEMS = 1
-    CYCLES = 2  # an estimate, for all the items on one core
-    SCRATCH = 3  # float32, for each thread
-    MOST_CHUNKS = 4
-    # What it found wrong with the data, if anything: a `Fault`, and three numbers for its message.
-    FAULT = 5
-    FIRST_SHOWN = 6
-    # A size is one word, a pointer one, and a view its address, its shape and its strides.
-    FIRST_OPERAND = 9
-
-
-class Fault(enum.IntEnum):
-    INDEX = 1
-    DIVISION = 2
-    LENGTH = 3
-    OFFSETS = 4
-
-
-FAULT_MESSAGES = {
-    Fault.INDEX: "the index {} is outside the range from {} to {}",
-    Fault.DIVISION: "integer division by zero",
-    Fault.LENGTH: "a sequence's length is not between 0 and {}",
-    Fault.OFFSETS: "the offsets of the sequences must rise from 0 to the number of rows, which is {}",
-}
 
 
 class Parameter(NamedTuple):
@@ -103,18 +72,6 @@ class CpuKernel(Kernel):
 
     def __init__(self, generate: Callable[..., None]) -> None:
         super().__init__("cpu", generate)
-        self._addresses: dict[tuple[object, ...], int] = {}
-
-    def address(self, target: Target, signature: tuple[Parameter, ...], settings: Mapping[str, Any]) -> int:
-        """Of its code, which is compiled or read from the cache when it is first asked for."""
-        key = (target, signature, *settings.items())
-        if key not in self._addresses:
-            passed = [(None if dtype is None else dtype.str, rank) for dtype, rank in signature]
-            identity = f"{self.function.__module__} {self.name} {passed} {settings!r}"
-            self._addresses[key] = function_address(
-                identity, target, lambda symbol: self.text(symbol, target, signature, settings)
-            )
-        return self._addresses[key]
 
     def text(self, symbol: str, target: Target, signature: Sequence[Parameter], settings: Mapping[str, Any]) -> str:
         k = KernelCode(target)
@@ -131,3 +88,19 @@ class CpuKernel(Kernel):
 
         self.function(k, *itertools.starmap(receive, signature), **settings)
         return k.finish(symbol, k.arguments, k.begin, k.end, k.scratch)
+
+
+class Specialization(NamedTuple):
+    """A kernel for some types of operand and some settings, which is one function of machine code."""
+
+    kernel: CpuKernel
+    signature: tuple[Parameter, ...]
+    settings: tuple[tuple[str, Any], ...]
+
+    @property
+    def identity(self) -> str:
+        passed = [(None if dtype is None else dtype.str, rank) for dtype, rank in self.signature]
+        return f"{self.kernel.function.__module__} {self.kernel.name} {passed} {self.settings!r}"
+
+    def text(self, symbol: str, target: Target) -> str:
+        return self.kernel.text(symbol, target, self.signature, dict(self.settings))

@@ -3,21 +3,26 @@
 The caller deals each thread a range of chunks, as one word `end << 32 | next`. A thread claims chunks by adding to
 its own word, so it keeps to its own part of the data, and then to the others' words, so a slow or sleeping thread
 holds nobody up. A launch cannot end while a claimed chunk is unfinished, so whoever holds a claim may read the job.
+
+Two pairs of atomics order all the rest, as Arm needs. The caller writes the job and then releases the claims, which a
+thread acquires as it adds to one. A thread writes its results and then releases its count of finished chunks, which
+the caller acquires before it goes on. Each addition continues the release sequence of those before it.
 """
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
+from newir.kernels.cpu.bytecode import POOL_LINE, POOL_SHARED_LINES, PoolWord
 from newir.kernels.cpu.code import Code, Variable
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer
 
-# A pool's state, in int64 words. Words that different threads write are two cache lines apart.
-LINE = 16
-THREADS, YIELD, PATIENCE = range(3)
-_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE = range(LINE, LINE + 6)  # a `Job`
-_DONE, _RUNNING, CLAIMS = 2 * LINE, 3 * LINE, 4 * LINE
+# The rest of a pool's state, in int64 words.
+_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE = range(POOL_LINE, POOL_LINE + 6)  # a `Job`
+_DONE = 2 * POOL_LINE
+_RUNNING = 3 * POOL_LINE
+_CLAIMS = POOL_SHARED_LINES * POOL_LINE
 
 _HALF = 1 << 32
 _SPINS_PER_YIELD = 256
@@ -56,17 +61,17 @@ def _relax(k: Code, state: Pointer, spins: Int) -> None:
     """Now and then give up the core, in case the thread that we wait for needs it."""
     for is_time in k.either((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
         if is_time:
-            k.assign(f"call i32 {state.pointer(YIELD).name}()")
+            k.assign(f"call i32 {state.pointer(PoolWord.YIELD).name}()")
         elif k.target.is_x86:
             k.emit(k.call("void", "llvm.x86.sse2.pause"))
-        elif k.target.triple.startswith(("aarch64", "arm64")):
+        else:
             k.emit(k.call("void", "llvm.aarch64.hint", "i32 1"))
 
 
 def _drain(k: Code, state: Pointer, thread: Int) -> None:
-    threads, finished = state[THREADS], Variable(k.int(0))
+    threads, finished = state[PoolWord.THREADS], Variable(k.int(0))
     for distance in k.range(0, threads):
-        word = CLAIMS + (thread + distance) % threads * LINE
+        word = _CLAIMS + (thread + distance) % threads * POOL_LINE
         for again in k.repeat():
             again.value = _has_work(_load(state, word))
             with k.when(again.value):
@@ -89,13 +94,13 @@ def set_running(state: Pointer, is_running: bool) -> None:
 
 def share(k: Code, state: Pointer, job: Job) -> None:
     """Run a job with the workers' help, to its end."""
-    threads, chunks = state[THREADS], job.chunks
+    threads, chunks = state[PoolWord.THREADS], job.chunks
     for word, field in enumerate(job, _FUNCTION):
         k.emit(f"store {field}, {state.word(word)}")
     goal = _load(state, _DONE) + chunks
     for thread in k.range(0, threads):
         first, last = ((each * chunks + threads - 1) // threads for each in (thread, thread + 1))
-        _store(state, CLAIMS + thread * LINE, last * _HALF + first)
+        _store(state, _CLAIMS + thread * POOL_LINE, last * _HALF + first)
     _drain(k, state, k.int(0))
     spins = Variable(k.int(0))
     for again in k.repeat():
@@ -111,12 +116,12 @@ def worker(symbol: str, target: Target) -> str:
     state, thread = Pointer(k, "%state"), Int(k, "i64", "%thread")
     spins = Variable(k.int(0))
     for again in k.repeat():
-        for has_work in k.either(_has_work(_load(state, CLAIMS + thread * LINE))):
+        for has_work in k.either(_has_work(_load(state, _CLAIMS + thread * POOL_LINE))):
             if has_work:
                 _drain(k, state, thread)
                 spins.value = k.int(0)
             else:
                 _relax(k, state, spins.value)
                 spins.value = (_load(state, _RUNNING) > 0).select(spins.value % _SPINS_PER_YIELD, spins.value) + 1
-        again.value = (spins.value < state[PATIENCE]) | (_load(state, _RUNNING) > 0)
+        again.value = (spins.value < state[PoolWord.PATIENCE]) | (_load(state, _RUNNING) > 0)
     return k.finish(symbol, state, thread)

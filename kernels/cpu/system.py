@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import math
 import os
 import sys
@@ -48,15 +47,6 @@ def _cpu_quotas() -> Iterator[int]:
                 quota, period = map(int, words)
                 if quota > 0:
                     yield math.ceil(quota / period)
-
-
-def yield_function() -> int:
-    """The address of the C function that gives up the rest of a time slice."""
-    if sys.platform == "win32":
-        function = ctypes.windll.kernel32.SwitchToThread
-    else:
-        function = ctypes.CDLL(None).sched_yield
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 def cache_folder() -> Path:

@@ -4,53 +4,61 @@ from __future__ import annotations
 
 import _thread
 import ctypes
+import sys
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
-from newir.kernels.buffer import aligned_zeros
-from newir.kernels.cpu import scheduler
-from newir.kernels.cpu.interpreter import interpreter
-from newir.kernels.cpu.jit import function_address
-from newir.kernels.cpu.system import yield_function
-from newir.kernels.cpu.target import Target
+import numpy as np
+
+from newir.ir.types import Array
+from newir.kernels.cpu.bytecode import POOL_LINE, POOL_SHARED_LINES, PoolWord
+from newir.kernels.cpu.loader import c_function
 from newir.support.locks import in_forked_child
 from newir.support.threads import native_lock, start_native_thread
 
 _CALIBRATION_SPINS = 2048
+_PATIENCE = int(PoolWord.PATIENCE)  # NumPy is slow to index by an enum
+_YIELD_FUNCTION = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
 
-def _native(generate: Callable[[str, Target], str], target: Target, parameters: int) -> Any:
-    address = function_address(generate.__name__, target, lambda symbol: generate(symbol, target))
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * parameters)(address)
+class Runtime(NamedTuple):
+    """The addresses of the two generated functions that every program needs."""
+
+    interpreter: int
+    worker: int
 
 
 class Pool:
     """One caller at a time gets the workers. Another that comes meanwhile runs alone, with the same results."""
 
-    _all: ClassVar[dict[tuple[Target, int], Pool]] = {}
+    _all: ClassVar[dict[tuple[Runtime, int], Pool]] = {}
 
     @classmethod
-    def shared(cls, target: Target, threads: int) -> Pool:
-        return cls._all.get((target, threads)) or cls._all.setdefault((target, threads), Pool(target, threads))
+    def shared(cls, runtime: Runtime, threads: int) -> Pool:
+        return cls._all.get((runtime, threads)) or cls._all.setdefault((runtime, threads), Pool(runtime, threads))
 
-    def __init__(self, target: Target, threads: int) -> None:
-        self._threads, self._spins_per_second = threads, 0.0
-        self._run, self._work = _native(interpreter, target, 3), _native(scheduler.worker, target, 2)
+    def __init__(self, runtime: Runtime, threads: int) -> None:
+        self._threads = threads
+        self._spins_per_second = 0.0
+        word = ctypes.c_void_p
+        self._run = ctypes.CFUNCTYPE(None, word, word, word)(runtime.interpreter)
+        self._work = ctypes.CFUNCTYPE(None, word, word)(runtime.worker)
         self._reset()
         in_forked_child(self._reset)  # a child has no workers
 
     def _reset(self) -> None:
-        self._state = aligned_zeros(2 * (scheduler.CLAIMS + self._threads * scheduler.LINE)).view("int64")
-        self._state[[scheduler.THREADS, scheduler.YIELD]] = self._threads, yield_function()
+        words = np.zeros((1 + POOL_SHARED_LINES + self._threads) * POOL_LINE, np.int64)
+        self._state = words[-words.ctypes.data // words.itemsize % POOL_LINE :]  # it starts on a line
+        self._state[PoolWord.THREADS] = self._threads
+        self._state[PoolWord.YIELD] = c_function(_YIELD_FUNCTION)
         self._address = self._state.ctypes.data
         self._turn = native_lock()
         self._alarms: list[_thread.LockType] | None = None
 
     def _start(self) -> list[_thread.LockType]:
-        self._state[scheduler.PATIENCE] = _CALIBRATION_SPINS  # a spin takes from 1 to 50 ns, by the processor
+        self._state[_PATIENCE] = _CALIBRATION_SPINS  # a spin takes from 1 to 50 ns, by the processor
         for _ in range(3):
             start = time.perf_counter()
             self._work(self._address, 0)
@@ -61,7 +69,7 @@ class Pool:
                 start_native_thread(partial(self._serve, alarm, self._state, thread), f"newir-{thread}")
         return alarms
 
-    def _serve(self, alarm: _thread.LockType, state: Any, thread: int) -> None:
+    def _serve(self, alarm: _thread.LockType, state: Array, thread: int) -> None:
         address = state.ctypes.data
         while alarm.acquire():
             self._work(address, thread)
@@ -77,7 +85,7 @@ class Pool:
         try:
             if self._alarms is None:
                 self._alarms = self._start()
-            self._state[scheduler.PATIENCE] = spin_seconds * self._spins_per_second
+            self._state[_PATIENCE] = spin_seconds * self._spins_per_second
             for alarm in self._alarms:
                 if alarm.locked():
                     alarm.release()

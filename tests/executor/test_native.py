@@ -14,10 +14,10 @@ from newir.executor.modes import interpreter_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
-from newir.kernels.cpu import scheduler
-from newir.kernels.cpu.kernel import CpuKernel
+from newir.kernels.cpu import jit
+from newir.kernels.cpu.bytecode import PoolWord
 from newir.kernels.cpu.target import current_target
-from newir.kernels.cpu.workers import Pool
+from newir.kernels.cpu.workers import Pool, Runtime
 from tests.graphs import Graph
 from tests.networks import image, network
 from tests.programs import Legacy, assert_same, random, run_ir
@@ -53,7 +53,7 @@ def test_new_sizes_compile_nothing(monkeypatch):
     model = load(g)
     for sizes in ((1, 20, 20), (2, 20, 20), (1, 150, 150), (3, 150, 150)):
         model.run(image(*sizes))
-    asked = count_calls(monkeypatch, CpuKernel, "address")
+    asked = count_calls(monkeypatch, jit, "addresses")
     for size in range(9, 109):
         feed = image(1 + size % 3, size, 120 - size)
         got = model.run(feed)
@@ -97,12 +97,12 @@ def test_packed_weights_follow_a_parameter_that_is_set():
 
 
 def test_workers_leave_generated_code_when_idle_and_later_in_reduce_overhead(monkeypatch):
-    pool, left = Pool.shared(current_target(), 5), threading.Semaphore(0)
+    pool, left = Pool.shared(Runtime(*jit.addresses(jit.RUNTIME, current_target())), 5), threading.Semaphore(0)
     work, patience = pool._work, {}
     monkeypatch.setattr(pool, "_work", lambda state, thread: work(state, thread) or (thread and left.release()))
     for mode in ("default", "reduce-overhead"):
         load(network(), threads=5, mode=mode).run(image(1, 90, 90))
-        patience[mode] = pool._state[scheduler.PATIENCE]
+        patience[mode] = pool._state[PoolWord.PATIENCE]
         assert all(left.acquire(timeout=60) for _ in range(4))
     assert patience["reduce-overhead"] > 100 * patience["default"] > 0
 

@@ -1,26 +1,14 @@
-"""Kernels, the interpreter and the scheduler compile to AArch64 code. Nothing here runs it."""
+"""Kernels, the interpreter and the scheduler compile and link for AArch64. `.ci/platforms` runs such code."""
 
-import llvmlite.binding as llvm
-import pytest
-
-from newir.executor.backends.cpu.encoder import kernel_of, signature
-from newir.executor.dialect import settings_of
-from newir.kernels.cpu import jit, scheduler
-from newir.kernels.cpu.interpreter import interpreter
+from newir.executor.backends.cpu.launches import specialization
+from newir.kernels.cpu import jit
 from newir.kernels.cpu.target import TARGETS
 from tests.graphs import Graph
 
-_EM_AARCH64 = (183).to_bytes(2, "little")
+_RET = (0xD65F03C0).to_bytes(4, "little")
 
 
 def test_kernels_compile(monkeypatch):
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    neon = TARGETS["neon"]
-    try:
-        llvm.Target.from_triple(neon.triple)
-    except RuntimeError:
-        pytest.skip("this build of llvmlite has no AArch64 back end")
     monkeypatch.setenv("NEWIR_CPU_TARGET", "neon")
     g = Graph()
     x = g.gelu(g.conv2d(g.input(1, 3, 9, 9), g.weight(18, 3, 3, 3, scale=0.2), strides=[2, 1]))
@@ -36,11 +24,7 @@ def test_kernels_compile(monkeypatch):
     dw = g.conv_filter_grad(image, g.input(1, 3, 2, 2), [3, 1, 2, 2], groups=3, **window)
     g.outputs(x, dw, g.sum(dx, [0, 2, 3]), g.argmax(image, 3), *g.call("pd.topk", image, 2))
 
-    texts = {generate("f", neon) for generate in (interpreter, scheduler.worker)}
     launches = [op for op in g.lowered().walk() if op.name == "kernel.launch"]
-    for op in launches:
-        kernel = kernel_of(op)
-        texts.add(kernel.text("f", neon, signature(kernel, tuple(value.type for value in op.inputs)), settings_of(op)))
     assert len({op.attrs["kernel"] for op in launches}) > 12
-    for text in texts:
-        assert jit.compile_object(text, neon)[18:20] == _EM_AARCH64
+    for image in jit.images([*jit.RUNTIME, *map(specialization, launches)], TARGETS["neon"]):
+        assert _RET in image.code

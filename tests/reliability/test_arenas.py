@@ -9,7 +9,7 @@ import pytest
 
 import newir
 from newir.executor.backends.cpu import arenas, native
-from newir.kernels.cpu import jit
+from newir.kernels.cpu import llvm
 from newir.kernels.cpu.workers import Pool
 from newir.support import limits
 from tests.graphs import Graph
@@ -79,12 +79,12 @@ def test_a_timeout_stops_compiling(monkeypatch):
     g = Graph()
     x = g.input(2, 30)
     for step in range(40):  # no other test has these kernels
-        x = g.softmax(g.scale(x, 1.0 + np.pi * step))
+        x = g.softmax(g.leaky_relu(x, negative_slope=1.0 + np.pi * step))
     model = newir.load_model(str(g.outputs(x).program).encode())
-    compiled, compile_object = [], jit.compile_object
-    monkeypatch.setattr(jit, "compile_object", lambda *args: compiled.append(0) or compile_object(*args))
+    compiled, compile_object = [], llvm.compile_object
+    monkeypatch.setattr(llvm, "compile_object", lambda *args: compiled.append(0) or compile_object(*args))
     monkeypatch.setattr(limits, "monotonic", itertools.count().__next__)
     with pytest.raises(newir.RunTimeoutError):
         model.run(g.feed, timeout=12)
-    assert len(compiled) < 20
+    assert 0 < len(compiled) < 20
     assert_same(model.run(g.feed), g.run(enabled=False))

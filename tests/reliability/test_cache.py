@@ -14,8 +14,7 @@ import numpy as np
 import pytest
 
 import newir
-from newir.kernels.cpu import cache, jit, system
-from newir.kernels.cpu.elementwise import elementwise
+from newir.kernels.cpu import cache, jit, llvm, system
 from newir.kernels.cpu.target import current_target
 from newir.support import writing
 from tests.graphs import Graph
@@ -24,6 +23,7 @@ from tests.reliability.concurrency import in_child, needs_fork, start_child, sta
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
+    current_target()  # its first call leaves a note in the cache
     monkeypatch.setenv("NEWIR_CACHE_DIR", str(tmp_path))
     return tmp_path / "kernels"
 
@@ -32,9 +32,8 @@ def run_afresh(slopes=(0.125,), may_compile=True):
     """Run a kernel for each slope, as a process would that has not loaded it yet."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(jit, "_loaded", {})
-        patch.setattr(elementwise, "_addresses", {})
         if not may_compile:
-            patch.setattr(jit, "compile_object", None)
+            patch.setattr(llvm, "compile_object", None)
         for slope in slopes:
             g = Graph()
             g.outputs(g.leaky_relu(g.input(2, values=[-1, 2]), negative_slope=slope))
@@ -188,10 +187,11 @@ def test_a_generator_whose_code_is_hidden_is_known_by_what_it_writes(folder, mon
     monkeypatch.setattr(jit, "generator_fingerprint", lambda: None)
 
     def answer(number):
-        def generate(symbol):
+        def generate(symbol, target):
             return f"define i32 @{symbol}() {{ ret i32 {number} }}"
 
-        return ctypes.CFUNCTYPE(ctypes.c_int)(jit.function_address("one name", current_target(), generate))()
+        (address,) = jit.addresses([jit.Plain("one name", generate)], current_target())
+        return ctypes.CFUNCTYPE(ctypes.c_int)(address)()
 
     assert [answer(1), answer(2)] == [1, 2]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import newir
-from newir.kernels.cpu import jit
+from newir.kernels.cpu import llvm
 from newir.kernels.cpu.workers import Pool
 from newir.support import randomness
 from newir.translator import translate
@@ -69,7 +69,7 @@ def test_a_child_forked_during_a_compile_can_compile():
         g = Graph()
         g.outputs(g.leaky_relu(g.input(5), negative_slope=slope)).check()
 
-    with stuck_in(jit, "compile_object", lambda: leak(0.31337), seconds=0.1):  # the fork waits for it
+    with stuck_in(llvm, "compile_object", lambda: leak(0.31337), seconds=0.1):  # the fork waits for it
         assert in_child(lambda: leak(0.73313)) == 0
 
 
@@ -132,7 +132,8 @@ os.wait()
 
 
 @needs_fork
-def test_a_child_forked_while_the_first_load_imports_llvm_can_run(tmp_path):
+def test_a_child_forked_while_the_first_load_imports_llvm_can_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("NEWIR_CACHE_DIR", str(tmp_path / "empty"))
     command = [sys.executable, "-c", FORKING, counter().save(tmp_path)]
     assert subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE).stdout == "1.0\n"
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from newir.executor.backends.cpu import arrays, searches, sequences, updates  # noqa: F401  (they declare rules)
+from newir.executor.backends.cpu.encoder import encode
+from newir.executor.backends.cpu.launches import JustInTime
 from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule
 from newir.executor.backends.cpu.native import NativeProgram
 from newir.executor.backends.protocol import Executable, Settings
@@ -48,4 +50,5 @@ class CpuBackend:
         return Lowering(target, self.cpu, CpuLibrary(), rule | cpu_rule, exports_all).run(program)
 
     def executable(self, program: Program, weights: Weights, settings: Settings) -> Executable:
-        return NativeProgram(program, weights, self.cpu, settings).run
+        encoded = encode(program.block, settings)
+        return NativeProgram(encoded, weights, JustInTime(encoded, self.cpu), settings).run

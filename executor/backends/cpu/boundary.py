@@ -1,34 +1,42 @@
-"""The steps in which tensors become buffers of the native interpreter, and buffers tensors."""
+"""The steps in which tensors become buffers of the native interpreter and buffers tensors, and those of its frame."""
 
 from __future__ import annotations
 
 import ctypes
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from newir.executor.backends.cpu.encoded import Slots
 from newir.executor.backends.cpu.recycling import allocator
 from newir.executor.runtime.failures import ShapeFailure
 from newir.executor.runtime.frame import Frame, Step
-from newir.executor.runtime.steps import refusal
+from newir.executor.runtime.size_steps import refusal
 from newir.ir.core import Operation, Value
 from newir.ir.runtime.reference import Undefined
 from newir.ir.types import Array, BufferType, DType, Shape, TensorType, compatible
 from newir.support.errors import FAILURES
 from newir.support.limits import require_holdable
 
-# In NumPy's C API, an array begins with the address of its elements. This reads it several times as fast as `.ctypes`.
-_POINTER_AT, _DATA = ctypes.c_size_t.from_address, object.__basicsize__
+
+class _ArrayInterface(ctypes.Structure):
+    """The start of what NumPy's `__array_struct__` points to."""
+
+    _fields_ = (
+        ("two", ctypes.c_int),
+        ("rank", ctypes.c_int),
+        ("kind", ctypes.c_char),
+        ("element_bytes", ctypes.c_int),
+        ("flags", ctypes.c_int),
+        ("shape", ctypes.c_void_p),
+        ("strides", ctypes.c_void_p),
+        ("data", ctypes.c_size_t),
+    )
 
 
-class Slots(NamedTuple):
-    """The registers of a buffer. A tensor's memory has no block, and a dense buffer no strides."""
-
-    block: int | None
-    address: int
-    extents: list[int]
-    strides: list[int] | None = None
+_opened = ctypes.PYFUNCTYPE(ctypes.POINTER(_ArrayInterface), ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 def conformed(op: Operation, array: Array) -> Array:
@@ -47,7 +55,10 @@ def conformed(op: Operation, array: Array) -> Array:
 
 
 def address_of(array: Array) -> int:
-    return _POINTER_AT(id(array) + _DATA).value
+    """Of its first element. This takes half the time of `array.ctypes.data`, and a training step asks hundreds."""
+    capsule = array.__array_struct__
+    address: int = _opened(capsule, None)[0].data
+    return address
 
 
 def importing(imports: Sequence[tuple[Operation, Slots]]) -> Step:
@@ -71,9 +82,9 @@ def importing(imports: Sequence[tuple[Operation, Slots]]) -> Step:
                     registers[register] = 0
                     continue
                 array = frame[tensor] = conformed(op, array)
-            registers[register] = _POINTER_AT(id(array) + _DATA).value
+            registers[register] = address_of(array)
         for tensor, register in made:
-            registers[register] = _POINTER_AT(id(frame[tensor]) + _DATA).value
+            registers[register] = address_of(frame[tensor])
 
     return step
 
@@ -110,3 +121,21 @@ def exporting(op: Operation, x: Slots) -> Step:
         ctypes.memmove(address_of(array), address, array.nbytes)
 
     return step
+
+
+def releasing(values: Sequence[Value]) -> Step:
+    def release(frame: Frame) -> None:
+        for value in values:
+            if value in frame:
+                del frame[value]
+
+    return release
+
+
+def assigning(targets: Sequence[Value], sources: Sequence[Value]) -> Step:
+    return lambda frame: frame.update(zip(targets, [frame[source] for source in sources]))
+
+
+def store_size(frame: Frame, value: Value, size: int) -> None:
+    assert frame.register_of is not None
+    frame.registers[frame.register_of[value]] = size

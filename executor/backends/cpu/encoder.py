@@ -4,78 +4,55 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
-from typing import NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING
 
 from newir.executor import dialect
 from newir.executor.backends.cpu import boundary
-from newir.executor.backends.cpu.boundary import Slots
+from newir.executor.backends.cpu.encoded import Encoded, Recipe, Slots, Weight
+from newir.executor.backends.cpu.launches import signature
 from newir.executor.backends.protocol import Settings
 from newir.executor.runtime.body import grouped, last_uses
-from newir.executor.runtime.frame import Frame, Step
-from newir.executor.runtime.steps import grouping, size_step, tensor_step
+from newir.executor.runtime.frame import Step
+from newir.executor.runtime.size_steps import size_step
+from newir.executor.runtime.steps import tensor_step
+from newir.executor.runtime.traffic import grouping
 from newir.ir.core import Block, Operation, Value
-from newir.ir.types import BufferType, SizeType, Type
-from newir.kernels.cpu.bytecode import Opcode, Register
-from newir.kernels.cpu.kernel import Argument, CpuKernel, Parameter
-from newir.kernels.emitter import KERNELS
+from newir.ir.types import BufferType, SizeType
+from newir.kernels.cpu.bytecode import Argument, Opcode, Register
 from newir.support.errors import OpError
+
+if TYPE_CHECKING:
+    from newir.executor.runtime.probe import Probe
 
 _ARITHMETIC = {definition.name: Opcode[name.upper()] for name, definition in dialect.ARITHMETIC.items()}
 _NO_BUFFER = -1
 
 
-class Encoded(NamedTuple):
-    code: list[int]
-    #: The registers as every run starts.
-    registers: list[int]
-    #: What Python does before the first instruction, and after the last.
-    first: list[Step]
-    last: list[Step]
-    #: By the place of an instruction that may return: the steps that it asks for, and the op that it came from.
-    steps: dict[int, list[Step]]
-    ops: dict[int, Operation]
-    #: The register of each size.
-    sizes: dict[Value, int]
-    #: The imports of weights outside any region, and where each goes.
-    weights: list[tuple[Operation, Slots]]
-
-
-@lru_cache(maxsize=4096)
-def signature(kernel: CpuKernel, types: tuple[Type, ...]) -> tuple[Parameter, ...]:
-    """How a launch passes operands of these types."""
-    return tuple(
-        Parameter(type_.dtype, len(type_.shape) if "View" in annotation else None)
-        if isinstance(type_, BufferType)
-        else Parameter(None, None)
-        for type_, annotation in zip(types, kernel.annotations(len(types)))
-    )
-
-
-def kernel_of(launch: Operation) -> CpuKernel:
-    kernel = KERNELS[launch.attrs["kernel"]]
-    if not isinstance(kernel, CpuKernel):
-        raise OpError(f"{kernel.name} is no kernel of the CPU")
-    return kernel
-
-
 @dataclass
 class _Encoder:
     settings: Settings
-    #: Gives the step that brings a weight to its registers, when a region first needs it.
-    loading: Callable[[Operation, Slots], Step]
-    out: Encoded
+    #: These become the fields of `Encoded`.
+    registers: list[int]
+    code: list[int] = field(default_factory=list)
+    first: list[Recipe] = field(default_factory=list)
+    steps: dict[int, list[Recipe]] = field(default_factory=dict)
+    weights: list[Weight] = field(default_factory=list)
+    late_weights: dict[int, Weight] = field(default_factory=dict)
+    ops: dict[int, Operation] = field(default_factory=dict)
+    register_of: dict[Value, int] = field(default_factory=dict)
+
     buffers: dict[Value, Slots] = field(default_factory=dict)
     constants: dict[int, int] = field(default_factory=dict)
     #: Products of registers, for the strides of dense buffers. Each open region has its own.
     products: list[dict[tuple[int, int], int]] = field(default_factory=lambda: [{}])
-    waiting: list[Step] = field(default_factory=list)
+    waiting: list[Recipe] = field(default_factory=list)
 
     # Registers and instructions
 
     def register(self, value: int = 0) -> int:
-        self.out.registers.append(value)
-        return len(self.out.registers) - 1
+        self.registers.append(value)
+        return len(self.registers) - 1
 
     def constant(self, value: int) -> int:
         if value not in self.constants:
@@ -83,28 +60,28 @@ class _Encoder:
         return self.constants[value]
 
     def size(self, value: Value) -> int:
-        if value not in self.out.sizes:
-            self.out.sizes[value] = self.register()
-        return self.out.sizes[value]
+        if value not in self.register_of:
+            self.register_of[value] = self.register()
+        return self.register_of[value]
 
     def sizes(self, values: Iterable[Value]) -> list[int]:
-        return [self.out.sizes[value] for value in values]
+        return [self.register_of[value] for value in values]
 
     def here(self) -> int:
         """The place of the next instruction, after any call to Python that is due."""
-        if self.waiting and self.out.code:
-            self.out.steps[len(self.out.code)] = self.waiting
-            self.out.code.append(Opcode.CALL_HOST)
+        if self.waiting and self.code:
+            self.steps[len(self.code)] = self.waiting
+            self.code.append(Opcode.CALL_HOST)
         else:
-            self.out.first.extend(self.waiting)
+            self.first.extend(self.waiting)
         self.waiting = []
-        return len(self.out.code)
+        return len(self.code)
 
     def emit(self, op: Operation | None, *words: int) -> int:
-        place = self.here() if self.waiting else len(self.out.code)
-        self.out.code.extend(words)
+        place = self.here() if self.waiting else len(self.code)
+        self.code.extend(words)
         if op is not None:
-            self.out.ops[place] = op
+            self.ops[place] = op
         return place
 
     def counted(self, extents: list[int]) -> Slots:
@@ -120,7 +97,7 @@ class _Encoder:
         return strides[::-1][: len(x.extents)]
 
     def _product(self, a: int, b: int) -> int:
-        known_a, known_b = self.out.registers[a], self.out.registers[b]
+        known_a, known_b = self.registers[a], self.registers[b]
         if self.constants.get(known_b) == b and known_b == 1:
             return a
         if self.constants.get(known_b) == b and self.constants.get(known_a) == a:
@@ -142,29 +119,29 @@ class _Encoder:
         for group, finished in zip(groups, last_uses(block, groups)):
             step = self.encode(group)
             if step and self.settings.probe:
-                step = self.settings.probe.following(step, group[0])
+                step = partial(_followed, self.settings.probe, step, group[0])
             if step and dead:
-                self.waiting.append(_releasing(dead))
+                self.waiting.append(partial(boundary.releasing, dead))
                 dead = []
             dead += [value for value in finished if not isinstance(value.type, BufferType)]
             if step:
                 self.waiting.append(step)
         if dead and self.waiting and block.region:
-            self.waiting.append(_releasing(dead))
+            self.waiting.append(partial(boundary.releasing, dead))
 
-    def encode(self, ops: Sequence[Operation]) -> Step | None:
-        """Emit the instructions of some ops of one kind, or else return the step in which Python runs them."""
+    def encode(self, ops: Sequence[Operation]) -> Recipe | None:
+        """Emit the instructions of some ops of one kind, or else say how to make the step in which Python runs them."""
         op = ops[0]
         if native := _NATIVE.get(op.name):
             native(self, op)
-            return _nothing if op.name == "kernel.launch" and self.settings.probe else None
+            return _idling if op.name == "kernel.launch" and self.settings.probe else None
         if op.name in _ARITHMETIC:
             self.emit(op, _ARITHMETIC[op.name], self.size(op.result), *self.sizes(op.inputs))
             return None
         if op.name in ("size.dim", "size.is_defined") and op.inputs[0] in self.buffers:
             x = self.buffers[op.inputs[0]]
             if op.name == "size.dim":
-                self.out.sizes[op.result] = x.extents[op.attrs["axis"]]
+                self.register_of[op.result] = x.extents[op.attrs["axis"]]
             else:
                 self.emit(op, Opcode.NOT_EQUAL, self.size(op.result), x.address, self.constant(0))
             return None
@@ -172,48 +149,50 @@ class _Encoder:
             for value in op.results:
                 if isinstance(value.type, SizeType):
                     self.size(value)
-            return size_step(op, _store_size)
+            return partial(size_step, op, boundary.store_size)
         if op.name == "mem.import":
             return self._imports(ops)
         if op.name == "mem.empty":
-            return boundary.allocating([(each, self.sizes(each.inputs)) for each in ops], self.settings.recycles)
+            return partial(
+                boundary.allocating, [(each, self.sizes(each.inputs)) for each in ops], self.settings.recycles
+            )
         if op.name == "mem.export":
-            return boundary.exporting(op, self.buffers[op.inputs[0]])
+            return partial(boundary.exporting, op, self.buffers[op.inputs[0]])
         if op.regions or op.name.startswith(dialect.DIALECTS):
             raise OpError(f"the CPU's interpreter cannot run {op.name}")
         group = grouping(op)
-        return group(ops) if group else tensor_step(op)
+        return partial(group, ops) if group else partial(tensor_step, op)
 
-    def _imports(self, ops: Sequence[Operation]) -> Step | None:
+    def _imports(self, ops: Sequence[Operation]) -> Recipe | None:
         imports = [(op, Slots(None, self.register(), self.sizes(op.inputs[1:]))) for op in ops]
         self.buffers.update({op.result: slots for op, slots in imports})
         if not ops[0].inputs[0].fixed:
-            return boundary.importing(imports)
+            return partial(boundary.importing, imports)
         for op, slots in imports:
             if op.parent is None:
-                self.out.weights.append((op, slots))
+                self.weights.append(Weight(op, slots.address))
             else:
-                self.out.steps[self.emit(op, Opcode.CALL_HOST_UNLESS, slots.address)] = [self.loading(op, slots)]
+                self.late_weights[self.emit(op, Opcode.CALL_HOST_UNLESS, slots.address)] = Weight(op, slots.address)
         return None
 
     # The ops that are instructions
 
     def size_constant(self, op: Operation) -> None:
-        self.out.sizes[op.result] = self.constant(op.attrs["value"])
+        self.register_of[op.result] = self.constant(op.attrs["value"])
 
     def size_limit(self, op: Operation) -> None:
-        self.out.sizes[op.result] = Register.TENSOR_LIMIT
+        self.register_of[op.result] = Register.TENSOR_LIMIT
 
     def select(self, op: Operation) -> None:
         self.emit(op, Opcode.SELECT, self.size(op.result), *self.sizes(op.inputs))
 
     def check(self, op: Operation) -> None:
-        self.emit(op, Opcode.CHECK, self.out.sizes[op.inputs[0]])
+        self.emit(op, Opcode.CHECK, self.register_of[op.inputs[0]])
 
     def allocate(self, op: Operation) -> None:
         is_resize = op.name == "mem.resize"
         old = self._block_of(op.inputs[0]) if is_resize else _NO_BUFFER
-        kept = self.out.sizes[op.inputs[1]] if is_resize else _NO_BUFFER
+        kept = self.register_of[op.inputs[1]] if is_resize else _NO_BUFFER
         extents = self.sizes(op.inputs[2:] if is_resize else op.inputs)
         x = self.buffers[op.result] = self.counted(extents)
         self.emit(op, Opcode.ALLOCATE, x.address - 1, old, kept, _element_bytes(op.result), len(extents), *extents)
@@ -255,9 +234,9 @@ class _Encoder:
 
     def launch(self, op: Operation) -> None:
         arguments: list[int] = []
-        for value, (dtype, rank) in zip(op.inputs, signature(kernel_of(op), tuple([each.type for each in op.inputs]))):
+        for value, (dtype, rank) in zip(op.inputs, signature(op)):
             if dtype is None:
-                arguments.append(self.out.sizes[value])
+                arguments.append(self.register_of[value])
                 continue
             x = self.buffers[value]
             arguments.append(x.address)
@@ -284,14 +263,14 @@ class _Encoder:
             if isinstance(value.type, BufferType):
                 registers += [self._block_of(value), self.buffers[value].address, *self.buffers[value].extents]
             elif isinstance(value.type, SizeType):
-                registers.append(self.out.sizes[value])
+                registers.append(self.register_of[value])
         return registers
 
     def _assign(self, targets: Sequence[Value], registers: Sequence[int], sources: Sequence[Value]) -> None:
         """All at once, since a source may be another's target."""
         tensors = [pair for pair in zip(targets, sources) if not isinstance(pair[0].type, (SizeType, BufferType))]
         if tensors:
-            self.waiting.append(_assigning(*zip(*tensors)))
+            self.waiting.append(partial(boundary.assigning, *zip(*tensors)))
         moves = [(target, source) for target, source in zip(registers, self._carried(sources)) if target != source]
         overwritten = {target for target, _ in moves}
         saved = {source: self.register() for _, source in moves if source in overwritten}
@@ -309,12 +288,12 @@ class _Encoder:
 
     def branch(self, op: Operation) -> None:
         results = self._variables(op.results)
-        test = self.emit(None, Opcode.JUMP_UNLESS, 0, self.out.sizes[op.inputs[0]])
+        test = self.emit(None, Opcode.JUMP_UNLESS, 0, self.register_of[op.inputs[0]])
         self._region(op.regions[0].block, op.results, results)
         jump = self.emit(None, Opcode.JUMP, 0)
-        self.out.code[test + 1] = self.here()
+        self.code[test + 1] = self.here()
         self._region(op.regions[1].block, op.results, results)
-        self.out.code[jump + 1] = self.here()
+        self.code[jump + 1] = self.here()
 
     def loop(self, op: Operation) -> None:
         """The results are the body's arguments, as the last trip left them."""
@@ -326,7 +305,7 @@ class _Encoder:
         test = self.emit(None, Opcode.JUMP_UNLESS, 0, registers[0])
         self._region(body, variables, registers)
         self.emit(None, Opcode.JUMP, test)
-        self.out.code[test + 1] = self.here()
+        self.code[test + 1] = self.here()
         self._assign(op.results, self._variables(op.results), body.args)
 
 
@@ -350,16 +329,14 @@ _NATIVE: dict[str, Callable[[_Encoder, Operation], None]] = {
 }
 
 
-def encode(block: Block, settings: Settings, loading: Callable[[Operation, Slots], Step]) -> Encoded:
+def encode(block: Block, settings: Settings) -> Encoded:
     launches = [op for op in block.walk() if op.name == "kernel.launch"]
     room = max((sum(1 + 2 * _rank(value) for value in op.inputs) for op in launches), default=0)
-    out = Encoded([], [0] * (Register.ARGUMENTS + Argument.FIRST_OPERAND + room), [], [], {}, {}, {}, [])
-    encoder = _Encoder(settings, loading, out)
-    encoder.block(block)
-    out.last.extend(encoder.waiting)
-    if out.code:
-        out.code.append(Opcode.RETURN)
-    return out
+    e = _Encoder(settings, [0] * (Register.ARGUMENTS + Argument.FIRST_OPERAND + room))
+    e.block(block)
+    if e.code:
+        e.code.append(Opcode.RETURN)
+    return Encoded(e.code, e.registers, e.first, e.waiting, e.steps, e.weights, e.late_weights, e.ops, e.register_of)
 
 
 def _kind(op: Operation) -> object:
@@ -378,23 +355,9 @@ def _element_bytes(buffer: Value) -> int:
     return buffer.type.dtype.itemsize
 
 
-def _nothing(frame: Frame) -> None:
-    pass
+def _followed(probe: Probe, recipe: Recipe, op: Operation) -> Step:
+    return probe.following(recipe(), op)
 
 
-def _releasing(values: Sequence[Value]) -> Step:
-    def release(frame: Frame) -> None:
-        for value in values:
-            if value in frame:
-                del frame[value]
-
-    return release
-
-
-def _assigning(targets: Sequence[Value], sources: Sequence[Value]) -> Step:
-    return lambda frame: frame.update(zip(targets, [frame[source] for source in sources]))
-
-
-def _store_size(frame: Frame, value: Value, size: int) -> None:
-    assert frame.register_of is not None
-    frame.registers[frame.register_of[value]] = size
+def _idling() -> Step:
+    return lambda frame: None

@@ -3,23 +3,22 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Mapping, Sequence
+from typing import Protocol
 
 from newir.executor.backends.cpu import arenas
-from newir.executor.backends.cpu.boundary import Slots, address_of, conformed
-from newir.executor.backends.cpu.encoder import encode, kernel_of, signature
+from newir.executor.backends.cpu.boundary import address_of, conformed
+from newir.executor.backends.cpu.encoded import Encoded, Recipe, Weight
 from newir.executor.backends.protocol import Settings
-from newir.executor.dialect import settings_of
 from newir.executor.runtime.failures import ShapeFailure, failure, real_types
 from newir.executor.runtime.frame import Frame, Step, Weights
-from newir.executor.runtime.steps import check_message
+from newir.executor.runtime.size_steps import check_message
 from newir.executor.runtime.store import read_only
-from newir.ir.core import Operation, Program
+from newir.ir.core import Operation
 from newir.ir.types import BufferType
-from newir.kernels.cpu.bytecode import Launch, Opcode, Register, Status
-from newir.kernels.cpu.kernel import FAULT_MESSAGES, Argument, Fault
+from newir.kernels.cpu.bytecode import FAULT_MESSAGES, Argument, Fault, Launch, Register, Status
 from newir.kernels.cpu.system import usable_cores
-from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.workers import Pool
+from newir.kernels.cpu.workers import Pool, Runtime
 from newir.support.errors import LimitError, OpError
 from newir.support.limits import DEADLINE, LIMITS, check_deadline, require_holdable
 
@@ -33,18 +32,30 @@ _TICK_CYCLES = 100_000_000  # between returns to look at the clock: a few hundre
 _PLACE, _STATUS, _DONE, _HOST = map(int, (Register.PLACE, Register.STATUS, Status.DONE, Status.HOST))
 
 
+class MachineCode(Protocol):
+    """Where a program's functions come from: the compiler, which may use so many threads, or a compiled file."""
+
+    def runtime(self, threads: int) -> Runtime: ...
+
+    def kernels(self, place: int, threads: int) -> Mapping[int, int]:
+        """By place, the address for the launch at this one, and for any others that are worth having now."""
+
+
 class NativeProgram:
     """All that a run changes is its own registers and its arena, so threads and signal handlers can share one."""
 
-    def __init__(self, program: Program, weights: Weights, cpu: Target, settings: Settings) -> None:
+    def __init__(self, encoded: Encoded, weights: Weights, machine_code: MachineCode, settings: Settings) -> None:
         self._weights = weights
-        self._cpu = cpu
+        self._machine_code = machine_code
         self._probe = settings.probe
         self._threads = settings.threads or usable_cores()
         self._spin_seconds = _SPIN_SECONDS.get(settings.mode, _USUAL_SPIN_SECONDS)
-        self._encoded = encode(program.block, settings, self._loading)
-        self._code = array("q", self._encoded.code)
-        self._registers = array("q", self._encoded.registers)
+        self._encoded = encoded
+        self._first = _made(encoded.first)
+        self._last = _made(encoded.last)
+        self._steps = {place: _made(recipes) for place, recipes in encoded.steps.items()}
+        self._code = array("q", encoded.code)
+        self._registers = array("q", encoded.registers)
         self._registers[Register.ARGUMENTS + Argument.THREADS] = self._threads
         self._registers[Register.CHUNK_CYCLES] = _CHUNK_CYCLES
         self._registers[Register.TICK_CYCLES] = _TICK_CYCLES
@@ -52,35 +63,28 @@ class NativeProgram:
         self._registers[Register.MAY_ASK_FOR_WORKERS] = 1
         self._spin: float | None = None
         self._pool: Pool | None = None
-        for op, slots in self._encoded.weights:
-            self._load(op, slots)
+        for weight in encoded.weights:
+            self._load(weight)
 
-    def _load(self, op: Operation, slots: Slots) -> int:
+    def _load(self, weight: Weight) -> int:
         """Give a weight its address, for every run from now on."""
-        weight = op.inputs[0]
-        held = self._weights[weight]
-        dense = conformed(op, held)
+        value = weight.op.inputs[0]
+        held = self._weights[value]
+        dense = conformed(weight.op, held)
         if dense is not held:  # of two threads that copy it at once, both must use the copy that is kept
-            dense = self._weights[weight] = self._weights.dense.setdefault(weight, read_only(dense))
-        address = self._registers[slots.address] = address_of(dense)
+            dense = self._weights[value] = self._weights.dense.setdefault(value, read_only(dense))
+        address = self._registers[weight.register] = address_of(dense)
         return address
 
-    def _loading(self, op: Operation, slots: Slots) -> Step:
-        def load(frame: Frame) -> None:
-            frame.registers[slots.address] = self._load(op, slots)
-
-        return load
-
     def run(self, frame: Frame) -> None:
-        encoded = self._encoded
         registers = frame.registers = self._registers[:]
-        frame.register_of = encoded.sizes
+        frame.register_of = self._encoded.sizes
         arena = arenas.borrow()
         try:
-            _run_steps(encoded.first, frame)
+            _run_steps(self._first, frame)
             if self._code:
                 self._interpret(frame, registers, arena)
-            _run_steps(encoded.last, frame)
+            _run_steps(self._last, frame)
         finally:
             arenas.give_back(arena, registers[Register.PEAK_BYTES])
         if self._probe:
@@ -88,7 +92,7 @@ class NativeProgram:
 
     def _interpret(self, frame: Frame, registers: array[int], arena: arenas.Arena) -> None:
         if self._pool is None:
-            self._pool = Pool.shared(self._cpu, self._threads)
+            self._pool = Pool.shared(self._machine_code.runtime(self._threads), self._threads)
         registers[Register.TENSOR_LIMIT] = min(LIMITS["tensor_bytes"], 2**62)
         registers[Register.FIRST_HOLE] = arena.open()
         addresses = self._code.buffer_info()[0], registers.buffer_info()[0]
@@ -100,41 +104,44 @@ class NativeProgram:
             status, place = registers[_STATUS], registers[_PLACE]
             if status == _DONE:
                 return
-            if status != _HOST:
-                self._serve(Status(status), place, frame, arena)
-                continue
-            _run_steps(self._encoded.steps[place], frame)
-            if self._code[place] == Opcode.CALL_HOST:
+            if status == _HOST and place in self._steps:
+                _run_steps(self._steps[place], frame)
                 registers[_PLACE] = place + 1
+            else:
+                self._serve(Status(status), place, frame, arena)
 
     def _serve(self, status: Status, place: int, frame: Frame, arena: arenas.Arena) -> None:
+        """Supply what the instruction at a place lacks, so that it can run again, or else raise its error."""
         registers = frame.registers
-        op = self._encoded.ops.get(place)
         if status is Status.NEEDS_MEMORY:
             registers[Register.GRANTED] = arena.grow(registers[Register.WANTED_BYTES])
         elif status is Status.NEEDS_WORKERS:
             self._spin = self._spin_seconds
             registers[Register.MAY_ASK_FOR_WORKERS] = self._registers[Register.MAY_ASK_FOR_WORKERS] = 0
         elif status is Status.NEEDS_KERNEL:
-            assert op is not None
-            kernel = kernel_of(op)
-            passed = signature(kernel, tuple(value.type for value in op.inputs))
-            self._code[place + Launch.FUNCTION] = kernel.address(self._cpu, passed, settings_of(op))
-        elif status is Status.TOO_LARGE:
-            error = _too_large(op, frame)
-            raise error if op is None else ShapeFailure(op, frame.size_of, error)
-        elif status is Status.CHECK_FAILED:
-            assert op is not None
-            raise ShapeFailure(op, frame.size_of, check_message(op, frame.size_of))
-        elif status is Status.FAULT:
-            assert op is not None
-            words = registers[Register.ARGUMENTS :]
-            cause = OpError(FAULT_MESSAGES[Fault(words[Argument.FAULT])].format(*words[Argument.FIRST_SHOWN :][:3]))
-            raise (
-                failure(op.origin.op, real_types(op.origin, frame.size_of), cause)
-                if op.origin
-                else failure(op, [], cause)
-            )
+            for launch, address in self._machine_code.kernels(place, self._threads).items():
+                self._code[launch + Launch.FUNCTION] = address
+        elif status is Status.HOST:
+            weight = self._encoded.late_weights[place]
+            registers[weight.register] = self._load(weight)
+        elif status is not Status.TICK:
+            raise _error(status, self._encoded.ops.get(place), frame)
+
+
+def _made(recipes: Sequence[Recipe]) -> list[Step]:
+    return [make() for make in recipes]
+
+
+def _error(status: Status, op: Operation | None, frame: Frame) -> Exception:
+    if status is Status.TOO_LARGE:
+        error = _too_large(op, frame)
+        return error if op is None else ShapeFailure(op, frame.size_of, error)
+    assert op is not None
+    if status is Status.CHECK_FAILED:
+        return ShapeFailure(op, frame.size_of, check_message(op, frame.size_of))
+    words = frame.registers[Register.ARGUMENTS :]
+    cause = OpError(FAULT_MESSAGES[Fault(words[Argument.FAULT])].format(*words[Argument.FIRST_SHOWN :][:3]))
+    return failure(op.origin.op, real_types(op.origin, frame.size_of), cause) if op.origin else failure(op, [], cause)
 
 
 def _too_large(op: Operation | None, frame: Frame) -> LimitError:

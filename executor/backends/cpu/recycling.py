@@ -1,4 +1,4 @@
-"""Large results that nobody holds any more are used again.
+"""The memory of large results that nobody holds any more is used again.
 
 A training step frees all that it saved, the C library hands that back to the system, and the next step would fault
 every page in again. For a small CNN that costs nearly as much as its kernels.
@@ -7,27 +7,29 @@ every page in again. For a small CNN that costs nearly as much as its kernels.
 from __future__ import annotations
 
 import math
-import sys
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
 
 from newir.ir.types import Array, DType
-from newir.support.locks import Lock
 
 _SMALLEST = 2**17  # bytes; the C library keeps less than this itself
-_BUDGET = 2**28  # bytes, in all
+_BUDGET = 2**28  # bytes that may lie idle
 
-_kept: dict[tuple[tuple[int, ...], DType], list[Array]] = {}
-_lock = Lock()
-
-
-def _references(arrays: list[Array], index: int) -> int:
-    return sys.getrefcount(arrays[index])
+#: By size, with the latest size last. Memory comes back on any thread at any moment, so there is no lock to wait for.
+_idle: dict[int, list[Array]] = {}
 
 
-_UNHELD = _references([np.empty(0)], 0)
+class _Loan:
+    """The base of one array. Every view of that array keeps it alive, and when it goes, its memory is idle again."""
+
+    def __init__(self, memory: Array, shape: tuple[int, ...], dtype: DType) -> None:
+        self._memory = memory
+        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (memory.ctypes.data, 0)}
+        weakref.finalize(self, _take_back, memory).atexit = False
 
 
 def allocator(shape: tuple[int, ...], dtype: DType, recycles: bool) -> Callable[[], Array]:
@@ -36,25 +38,37 @@ def allocator(shape: tuple[int, ...], dtype: DType, recycles: bool) -> Callable[
     return partial(_recycled if is_worthwhile else np.empty, shape, dtype)
 
 
+def is_owner(array: Array) -> bool:
+    """Whether a NumPy array is no view of another's memory."""
+    return array.flags.owndata or type(array.base) is _Loan
+
+
 def _recycled(shape: tuple[int, ...], dtype: DType) -> Array:
-    """A view holds its base, so an array that is seen through one is not taken."""
-    kind = shape, dtype
-    with _lock:
-        arrays = _kept[kind] = _kept.pop(kind, [])  # the latest kind goes last
-        for index in range(len(arrays)):
-            if _references(arrays, index) == _UNHELD:
-                arrays[index].flags.writeable = True
-                return arrays[index]
-        array = np.empty(shape, dtype)
-        while sum(each.nbytes for group in _kept.values() for each in group) + array.nbytes > _BUDGET:
-            del _kept[next(iter(_kept))]
-        _kept.setdefault(kind, []).append(array)
-        return array
+    size = math.prod(shape) * dtype.itemsize
+    try:
+        memory = _idle[size].pop()
+    except LookupError:
+        memory = np.empty(size, np.uint8)
+    return np.asarray(_Loan(memory, shape, dtype))
+
+
+def _take_back(memory: Array) -> None:
+    group = _idle[memory.nbytes] = _idle.pop(memory.nbytes, [])
+    group.append(memory)
+    with suppress(LookupError):  # another thread is trimming too
+        while _idle_bytes() > _BUDGET:
+            oldest = [*_idle][0]  # noqa: RUF015  (an iterator would fail if another thread changed the dict)
+            _idle[oldest][-1:] = []
+            if not _idle[oldest]:
+                del _idle[oldest]
+
+
+def _idle_bytes() -> int:
+    return sum([size * len(group) for size, group in _idle.copy().items()])
 
 
 def release_recycled() -> int:
-    """Stop keeping any. Returns the bytes of those that nobody else held."""
-    with _lock:
-        groups = list(_kept.values())
-        _kept.clear()
-    return sum(group[at].nbytes for group in groups for at in range(len(group)) if _references(group, at) == _UNHELD)
+    """Free the memory that is idle. Returns its bytes."""
+    released = _idle_bytes()
+    _idle.clear()
+    return released

@@ -11,7 +11,7 @@ from newir.executor.dialect import settings_of
 from newir.executor.runtime.failures import ShapeFailure
 from newir.executor.runtime.frame import Frame, Step
 from newir.executor.runtime.recent import Recent
-from newir.executor.runtime.steps import check_message, refusal, size_step
+from newir.executor.runtime.size_steps import check_message, refusal, size_step
 from newir.ir.core import Operation, Value
 from newir.ir.runtime.checks import refuse_any
 from newir.ir.runtime.reference import Undefined
