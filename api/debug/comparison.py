@@ -23,7 +23,7 @@ from newir.executor.runtime.probe import Probe
 from newir.ir.core import Location, Operation
 from newir.ir.ops.copies import COPIES
 from newir.ir.runtime.transfer import to_host
-from newir.ir.types import Array
+from newir.ir.types import Array, BufferType
 from newir.model import Model
 from newir.support.errors import OptionError
 from newir.support.randomness import seeded
@@ -192,6 +192,8 @@ class _Variables(Probe):
         location = op.location or Location(op.name, 0, 0, {}, {})
         positions = {each.position for each in location.origins}
         for value in op.results:
+            if isinstance(value.type, BufferType):  # it is filled later, and then reported as a tensor
+                continue
             if not value.name or not isinstance(array := to_host(frame.get(value)), np.ndarray):
                 continue
             name = value.name.removesuffix(CHANNELS_LAST)

@@ -11,7 +11,7 @@ from newir.executor.dialect import DIALECTS, base_of
 from newir.executor.runtime.failures import failure
 from newir.executor.runtime.frame import Frame, Step
 from newir.executor.runtime.steps import tensor_step
-from newir.executor.runtime.traffic import grouping
+from newir.executor.runtime.traffic import Grouping, grouping
 from newir.ir.core import Block, Operation, Value
 from newir.ir.types import BufferType, SizeType
 from newir.support.errors import OpError
@@ -20,26 +20,29 @@ from newir.support.limits import DEADLINE, check_deadline
 if TYPE_CHECKING:
     from newir.executor.runtime.probe import Probe
 
+#: A view has no value at run time. What uses it reads its base and its sizes.
+_WITHOUT_STEPS = ("cf.yield", "kernel.target", "mem.view")
 
-def _no_kernels(op: Operation) -> Step:
+
+def _no_kernels(op: Operation) -> Grouping:
     raise OpError(f"{op.name} needs a device's kernels, and the program's target names none")
 
 
 class Body:
     """A block as steps, each followed by the release of the values that no later step needs.
 
-    `dialect_step` makes the step of an op of the kernel dialect that has no regions.
+    `dialect_grouping` says what makes the step of an op of the kernel dialect that has no regions.
     """
 
     def __init__(
-        self, block: Block, probe: Probe | None = None, dialect_step: Callable[[Operation], Step] = _no_kernels
+        self, block: Block, probe: Probe | None = None, dialect_grouping: Callable[[Operation], Grouping] = _no_kernels
     ) -> None:
         self._probe = probe
-        self._dialect_step = dialect_step
+        self._dialect_grouping = dialect_grouping
         self._args = block.args
         self._yielded = block.yielded if block.last and block.last.name == "cf.yield" else []
-        ops = [op for op in block if not op.is_fixed and op.name not in ("cf.yield", "kernel.target")]
-        groups = [[op] for op in ops] if probe else grouped(ops)
+        ops = [op for op in block if not op.is_fixed and op.name not in _WITHOUT_STEPS]
+        groups = [[op] for op in ops] if probe else grouped(ops, self._grouping)
         self._steps = list(zip(map(self._step, groups), last_uses(block, groups)))
         self._kept = [value for value in dict.fromkeys(self._yielded) if value.block is block]
 
@@ -58,16 +61,20 @@ class Body:
             frame.pop(value, None)
         return results
 
+    def _grouping(self, op: Operation) -> Grouping | None:
+        if op.regions:
+            return None
+        return self._dialect_grouping(op) if op.name.startswith(DIALECTS) else grouping(op)
+
     def _step(self, ops: Sequence[Operation]) -> Step:
         op = ops[0]
         if op.regions:
-            bodies = [Body(region.block, self._probe, self._dialect_step) for region in op.regions]
+            bodies = [Body(region.block, self._probe, self._dialect_grouping) for region in op.regions]
             step = _if_step(op, *bodies) if op.short_name == "if" else _while_step(op, *bodies)
-        elif op.name.startswith(DIALECTS):
-            step = self._dialect_step(op)
+        elif group := self._grouping(op):
+            step = group(ops)
         else:
-            group = grouping(op)
-            step = group(ops) if group else tensor_step(op)
+            step = tensor_step(op)
         return self._probe.following(step, op) if self._probe else step
 
 
@@ -101,12 +108,15 @@ def _is_released(value: Value) -> bool:
 
 
 def _held_by(op: Operation) -> Iterator[Value]:
-    """What it reads and makes, and the tensors whose memory it reads through an import."""
+    """What it reads and makes, and the buffers and tensors whose memory it reads through a view or an import."""
     yield from op.results
     for value in op.inputs:
         yield value
-        if isinstance(value.type, BufferType) and (imported := base_of(value).producer("mem.import")):
-            yield imported.inputs[0]
+        if isinstance(value.type, BufferType):
+            base = base_of(value)
+            yield base
+            if imported := base.producer("mem.import"):
+                yield imported.inputs[0]
 
 
 def _holds(op: Operation, condition: Any) -> bool:

@@ -15,7 +15,7 @@ from newir.ir.rules.windows import Window
 from newir.kernels.gpu.elementwise import PLAIN, Epilogue, dense, plan_epilogue, plan_items, reshaped, zeros
 from newir.kernels.gpu.gemm import plan_gemm
 from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.reduction import plan_terms
+from newir.kernels.gpu.reduction import Terms, plan_terms
 from newir.kernels.gpu.source import Argument, Extent, Struct, View
 
 SCRATCH = 2**25  # floats of windows at a time
@@ -100,15 +100,18 @@ class Geometry(NamedTuple):
 
     @property
     def filter(self) -> tuple[int, ...]:
+        """The filter's shape."""
         return (*(window.size for window in self.windows), self.image[3] // self.groups, self.responses[3])
 
     @property
     def depth(self) -> int:
+        """The elements of one group's window."""
         height, width, inputs, _ = self.filter
         return height * width * inputs
 
     @property
     def rows(self) -> int:
+        """The windows of the whole batch."""
         batch, height, width, _ = self.responses
         return batch * height * width
 
@@ -118,8 +121,8 @@ class Geometry(NamedTuple):
 
     @property
     def is_pointwise(self) -> bool:
-        """The image is its own matrix of windows."""
-        return self.image[:3] == self.responses[:3] and all(w.size == w.stride == 1 > w.before for w in self.windows)
+        """Whether the image is its own matrix of windows."""
+        return self.image[:3] == self.responses[:3] and all(map(_takes_each_pixel_alone, self.windows))
 
     @property
     def is_empty(self) -> bool:
@@ -129,8 +132,15 @@ class Geometry(NamedTuple):
         fields: list[int] = []
         for extent, count, w in zip(self.image[1:3], self.responses[1:3], self.windows):
             fields += [*map(Extent, (extent, count, w.size, w.stride)), w.dilation, w.before]
-        channels = self.image[3], self.groups, self.filter[2], self.responses[3] // self.groups
-        return Struct("Sliding", _SLIDING, [*fields, *map(Extent, channels)])
+        channels = self.image[3]
+        inputs = channels // self.groups
+        outputs = self.responses[3] // self.groups
+        fields += map(Extent, (channels, self.groups, inputs, outputs))
+        return Struct("Sliding", _SLIDING, fields)
+
+
+def _takes_each_pixel_alone(window: Window) -> bool:
+    return window.size == 1 and window.stride == 1 and window.before == 0
 
 
 def _by_group(p: Planner, x: View, rows: int, groups: int) -> View:
@@ -140,7 +150,9 @@ def _by_group(p: Planner, x: View, rows: int, groups: int) -> View:
 
 def _parts(p: Planner, count: int, *shape: int) -> Iterator[tuple[int, View]]:
     """Take `count` things of `shape` a scratchful at a time: the index of the first, and room for them."""
-    scratch = p.empty((step := min(max(SCRATCH // math.prod(shape), 1), count), *shape))
+    fitting = max(SCRATCH // math.prod(shape), 1)
+    step = min(fitting, count)
+    scratch = p.empty((step, *shape))
     for first in range(0, count, step):
         yield first, scratch.narrowed(0, 0, min(step, count - first))
 
@@ -152,7 +164,8 @@ def _windows(p: Planner, image: View, g: Geometry) -> Iterator[tuple[int, View]]
         return
     image = dense(p, image)
     for first, scratch in _parts(p, g.rows, g.groups, g.depth):
-        yield first, plan_items(p, "im2col", _IM2COL, scratch, image=image, s=g.argument(), first=first).moved(1, 0)
+        plan_items(p, "im2col", _IM2COL, scratch, image=image, s=g.argument(), first=first)
+        yield first, scratch.moved(1, 0)
 
 
 def plan_convolution(p: Planner, image: View, filter: View, g: Geometry, epilogue: Epilogue = PLAIN) -> View:
@@ -160,10 +173,12 @@ def plan_convolution(p: Planner, image: View, filter: View, g: Geometry, epilogu
         return plan_epilogue(p, zeros(p, g.responses), epilogue)
     out = p.empty(g.responses)
     if g.is_depthwise:
-        body = _DEPTHWISE.format(height=int(g.filter[0]), width=int(g.filter[1]))
-        image, filter = dense(p, image), dense(p, filter)
-        return plan_items(p, "depthwise", body, out, epilogue, image=image, filter=filter, s=g.argument())
-    responses, weights = _by_group(p, out, g.rows, g.groups), _by_group(p, filter, g.depth, g.groups)
+        height, width = g.filter[:2]
+        body = _DEPTHWISE.format(height=height, width=width)
+        given = {"image": dense(p, image), "filter": dense(p, filter)}
+        return plan_items(p, "depthwise", body, out, epilogue, s=g.argument(), **given)
+    responses = _by_group(p, out, g.rows, g.groups)
+    weights = _by_group(p, filter, g.depth, g.groups)
     for first, windows in _windows(p, image, g):
         plan_gemm(p, responses.narrowed(1, first, windows.shape[1]), windows, weights)
     return plan_epilogue(p, out, epilogue)
@@ -172,18 +187,20 @@ def plan_convolution(p: Planner, image: View, filter: View, g: Geometry, epilogu
 def plan_transposed_convolution(
     p: Planner, responses: View, filter: View, g: Geometry, epilogue: Epilogue = PLAIN
 ) -> View:
-    """It is also the gradient of a convolution's image."""
+    """Spread each response over its window. This is also the gradient of a convolution's image."""
     if g.is_empty:
         return plan_epilogue(p, zeros(p, g.image), epilogue)
     out = p.empty(g.image)
     if g.is_depthwise:
         given = {"responses": dense(p, responses), "filter": dense(p, filter)}
         return plan_items(p, "depthwise_transpose", _DEPTHWISE_SPREAD, out, epilogue, s=g.argument(), **given)
-    rows, weights = _by_group(p, responses, g.rows, g.groups), _by_group(p, filter, g.depth, g.groups).moved(1, 2)
+    rows = _by_group(p, responses, g.rows, g.groups)
+    weights = _by_group(p, filter, g.depth, g.groups).moved(1, 2)
     if g.is_pointwise:
         plan_gemm(p, _by_group(p, out, g.rows, g.groups), rows, weights)
         return plan_epilogue(p, out, epilogue)
-    batch, pixels = g.image[0], g.rows // g.image[0]
+    batch = g.image[0]
+    pixels = g.rows // batch
     for first, windows in _parts(p, batch, pixels, g.groups, g.depth):
         count = windows.shape[0]
         part = rows.narrowed(1, first * pixels, count * pixels)
@@ -199,9 +216,11 @@ def plan_filter_grad(p: Planner, image: View, responses: View, g: Geometry) -> V
         return zeros(p, g.filter)
     if g.is_depthwise:
         given: dict[str, Argument] = {"image": dense(p, image), "responses": dense(p, responses), "s": g.argument()}
-        return plan_terms(p, "tap_sums", _TAP_TERM, g.depth * g.filter[3], g.rows, given).view(g.filter)
+        terms = Terms("tap_sums", _TAP_TERM, given, elements=math.prod(g.filter), length=g.rows)
+        return plan_terms(p, terms).view(g.filter)
     out = p.empty(g.filter)
-    sums, rows = _by_group(p, out, g.depth, g.groups), _by_group(p, responses, g.rows, g.groups)
+    sums = _by_group(p, out, g.depth, g.groups)
+    rows = _by_group(p, responses, g.rows, g.groups)
     for first, windows in _windows(p, image, g):
         plan_gemm(p, sums, windows.moved(1, 2), rows.narrowed(1, first, windows.shape[1]), adds=first > 0)
     return out

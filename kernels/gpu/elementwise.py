@@ -1,72 +1,68 @@
-"""Kernels with a thread for each element of a dense result, which they write through a formula."""
+"""Copies, epilogues, and kernels that have a thread for each element of a dense result."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from newir.ir.formulas import IDENTITY, Expression, constant
-from newir.kernels.gpu.mapping import ITEM, plan_map
+from newir.ir.formulas import IDENTITY, Expression, argument, constant
+from newir.kernels.gpu.mapping import plan_map
 from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.scalars import HELPERS, render
-from newir.kernels.gpu.source import Argument, Struct, View, walk
+from newir.kernels.gpu.scalars import render
+from newir.kernels.gpu.source import Argument, View, walk
 
 
 class Epilogue(NamedTuple):
-    """Input 0 of the formula is a kernel's own result, and the others are `inputs`, which broadcast with it."""
+    """A formula of a kernel's own result, `x0`, and of `inputs`, which broadcast with it."""
 
     formula: Expression = IDENTITY
     inputs: Sequence[View] = ()
 
-    def widens(self, shape: Sequence[int]) -> bool:
-        return _broadcast(shape, self.inputs) != tuple(shape)
+    def result_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
+        return np.broadcast_shapes(tuple(shape), *[each.shape for each in self.inputs])
 
 
 PLAIN = Epilogue()
 
 
-def _broadcast(shape: Sequence[int], others: Sequence[View]) -> tuple[int, ...]:
-    shapes = {tuple(shape), *[each.shape for each in others]}
-    return shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-
-
-def _launch(p: Planner, name: str, body: str, out: View, epilogue: Epilogue, arguments: dict[str, Argument]) -> View:
-    inputs = {f"input{index}": each.broadcast(out.shape) for index, each in enumerate(epilogue.inputs)}
-    elements = ("value", *(f"{key}[at[{index}]]" for index, key in enumerate(inputs)))
-    lines = render(epilogue.formula, elements, "out[item]")
-    arguments = {**arguments, **inputs, "helpers": Struct("Int", HELPERS, [0])}
-    if inputs:
-        lines = (f"Int at[{len(inputs)}] = {{}};", "inputs.advance(item, at);", *lines)
-        arguments["inputs"] = walk(out.shape, *[each.strides for each in inputs.values()])
-    text = "\n    ".join([ITEM + body, *lines]) + "\n  "
-    p.launch(name, text, out.size, out=out, items=out.size, **arguments)
-    return out
-
-
 def plan_items(
     p: Planner, name: str, body: str, out: View, epilogue: Epilogue = PLAIN, /, **arguments: Argument
 ) -> View:
-    """`body` computes `float value`, the element `item` of `out`. If the epilogue widens that, the result is new."""
-    if epilogue.widens(out.shape):
-        return plan_epilogue(p, _launch(p, name, body, out, PLAIN, arguments), epilogue)
-    return _launch(p, name, body, out, epilogue, arguments)
+    """Fill `out` by a body that computes its element `item` as `float value`.
 
-
-def plan_elementwise(p: Planner, inputs: Sequence[View], formula: Expression = IDENTITY) -> View:
-    out = p.empty(_broadcast(inputs[0].shape, inputs))
-    plan_map(p, [out], inputs, formula)
+    Returns the epilogue's result. That is `out`, unless the epilogue's inputs broadcast it to something larger.
+    """
+    if epilogue.result_shape(out.shape) != out.shape:
+        _launch_with_epilogue(p, name, body, out, PLAIN, arguments)
+        return plan_epilogue(p, out, epilogue)
+    _launch_with_epilogue(p, name, body, out, epilogue, arguments)
     return out
 
 
+def _launch_with_epilogue(
+    p: Planner, name: str, body: str, out: View, epilogue: Epilogue, given: Mapping[str, Argument]
+) -> None:
+    inputs = {f"input{index}": each.broadcast(out.shape) for index, each in enumerate(epilogue.inputs)}
+    arguments = {**given, **inputs}
+    lines = [body]
+    if inputs:
+        arguments["inputs"] = walk(out.shape, *[each.strides for each in inputs.values()])
+        lines += [f"Int at[{len(inputs)}] = {{}};", "inputs.advance(item, at);"]
+    elements = [f"{input_name}[at[{index}]]" for index, input_name in enumerate(inputs)]
+    lines += render(epilogue.formula, ("value", *elements), "out[item]")
+    p.launch_items(name, "\n    ".join(lines), out.size, out=out, **arguments)
+
+
 def plan_epilogue(p: Planner, x: View, epilogue: Epilogue) -> View:
-    """In place, if it can be. `x` is dense, and this plan's own."""
-    if epilogue.widens(x.shape):
-        return plan_elementwise(p, [x, *epilogue.inputs], epilogue.formula)
-    if epilogue.formula is not IDENTITY:
-        plan_map(p, [x], [x, *epilogue.inputs], epilogue.formula)
-    return x
+    """Apply an epilogue to a dense scratch array, in place if its result is no larger."""
+    if epilogue.formula is IDENTITY and not epilogue.inputs:
+        return x
+    shape = epilogue.result_shape(x.shape)
+    out = x if shape == x.shape else p.empty(shape)
+    plan_map(p, [out], [x, *epilogue.inputs], epilogue.formula)
+    return out
 
 
 def zeros(p: Planner, shape: Sequence[int]) -> View:
@@ -75,9 +71,15 @@ def zeros(p: Planner, shape: Sequence[int]) -> View:
     return out
 
 
+def copied(p: Planner, x: View) -> View:
+    out = p.empty(x.shape, x.dtype)
+    plan_map(p, [out], [x], argument(0, x.dtype))
+    return out
+
+
 def dense(p: Planner, x: View) -> View:
-    return x if x.is_dense else plan_elementwise(p, [x])
+    return x if x.is_dense else copied(p, x)
 
 
 def reshaped(p: Planner, x: View, shape: Sequence[int]) -> View:
-    return x.reshaped(shape) or plan_elementwise(p, [x]).view(shape)
+    return x.reshaped(shape) or copied(p, x).view(shape)

@@ -7,62 +7,96 @@ write a group's columns in place, and works out its arguments anew on every call
 from __future__ import annotations
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from newir.kernels.gpu.elementwise import plan_elementwise, reshaped, zeros
-from newir.kernels.gpu.plan import INT_MAX, Planner, place
+from newir.kernels.gpu.elementwise import copied, reshaped, zeros
+from newir.kernels.gpu.plan import INT_MAX, Planner, address_of
 from newir.kernels.gpu.source import View
 from newir.support.errors import require
 
 _FACTORS = np.array([0, 1], np.float32)  # cuBLAS takes their addresses
-_ZERO, _ONE = _FACTORS.ctypes.data, _FACTORS[1:].ctypes.data
+_ZERO = _FACTORS.ctypes.data
+_ONE = _FACTORS[1:].ctypes.data
 
 
-def _layout(matrices: View) -> tuple[int, int] | None:
-    """Whether they are stored transposed, and their leading dimension, if cuBLAS can read them as they lie."""
-    (count, *extents), (between, *strides) = matrices.shape, matrices.strides
-    for transposed, order in enumerate((1, -1)):
-        (lines, length), (leading, step) = extents[::order], strides[::order]
-        leading = leading if lines > 1 else length
-        if (step == 1 or length == 1) and length <= leading <= INT_MAX and (between >= 0 or count == 1):
-            return transposed, leading
+class _Matrices(NamedTuple):
+    """A batch of matrices, as cuBLAS is told of it."""
+
+    base: int
+    bytes_on: int
+    #: 1 if their columns are dense, and 0 if their rows are: cuBLAS's numbers for its two operations.
+    transposed: int
+    leading_dimension: int
+    batch_stride: int
+
+
+def _as_they_lie(view: View) -> _Matrices | None:
+    """None if cuBLAS cannot read the view without a copy."""
+    if view.shape[0] > 1 and view.strides[0] < 0:
+        return None
+    for transposed, matrices in enumerate((view, view.moved(1, 2))):
+        _, lines, length = matrices.shape
+        batch_stride, line_stride, element_stride = matrices.strides
+        leading_dimension = line_stride if lines > 1 else length
+        if (element_stride == 1 or length == 1) and length <= leading_dimension <= INT_MAX:
+            return _Matrices(*address_of(view), transposed, leading_dimension, batch_stride)
     return None
 
 
+def _readable(p: Planner, view: View) -> _Matrices:
+    matrices = _as_they_lie(view) or _as_they_lie(copied(p, view))
+    assert matrices is not None
+    return matrices
+
+
 def plan_gemm(p: Planner, out: View, x: View, y: View, *, adds: bool = False) -> None:
-    """All three are `[count, rows, columns]`, and none is empty. The rows of `out` are dense."""
-    (count, rows, depth), columns = x.shape, y.shape[2]
+    """Multiply batches of matrices. All three are `[count, rows, columns]` and not empty, and `out` has dense rows."""
+    count, rows, depth = x.shape
+    columns = y.shape[2]
     require(max(count, rows, depth, columns) <= INT_MAX, f"cuBLAS cannot multiply {x.shape} by {y.shape}")
-    x, y = (each if _layout(each) else plan_elementwise(p, [each]) for each in (x, y))
-    (x_op, ldx), (y_op, ldy), (out_op, ldo) = filter(None, map(_layout, (x, y, out)))
-    assert not out_op
-    (x_base, x_at), (y_base, y_at), (out_base, out_at) = map(place, (x, y, out))
-    x_step, y_step, out_step = (each.strides[0] for each in (x, y, out))
-    handle, cublas, beta = p.xp.cuda.get_cublas_handle, p.xp.cuda.cublas, _ONE if adds else _ZERO
-    # cuBLAS is column-major, so it is asked for the transpose: y' x'.
-    head = y_op, x_op, columns, rows, depth, _ONE
+    # cuBLAS is column-major, so it is asked for the transpose: c = a b, where a is y' and b is x'.
+    a = _readable(p, y)
+    b = _readable(p, x)
+    c = _as_they_lie(out)
+    assert c is not None and not c.transposed
+    problem = (a.transposed, b.transposed, columns, rows, depth)
+    beta = _ONE if adds else _ZERO
+    cublas = p.xp.cuda.cublas
+    thread_handle = p.xp.cuda.get_cublas_handle
 
-    def launch(bases: list[int]) -> None:
-        a, b, c = bases[y_base] + y_at, bases[x_base] + x_at, bases[out_base] + out_at
-        if count == 1:  # each thread has its own handle
-            cublas.sgemm(handle(), *head, a, ldy, b, ldx, beta, c, ldo)
-        else:
-            cublas.sgemmStridedBatched(handle(), *head, a, ldy, y_step, b, ldx, x_step, beta, c, ldo, out_step, count)
+    def single(m: _Matrices, bases: list[int]) -> tuple[int, ...]:
+        return bases[m.base] + m.bytes_on, m.leading_dimension
 
-    p.launches.append(launch)
+    def batch(m: _Matrices, bases: list[int]) -> tuple[int, ...]:
+        return bases[m.base] + m.bytes_on, m.leading_dimension, m.batch_stride
+
+    def launch_single(bases: list[int]) -> None:
+        cublas.sgemm(thread_handle(), *problem, _ONE, *single(a, bases), *single(b, bases), beta, *single(c, bases))
+
+    def launch_batch(bases: list[int]) -> None:
+        factors = (*batch(a, bases), *batch(b, bases))
+        cublas.sgemmStridedBatched(thread_handle(), *problem, _ONE, *factors, beta, *batch(c, bases), count)
+
+    p.launches.append(launch_single if count == 1 else launch_batch)
 
 
 def plan_matmul(p: Planner, x: View, y: View) -> View:
-    """The axes before the last two broadcast."""
-    batch, (rows, depth), columns = np.broadcast_shapes(x.shape[:-2], y.shape[:-2]), x.shape[-2:], y.shape[-1]
-    shape, count = (*batch, rows, columns), math.prod(batch)
+    """The product of the last two axes. The axes before those broadcast."""
+    batch = np.broadcast_shapes(x.shape[:-2], y.shape[:-2])
+    rows, depth = x.shape[-2:]
+    columns = y.shape[-1]
+    shape = (*batch, rows, columns)
     if not (x.size and y.size):
         return zeros(p, shape)
+    count = math.prod(batch)
     if y.size == depth * columns:  # one large product is faster than a batch of them
-        count, rows = 1, count * rows
+        rows *= count
+        count = 1
     else:
-        x, y = x.broadcast((*batch, rows, depth)), y.broadcast((*batch, depth, columns))
+        x = x.broadcast((*batch, rows, depth))
+        y = y.broadcast((*batch, depth, columns))
     out = p.empty((count, rows, columns))
     plan_gemm(p, out, reshaped(p, x, (count, rows, depth)), reshaped(p, y, (count, depth, columns)))
     return out.view(shape)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from newir.ir.formulas import IDENTITY, Expression, results_of
+from newir.ir.formulas import IDENTITY, Expression, argument, cast, results_of
 from newir.ir.rules.windows import Window
 from newir.kernels.emitter import Kernel
 from newir.kernels.gpu.convolution import Geometry, plan_convolution, plan_filter_grad, plan_transposed_convolution
@@ -18,10 +18,13 @@ from newir.kernels.gpu.mapping import plan_map
 from newir.kernels.gpu.plan import Planner
 from newir.kernels.gpu.pooling import bins, plan_pool, plan_unpool
 from newir.kernels.gpu.recurrence import plan_recurrence
-from newir.kernels.gpu.reduction import plan_layer_norm, plan_reduce, plan_softmax
+from newir.kernels.gpu.reduction import plan_arg_extreme, plan_reduce, plan_running_sum
 from newir.kernels.gpu.resize import plan_resize
+from newir.kernels.gpu.rows import plan_layer_norm, plan_softmax
+from newir.kernels.gpu.scattering import plan_scatter
+from newir.kernels.gpu.sorting import plan_top_k
 from newir.kernels.gpu.source import View
-from newir.kernels.recurrent import Cell
+from newir.kernels.recurrent import Cell, state_count
 from newir.kernels.reductions import Reduction
 from newir.kernels.windows import Bins, Filter
 
@@ -31,22 +34,44 @@ def cuda_kernel(plan: Callable[..., None]) -> Kernel:
 
 
 def _deliver(p: Planner, result: View, out: View) -> None:
-    """`result` has the elements of `out`, in order."""
+    """Bring the elements of `result`, in order, into `out`. That is free if the grids can write them there."""
     if not p.make_in_place(result, out):
-        plan_map(p, [out], [reshaped(p, result, out.shape)], IDENTITY)
+        plan_map(p, [out], [reshaped(p, result, out.shape)], cast(argument(0, result.dtype), out.dtype))
 
 
 @cuda_kernel
 def elementwise(p: Planner, *operands: View | int, formula: Expression) -> None:
     """The operands are the results, and then the inputs."""
     count = len(results_of(formula))
-    plan_map(p, [each for each in operands[:count] if isinstance(each, View)], operands[count:], formula)
+    outs = [each for each in operands[:count] if isinstance(each, View)]
+    plan_map(p, outs, operands[count:], formula)
+
+
+@cuda_kernel
+def scatter(p: Planner, out: View, *inputs: View | int, formula: Expression, combine: Expression) -> None:
+    """The formula's first result is the update, `x0`, and the others are its position in `out`."""
+    plan_scatter(p, out, inputs, results_of(formula)[1:], combine)
 
 
 @cuda_kernel
 def reduce(p: Planner, x: View, out: View, *, axes: tuple[int, ...], how: Reduction, is_mean: bool = False) -> None:
     divisor = math.prod(x.shape[axis] for axis in axes) if is_mean else 1
-    _deliver(p, plan_reduce(p, x, axes, how, float(divisor)), out)
+    _deliver(p, plan_reduce(p, x, axes, how, out.dtype, divisor), out)
+
+
+@cuda_kernel
+def arg_extreme(p: Planner, x: View, out: View, *, axis: int, how: Reduction) -> None:
+    _deliver(p, plan_arg_extreme(p, x, axis, how), out)
+
+
+@cuda_kernel
+def running_sum(p: Planner, x: View, out: View, *, exclusive: bool) -> None:
+    plan_running_sum(p, out, x, exclusive)
+
+
+@cuda_kernel
+def top_k(p: Planner, x: View, values: View, positions: View, *, largest: bool) -> None:
+    _deliver(p, plan_top_k(p, values, x, largest), positions)
 
 
 @cuda_kernel
@@ -56,8 +81,10 @@ def matmul(p: Planner, x: View, y: View, out: View) -> None:
 
 @cuda_kernel
 def linear(p: Planner, x: View, weights: View, out: View, *inputs: View, formula: Expression = IDENTITY) -> None:
-    product = plan_matmul(p, x if x.rank > 1 else x.broadcast((1, x.size)), weights)
-    _deliver(p, plan_epilogue(p, product.view((*x.shape[:-1], weights.shape[1])), Epilogue(formula, inputs)), out)
+    matrix = x if x.rank > 1 else x.broadcast((1, x.size))
+    shape = (*x.shape[:-1], weights.shape[1])
+    product = plan_matmul(p, matrix, weights).view(shape)
+    _deliver(p, plan_epilogue(p, product, Epilogue(formula, inputs)), out)
 
 
 def _geometry(image: tuple[int, ...], responses: tuple[int, ...], f: Filter, top: int, left: int) -> Geometry:
@@ -109,7 +136,8 @@ def filter_grad(p: Planner, x: View, dout: View, out: View, top: int, left: int,
 
 @cuda_kernel
 def pool(p: Planner, image: View, out: View, top: int, left: int, *, y: Bins, x: Bins, is_max: bool) -> None:
-    ys, xs = map(bins, image.shape[1:3], out.shape[1:3], (y, x), (top, left))
+    ys = bins(image.shape[1], out.shape[1], y, top)
+    xs = bins(image.shape[2], out.shape[2], x, left)
     _deliver(p, plan_pool(p, image, out.shape, ys, xs, is_max), out)
 
 
@@ -117,7 +145,8 @@ def pool(p: Planner, image: View, out: View, top: int, left: int, *, y: Bins, x:
 def unpool(
     p: Planner, image: View, dout: View, dx: View, top: int, left: int, *, y: Bins, x: Bins, is_max: bool
 ) -> None:
-    ys, xs = map(bins, image.shape[1:3], dout.shape[1:3], (y, x), (top, left))
+    ys = bins(image.shape[1], dout.shape[1], y, top)
+    xs = bins(image.shape[2], dout.shape[2], x, left)
     _deliver(p, plan_unpool(p, dout, image, ys, xs, is_max), dx)
 
 
@@ -138,27 +167,28 @@ def resize(
 
 
 @cuda_kernel
-def softmax(p: Planner, x: View, out: View, *, axis: int) -> None:
-    _deliver(p, plan_softmax(p, x, axis), out)
+def softmax(p: Planner, x: View, out: View, *, axis: int, is_log: bool = False) -> None:
+    plan_softmax(p, out, x, axis, is_log)
 
 
 @cuda_kernel
 def layer_norm(
     p: Planner,
     x: View,
-    out: View,
     scale: View,
     bias: View,
-    *,
+    *outs: View,
     first_axis: int,
     epsilon: float,
     has_scale: bool = True,
     has_bias: bool = True,
 ) -> None:
-    terms = scale if has_scale else None, bias if has_bias else None
-    _deliver(p, plan_layer_norm(p, x, *terms, first_axis, epsilon), out)
+    """`outs` is the result, and then the means and the variances if they are wanted."""
+    plan_layer_norm(p, outs, x, scale if has_scale else None, bias if has_bias else None, first_axis, epsilon)
 
 
 @cuda_kernel
-def recurrence(p: Planner, projected: View, weight: View, bias: View, out: View, *state: View, cell: Cell) -> None:
-    _deliver(p, plan_recurrence(p, projected, weight, bias, state, cell), out)
+def recurrence(p: Planner, lengths: View, *buffers: View, cell: Cell, has_lengths: bool) -> None:
+    """`buffers` is the outputs and the last states, and then the operands of `pd.recurrence`."""
+    count = 1 + state_count(cell)
+    plan_recurrence(p, buffers[:count], buffers[count:], lengths if has_lengths else None, cell)

@@ -67,17 +67,21 @@ _MAX_UNPOOL = _UNPOOL.format("""
 
 
 def bins(extent: int, count: int, course: Bins, before: int) -> Struct:
+    """The argument that describes the `count` windows along an axis of `extent` pixels."""
     return Struct("Bins", _BINS, [Extent(extent), Extent(count), course.size, course.stride, before, course.exclusive])
 
 
 def plan_pool(p: Planner, image: View, shape: Sequence[int], ys: Struct, xs: Struct, is_max: bool) -> View:
-    name, body = ("max_pool", _MAX_POOL) if is_max else ("mean_pool", _MEAN_POOL)
-    return plan_items(p, name, body, p.empty(shape), image=dense(p, image), ys=ys, xs=xs, channels=Extent(shape[3]))
+    given: dict[str, Argument] = {"image": dense(p, image), "ys": ys, "xs": xs, "channels": Extent(shape[3])}
+    if is_max:
+        return plan_items(p, "max_pool", _MAX_POOL, p.empty(shape), **given)
+    return plan_items(p, "mean_pool", _MEAN_POOL, p.empty(shape), **given)
 
 
 def plan_unpool(p: Planner, dout: View, image: View, ys: Struct, xs: Struct, is_max: bool) -> View:
-    """The first of a bin's maxima takes all of its gradient."""
-    out, dout = p.empty(image.shape), dense(p, dout)
+    """The gradient of pooling. The first of a bin's maxima takes all of that bin's."""
+    out = p.empty(image.shape)
+    dout = dense(p, dout)
     given: dict[str, Argument] = {"ys": ys, "xs": xs, "channels": Extent(image.shape[3])}
     if not is_max:
         return plan_items(p, "mean_unpool", _MEAN_UNPOOL, out, dout=dout, **given)

@@ -1,163 +1,153 @@
-"""Kernels in which a team of threads shares each line of a tensor: sums, maxima, softmax and layer norm."""
+"""Reductions over any axes, arg-max, and running sums."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-from newir.kernels.gpu.elementwise import dense
-from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.source import BLOCK, Argument, Extent, Struct, View, walk
-from newir.kernels.reductions import Reduction
+from newir.ir.formulas import Expression, argument, cast, equal, is_nan, where
+from newir.ir.types import F32, I64, DType
+from newir.kernels.gpu.plan import Planner, ceil_div
+from newir.kernels.gpu.scalars import c_type, device_function
+from newir.kernels.gpu.source import Argument, Extent, View, walk
+from newir.kernels.gpu.teams import launch_teams, team_for
+from newir.kernels.reductions import Reduction, combination, neutral
 
-_BAND = 128  # the most terms that one thread adds in a row, which bounds both the wait and the rounding error
-_SECTOR = 8  # floats that memory delivers together
-_STARTS = {"sum": "0", "prod": "1", "max": "-infinity()", "min": "infinity()"}
-
-_TEAM = """
-struct Sum { __device__ float operator()(float a, float b) const { return a + b; } };
-struct Max { __device__ float operator()(float a, float b) const { return maximum(a, b); } };
-struct Min { __device__ float operator()(float a, float b) const { return -maximum(-a, -b); } };
-struct Prod { __device__ float operator()(float a, float b) const { return a * b; } };
-
-// A block is teams of `size` threads, a power of two. Either a team's members are neighbours, or the teams are.
-struct Team {
-  Int size, step;
-  __device__ int member() const { return step == 1 ? threadIdx.x & (size - 1) : threadIdx.x / step; }
-  __device__ Int line() const {
-    return Int(blockIdx.x) * (BLOCK / size) + (step == 1 ? threadIdx.x / size : threadIdx.x & (step - 1));
-  }
-  // Every thread of the block must come here, even one with no line. Each gets its team's total.
-  template <class Combine> __device__ float total(float value, Combine combine) const {
-    __shared__ float parts[BLOCK];
-    const int self = threadIdx.x, place = member();
-    parts[self] = value;
-    for (int half = size / 2; half; half /= 2) {
-      __syncthreads();
-      if (place < half) parts[self] = combine(parts[self], parts[self + half * step]);
-    }
-    __syncthreads();
-    value = parts[self - place * step];
-    __syncthreads();
-    return value;
-  }
-};
-"""
+_RUN = 128  # the most terms that one thread adds in a row, which bounds both the wait and the rounding error
 
 _REDUCE = """
+    {functions}
     const Int line = team.line();
     Int part = line;
-    const Int element = elements.take(part), stop = line < lines ? least((part + 1) * band, length) : 0;
-    float value = {start};
-    for (Int index = part * band + team.member(); index < stop; index += team.size) {{{term}
-      value = {combine}()(value, term);
+    const Int element = elements.take(part), stop = line < lines ? least((part + 1) * part_length, length) : 0;
+    {type} value = neutral();
+    for (Int index = part * part_length + team.member(); index < stop; index += team.size) {{{term}
+      value = combine(value, term);
     }}
-    value = team.total(value, {combine}());
-    if (line < lines && !team.member()) out[line] = value / divisor;
+    value = team.total(value, combine);
+    if (line < lines && !team.member()) out[line] = value{division};
   """
 
 _STRIDED_TERM = """
-      Int at[1] = {};
+      Int at[1] = {{}};
       kept.advance(element, at);
       reduced.advance(index, at);
-      const float term = x[at[0]];"""
+      {function}
+      const auto term = term_of(x[at[0]]{more});"""
 
-_SOFTMAX = """
-    const Int line = team.line(), first = team.member(), stop = line < lines ? length : 0;
-    Int at[2] = {};
-    starts.advance(line, at);
-    float peak = -infinity(), sum = 0;
-    for (Int i = first; i < stop; i += team.size) peak = maximum(peak, x[at[0] + i * x_step]);
-    peak = team.total(peak, Max());
-    const auto weight = [&](Int i) { return expf(maximum(x[at[0] + i * x_step] - peak, -64.0f)); };  // as Paddle clips
-    for (Int i = first; i < stop; i += team.size) sum += weight(i);
-    sum = team.total(sum, Sum());
-    for (Int i = first; i < stop; i += team.size) out[at[1] + i * out_step] = weight(i) / sum;
-  """
+_RUN_TERM = """
+      Int line = element;
+      const Int column = columns.take(line), row = runs.take(line) * {run} + index;
+      const auto term = row < rows ? x[line * x_line + row * x_row + column * x_column] : neutral();"""
 
-_LAYER_NORM = """
-    const Int line = team.line(), first = team.member(), stop = line < lines ? length : 0;
-    const Int start = least(line, lines) * length;
-    float sum = 0, squares = 0;
-    for (Int i = first; i < stop; i += team.size) sum += x[start + i];
-    const float mean = team.total(sum, Sum()) / length;
-    for (Int i = first; i < stop; i += team.size) squares += (x[start + i] - mean) * (x[start + i] - mean);
-    const float inverse = 1 / sqrtf(team.total(squares, Sum()) / length + epsilon);
-    for (Int i = first; i < stop; i += team.size) out[start + i] = (x[start + i] - mean) * inverse{scale}{bias};
-  """
+_RUNNING_SUM = """
+    {functions}
+    Int line = item;
+    const Int column = columns.take(line), first = runs.take(line) * {run};
+    auto before = {start};
+    for (Int row = first; row < least(first + {run}, rows); ++row) {{
+      const auto after = combine(before, x[line * x_line + row * x_row + column * x_column]);
+      out[line * out_line + row * out_row + column * out_column] = {result};
+      before = after;
+    }}"""
 
 
-def _team_size(length: int, is_along: bool) -> int:
-    """About four terms each. Where a line runs across memory, neighbouring threads take neighbouring lines."""
-    return min(1 << (max(length - 1, 0) // 4).bit_length(), BLOCK if is_along else BLOCK // _SECTOR)
+class Terms(NamedTuple):
+    """What a reduction combines: `length` terms for each of `elements` totals.
+
+    `text` computes `term` for one `index` of one `element`, from `arguments`. `name` is that of the grid.
+    """
+
+    name: str
+    text: str
+    arguments: Mapping[str, Argument]
+    elements: int
+    length: int
+    #: Whether an element's terms are neighbours in memory.
+    is_along: bool = False
 
 
-def _launch(p: Planner, name: str, body: str, lines: int, size: int, is_along: bool, /, **arguments: Argument) -> None:
-    team = Struct("Team", _TEAM, [size, 1 if is_along else BLOCK // size])
-    p.launch(name, body, lines * size, team=team, lines=lines, **arguments)
+def _combining_functions(how: Reduction, dtype: DType) -> str:
+    """The definitions of `neutral()` and `combine(total, term)`."""
+    start = device_function("neutral", neutral(how, dtype), ())
+    combine = device_function("combine", combination(how, dtype), (dtype, dtype))
+    return f"{start}\n    {combine}"
 
 
-def plan_terms(
-    p: Planner,
-    name: str,
-    term: str,
-    elements: int,
-    length: int,
-    arguments: dict[str, Argument],
-    *,
-    is_along: bool = False,
-    how: Reduction = "sum",
-    divisor: float = 1.0,
-) -> View:
-    """A vector of `elements` totals. `term` computes `float term` for each `index` below `length` of an `element`."""
-    size = _team_size(length, is_along)
-    parts = max(-(-length // (size * _BAND)), 1)
-    body = _REDUCE.format(term=term, combine=how.title(), start=_STARTS[how])
-    out = p.empty((parts, elements))
-    sizes = {"elements": Extent(elements), "length": length, "band": size * _BAND}
-    _launch(
-        p, name, body, out.size, size, is_along, out=out, divisor=1.0 if parts > 1 else divisor, **sizes, **arguments
-    )
-    return plan_reduce(p, out, [0], how, divisor) if parts > 1 else out.view([elements])
+def plan_terms(p: Planner, terms: Terms, how: Reduction = "sum", dtype: DType = F32, divisor: int = 1) -> View:
+    """The vector of totals. Only floats are divided. A long line is cut into parts, whose totals are reduced again."""
+    team = team_for(terms.length, terms.is_along)
+    part_length = team.size * _RUN
+    parts = max(ceil_div(terms.length, part_length), 1)
+    out = p.empty((parts, terms.elements), dtype)
+    division = " / divisor" if dtype.kind == "f" else ""
+    functions = _combining_functions(how, dtype)
+    body = _REDUCE.format(functions=functions, type=c_type(dtype), term=terms.text, division=division)
+    sizes = {
+        "elements": Extent(terms.elements),
+        "length": terms.length,
+        "part_length": part_length,
+        "divisor": divisor if parts == 1 else 1,
+    }
+    launch_teams(p, terms.name, body, out.size, team, out=out, **sizes, **terms.arguments)
+    return out.view([terms.elements]) if parts == 1 else plan_reduce(p, out, [0], how, dtype, divisor)
 
 
-def plan_reduce(p: Planner, x: View, axes: Sequence[int], how: Reduction = "sum", divisor: float = 1.0) -> View:
-    """The totals over `axes`, divided, as a vector."""
-    axes = sorted(axes, key=lambda axis: -abs(x.strides[axis]))
-    others = [axis for axis in range(len(x.shape)) if axis not in axes]
-    kept, reduced = x.transposed(others), x.transposed(axes)
+def _strided_terms(x: View, axes: Sequence[int], formula: Expression, found: View | None = None) -> Terms:
+    """The terms are a formula of `x`. If `found` has a number for each total, it also reads that and the index."""
+    kept = x.transposed([axis for axis in range(x.rank) if axis not in axes])
+    reduced = x.transposed(sorted(axes, key=lambda axis: -abs(x.strides[axis])))
+    arguments: dict[str, Argument] = {
+        "x": x,
+        "kept": walk(kept.shape, kept.strides),
+        "reduced": walk(reduced.shape, reduced.strides),
+    }
+    if found is None:
+        text = _STRIDED_TERM.format(function=device_function("term_of", formula, (x.dtype,)), more="")
+    else:
+        function = device_function("term_of", formula, (x.dtype, found.dtype, I64))
+        text = _STRIDED_TERM.format(function=function, more=", found[element], index")
+        arguments["found"] = found
     is_along = kept.size == 1 or any(x.shape[axis] > 1 and x.strides[axis] == 1 for axis in axes)
-    views = {"kept": walk(kept.shape, kept.strides), "reduced": walk(reduced.shape, reduced.strides)}
-    return plan_terms(
-        p,
-        "reduce",
-        _STRIDED_TERM,
-        kept.size,
-        reduced.size,
-        {"x": x, **views},
-        is_along=is_along,
-        how=how,
-        divisor=divisor,
+    return Terms("reduce", text, arguments, kept.size, reduced.size, is_along)
+
+
+def plan_reduce(p: Planner, x: View, axes: Sequence[int], how: Reduction, dtype: DType, divisor: int = 1) -> View:
+    """The totals over `axes`, as a vector. The terms are cast to `dtype` first."""
+    return plan_terms(p, _strided_terms(x, axes, cast(argument(0, x.dtype), dtype)), how, dtype, divisor)
+
+
+def plan_arg_extreme(p: Planner, x: View, axis: int, how: Reduction) -> View:
+    """Find each line's extreme, and then the least position that holds it. A NaN counts as the worst number."""
+    number: Expression = argument(0, x.dtype)
+    if x.dtype.kind == "f":
+        number = where(is_nan(number), neutral(how, x.dtype), number)
+    extremes = plan_terms(p, _strided_terms(x, [axis], number), how, x.dtype)
+    position = where(equal(number, argument(1, x.dtype)), argument(2, I64), neutral("min", I64))
+    return plan_terms(p, _strided_terms(x, [axis], position, extremes), "min", I64)
+
+
+def _steps(name: str, view: View) -> dict[str, int]:
+    return {f"{name}_{axis}": stride for axis, stride in zip(("line", "row", "column"), view.strides)}
+
+
+def plan_running_sum(p: Planner, out: View, x: View, exclusive: bool) -> None:
+    """Along the rows of `[lines, rows, columns]`. A thread takes a run of rows, from the sum of the runs before it."""
+    lines, rows, columns = x.shape
+    runs = ceil_div(rows, _RUN)
+    threads = lines * runs * columns
+    arguments: dict[str, Argument] = {"x": x, "rows": rows, "runs": Extent(runs), "columns": Extent(columns)}
+    arguments |= _steps("x", x)
+    if runs > 1:
+        terms = Terms("run_sums", _RUN_TERM.format(run=_RUN), arguments, threads, _RUN, is_along=columns == 1)
+        run_sums = plan_terms(p, terms, "sum", x.dtype).view((lines, runs, columns))
+        starts = p.empty(run_sums.shape, x.dtype)
+        plan_running_sum(p, starts, run_sums, exclusive=True)
+        arguments["starts"] = starts
+    body = _RUNNING_SUM.format(
+        functions=_combining_functions("sum", x.dtype),
+        run=_RUN,
+        start="combine(neutral(), starts[item])" if runs > 1 else "neutral()",
+        result="before" if exclusive else "after",
     )
-
-
-def plan_softmax(p: Planner, x: View, axis: int) -> View:
-    out = p.empty(x.shape)
-    source, target = x.moved(axis, -1), out.moved(axis, -1)
-    length, is_along = x.shape[axis], x.strides[axis] == 1
-    starts = walk(source.shape[:-1], source.strides[:-1], target.strides[:-1])
-    steps = {"length": length, "x_step": x.strides[axis], "out_step": out.strides[axis]}
-    lines, size = x.size // max(length, 1), _team_size(length, is_along)
-    _launch(p, "softmax", _SOFTMAX, lines, size, is_along, x=x, out=out, starts=starts, **steps)
-    return out
-
-
-def plan_layer_norm(
-    p: Planner, x: View, scale: View | None, bias: View | None, first_axis: int, epsilon: float
-) -> View:
-    out, length = p.empty(x.shape), math.prod(x.shape[first_axis:])
-    body = _LAYER_NORM.format(scale=" * scale[i]" if scale else "", bias=" + bias[i]" if bias else "")
-    given = {name: dense(p, each) for name, each in {"x": x, "scale": scale, "bias": bias}.items() if each}
-    lines, size = x.size // max(length, 1), _team_size(length, True)
-    _launch(p, "layer_norm", body, lines, size, True, out=out, length=length, epsilon=float(epsilon), **given)
-    return out
+    p.launch_items("running_sum", body, threads, out=out, **_steps("out", out), **arguments)

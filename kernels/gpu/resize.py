@@ -11,11 +11,12 @@ from newir.kernels.gpu.source import Extent, View
 _RESIZE = """
     Int n = item;
     const Int channel = channels.take(n), x = columns.take(n), y = rows.take(n);
+    const auto within = [](long long source, Int extent) { return Bits(source) < Bits(extent) ? Int(source) : 0; };
     float value = 0;
     for (Int tx = x * taps; tx < (x + 1) * taps; ++tx) {
       float down = 0;
       for (Int ty = y * taps; ty < (y + 1) * taps; ++ty) {
-        const Int pixel = (n * height + Int(ys[ty])) * width + Int(xs[tx]);
+        const Int pixel = (n * height + within(ys[ty], height)) * width + within(xs[tx], width);
         down += y_weights[ty] * image[pixel * channels + channel];
       }
       value += x_weights[tx] * down;

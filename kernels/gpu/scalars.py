@@ -10,6 +10,7 @@ import numpy as np
 from newir.ir.formulas import Call, Constant, Coordinate, Expression, Input, Read, nodes, results_of
 from newir.ir.types import BOOL, F32, F64, DType
 
+_TYPE_NAMES = {BOOL: "bool", F32: "float", F64: "double"}
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long long"}
 _TEMPLATES = {
     "divide": "{0} / {1}",
@@ -42,33 +43,39 @@ _OF_INTEGERS = {
     "shift_right": "{0} >> ({1} & (8 * sizeof({0}) - 1))",
 }
 
-#: What the statements may call. `fault` is four words: a kind, as `FAULTS` numbers them, and what its message shows.
+#: What the statements may call. Those that can fault need an argument `fault`.
 HELPERS = """
 typedef unsigned long long Bits;
 
 template <class T> __device__ inline T floor_divide(T x, T y, long long* fault) {
-  if (y == 0) return fault[0] = 2, 0;
-  if (T(-1) < 0 && y == T(-1)) return T(0 - Bits(x));
-  return x / y - (x % y != 0 && (x < 0) != (y < 0));
+  if (y == 0) {
+    report(fault, DIVISION_FAULT);
+    return 0;
+  }
+  if constexpr (T(-1) > T(1)) return x / y;
+  else return y == -1 ? T(0 - Bits(x)) : T(x / y - (x % y != 0 && (x < 0) != (y < 0)));
 }
 
+// It gives even a bad index back, so whatever uses that must stay inside its array by itself.
 __device__ inline long long checked(long long index, long long low, long long high, long long* fault) {
-  if (index < low || index >= high) fault[0] = 1, fault[1] = index, fault[2] = low, fault[3] = high - 1;
+  if (index < low || index >= high) report(fault, INDEX_FAULT, index, low, high - 1);
   return index;
 }
 """
-FAULTS = {1: "the index {} is outside the range from {} to {}", 2: "integer division by zero"}
 
 
 def c_type(dtype: DType) -> str:
-    if dtype.kind in "fb":
-        return "bool" if dtype == BOOL else "float" if dtype == F32 else "double"
-    return f"{'signed' if dtype.kind == 'i' else 'unsigned'} {_INTEGERS[dtype.itemsize]}"
+    if dtype in _TYPE_NAMES:
+        return _TYPE_NAMES[dtype]
+    signedness = "signed" if dtype.kind == "i" else "unsigned"
+    return f"{signedness} {_INTEGERS[dtype.itemsize]}"
 
 
 def _literal(node: Constant) -> str:
     if node.dtype.kind != "f":
-        return f"{int(node.value) % 2**64}ull"
+        number = int(node.value)
+        # A literal has no sign, and the least integer has no opposite.
+        return f"{number}ull" if number >= 0 else f"{number + 1}ll - 1"
     if np.isfinite(node.value):
         return f"{float(node.value):.8e}f" if node.dtype == F32 else f"{float(node.value):.17e}"
     return f"__int_as_float({np.float32(node.value).view(np.int32)})"
@@ -78,15 +85,22 @@ def _call(node: Call, arguments: Sequence[str]) -> str:
     dtype = node.arguments[-1].dtype
     if node.name == "not" and dtype == BOOL:
         return f"!{arguments[0]}"
+    if node.name == "abs" and dtype.kind == "u":
+        return arguments[0]
     if node.name == "cast" and dtype.kind == "f" and node.dtype.kind in "iu" and node.dtype != np.uint64:
         return f"(long long){arguments[0]}"  # and then it wraps, as on the host
-    template = _TEMPLATES.get(node.name) or (_OF_FLOATS if dtype.kind == "f" else _OF_INTEGERS).get(node.name)
+    of_kind = _OF_FLOATS if dtype.kind == "f" else _OF_INTEGERS
+    template = _TEMPLATES.get(node.name) or of_kind.get(node.name)
     if template:
         return template.format(*arguments)
-    if node.name == "rounded_product":
-        return f"{'__dmul_rn' if dtype == F64 else '__fmul_rn'}({', '.join(arguments)})"
-    function = "fabs" if node.name == "abs" else node.name
-    return f"{function}{'' if dtype == F64 else 'f'}({', '.join(arguments)})"
+    return f"{_library_function(node.name, dtype)}({', '.join(arguments)})"
+
+
+def _library_function(primitive: str, dtype: DType) -> str:
+    if primitive == "rounded_product":
+        return "__dmul_rn" if dtype == F64 else "__fmul_rn"
+    of_doubles = "fabs" if primitive == "abs" else primitive
+    return of_doubles if dtype == F64 else f"{of_doubles}f"
 
 
 def statements(
@@ -100,14 +114,19 @@ def statements(
     lines = []
     for node in nodes(formula):
         arguments = [names[child] for child in node.children]
-        if isinstance(node, Read):
-            assert read is not None
-            text = read(node.index, arguments)
-        elif isinstance(node, (Input, Coordinate)):
-            text = element(node.index) if isinstance(node, Input) else f"i{node.axis}"
-        else:
-            assert isinstance(node, (Call, Constant))
-            text = _call(node, arguments) if isinstance(node, Call) else _literal(node)
+        match node:
+            case Input(index=index):
+                text = element(index)
+            case Coordinate(axis=axis):
+                text = f"i{axis}"
+            case Read(index=index):
+                assert read is not None
+                text = read(index, arguments)
+            case Constant():
+                text = _literal(node)
+            case _:
+                assert isinstance(node, Call)
+                text = _call(node, arguments)
         names[node] = f"t{len(names)}"
         lines.append(f"const {c_type(node.dtype)} {names[node]} = {text};")
     return lines, [names[result] for result in results_of(formula)]
@@ -118,3 +137,11 @@ def render(formula: Expression, inputs: tuple[str, ...], *targets: str) -> tuple
     """Statements that assign the results of an elementwise formula of the expressions `inputs` to `targets`."""
     lines, results = statements(formula, inputs.__getitem__)
     return (*lines, *(f"{target} = {result};" for target, result in zip(targets, results)))
+
+
+@lru_cache(maxsize=1024)
+def device_function(name: str, formula: Expression, parameters: tuple[DType, ...]) -> str:
+    """A statement that defines an elementwise formula as a lambda, whose parameters have these types."""
+    declared = ", ".join(f"{c_type(dtype)} x{index}" for index, dtype in enumerate(parameters))
+    lines, (result,) = statements(formula, lambda index: f"x{index}")
+    return f"const auto {name} = []({declared}) {{ {' '.join(lines)} return {result}; }};"

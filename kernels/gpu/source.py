@@ -13,7 +13,8 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias, cast
 
 from newir.kernels.buffer import Buffer, merge_axes
-from newir.kernels.gpu.scalars import c_type
+from newir.kernels.gpu.faults import REPORT
+from newir.kernels.gpu.scalars import HELPERS, c_type
 
 BLOCK = 256  # threads
 #: From this size on a kernel counts in 64 bits, which is slower. A sum of a few smaller sizes still fits in 32.
@@ -21,6 +22,7 @@ WIDE = 2**29
 _AXES = 4  # fewer are padded to this many, so that they share a kernel
 
 _PRELUDE = f"""
+#pragma nv_diag_suppress 186  // a formula that serves every integer type may compare an unsigned one with zero
 constexpr int BLOCK = {BLOCK};
 
 __device__ inline float infinity() {{ return __int_as_float(0x7f800000); }}
@@ -97,26 +99,31 @@ class Call(NamedTuple):
 
 
 def walk(shape: Sequence[int], *strides: Sequence[int]) -> Struct:
+    """An argument that turns a flat index into an offset in each of several views of one shape."""
     extents, merged = cast(tuple[list[int], list[list[int]]], merge_axes(shape, strides))
-    spare = max(_AXES - len(extents), 0)
-    steps = [each[axis] for axis in reversed(range(len(extents))) for each in merged]
-    fields = [len(extents), *map(Extent, extents[::-1] + [1] * spare), *steps, *[0] * (spare * len(strides))]
-    return Struct(f"Walk<{len(extents) + spare}, {len(strides)}>", _WALK, fields)
+    rank = len(extents)
+    spare = max(_AXES - rank, 0)
+    innermost_first = range(rank)[::-1]
+    fields = [rank]
+    fields += [Extent(extents[axis]) for axis in innermost_first] + [Extent(1)] * spare
+    fields += [steps[axis] for axis in innermost_first for steps in merged] + [0] * (spare * len(strides))
+    return Struct(f"Walk<{rank + spare}, {len(strides)}>", _WALK, fields)
 
 
 def make_call(name: str, body: str, arguments: Mapping[str, Argument]) -> Call:
     """The fields go in order of alignment, so that there is no padding between them."""
     buffers = {key: value for key, value in arguments.items() if isinstance(value, View)}
     floats = {key: value for key, value in arguments.items() if isinstance(value, float)}
-    structs = {key: _struct(value) for key, value in arguments.items() if not isinstance(value, (View, float))}
+    structs = {key: _as_struct(value) for key, value in arguments.items() if not isinstance(value, (View, float))}
     sizes = [field for each in structs.values() for field in each.fields]
-    is_wide = max(map(abs, [*sizes, *[_reach(each.shape, each.strides) for each in buffers.values()]])) >= WIDE
-    words = [word for size in sizes for word in (_divider(size) if type(size) is Extent else (size,))]
-    numbers = struct.pack(f"={len(words)}{'q' if is_wide else 'i'}{len(floats)}f", *words, *floats.values())
-    numbers += bytes(-len(numbers) % 8)
+    reaches = [_reach(view.shape, view.strides) for view in buffers.values()]
+    is_wide = any(abs(size) >= WIDE for size in (*sizes, *reaches))
+    numbers = _packed(sizes, [*floats.values()], is_wide)
     lines = [
         f"typedef {'long long' if is_wide else 'int'} Int;",
         _PRELUDE,
+        REPORT,
+        HELPERS,
         *dict.fromkeys(each.definition for each in structs.values() if each.definition),
         "struct Arguments {",
         *(f"  {c_type(each.dtype)}* {key};" for key, each in buffers.items()),
@@ -130,12 +137,25 @@ def make_call(name: str, body: str, arguments: Mapping[str, Argument]) -> Call:
     return Call("\n".join(lines) + "\n", list(buffers.values()), numbers)
 
 
-def _struct(value: Struct | int) -> Struct:
-    return value if isinstance(value, Struct) else Struct("Extent" if isinstance(value, Extent) else "Int", "", [value])
+def _as_struct(value: Struct | int) -> Struct:
+    if isinstance(value, Struct):
+        return value
+    return Struct("Extent" if isinstance(value, Extent) else "Int", "", [value])
+
+
+def _packed(sizes: Sequence[int], floats: Sequence[float], is_wide: bool) -> bytes:
+    """The fields after the addresses, padded to the alignment of an address."""
+    words: list[int] = []
+    for size in sizes:
+        words += _divider(int(size)) if isinstance(size, Extent) else [size]
+    word_format = "q" if is_wide else "i"
+    numbers = struct.pack(f"={len(words)}{word_format}{len(floats)}f", *words, *floats)
+    return numbers + bytes(-len(numbers) % 8)
 
 
 @lru_cache(maxsize=1024)
 def _reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    """How many elements apart a view's two farthest ones are."""
     return sum((extent - 1) * abs(stride) for extent, stride in zip(shape, strides))
 
 
@@ -144,4 +164,4 @@ def _divider(size: int) -> tuple[int, int, int]:
     """The fields of an `Extent`. The multiplier is unsigned, and is packed as the int of the same bits."""
     shift = (size - 1).bit_length()
     multiplier = 2**32 * (2**shift - size) // max(size, 1) + 1
-    return int(size), (multiplier + 2**31) % 2**32 - 2**31, shift
+    return size, (multiplier + 2**31) % 2**32 - 2**31, shift

@@ -1,6 +1,7 @@
-"""Run IR programs on the stand-in's tuned kernels."""
+"""Run IR programs on the stand-in, with the CUDA kernels."""
 
 from newir.executor.compiler.pipeline import compile_program
+from newir.executor.dialect import kernel_name
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
@@ -18,6 +19,10 @@ def on_gpu(program, parameters=()):
 
 
 def computing_kernels(program):
-    """Those that run on every call, but for views."""
-    ops = [op for op in lowered(program).walk() if not op.definition.moves_data and op.name != "builtin.combine"]
-    return [op.kernel.name for op in ops if op.kernel.name.startswith(("cuda.", "reference."))]
+    """The names of the kernels that it launches, and of the ops whose references it calls on every run."""
+    names = [kernel_name(op) for op in lowered(program).walk() if not op.is_fixed]
+    return [name for name in names if name and not name.startswith(("builtin.", "cf.", "pd.data", "pd.fetch"))]
+
+
+def references(program):
+    return [name for name in computing_kernels(program) if not name.startswith("cuda.")]

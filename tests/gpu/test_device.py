@@ -115,7 +115,7 @@ def test_an_unusable_gpu_says_why(cupy, monkeypatch):
 def test_an_error_of_cuda_in_a_run_is_one_of_ours(cupy, monkeypatch):
     model = network("sin").load(device="gpu")
     error = type("CUDADriverError", (RuntimeError,), {"__module__": "cupy_backends.cuda.api.driver"})
-    monkeypatch.setattr(cupy, "sin", fail(error("CUDA_ERROR_LAUNCH_TIMEOUT")))
+    monkeypatch.setattr(cupy.RawKernel, "__call__", fail(error("CUDA_ERROR_LAUNCH_TIMEOUT")))
     with pytest.raises(DeviceError, match="gpu:0 failed: CUDADriverError: CUDA_ERROR_LAUNCH_TIMEOUT"):
         model.run(FEED)
     monkeypatch.setattr(cupy, "asarray", fail(cupy.cuda.memory.OutOfMemoryError("Out of memory allocating 768 bytes")))
@@ -159,7 +159,7 @@ def test_cupy_is_imported_only_for_a_gpu(tmp_path):
     """
     arguments = [sys.executable, "-c", script, network().save(tmp_path)]
     dump = subprocess.run(arguments, env=standin.environment(), check=True, capture_output=True, text=True).stdout
-    assert "kernel<cuda." in dump and "f32, gpu:7>" in dump
+    assert 'kernel = "cuda.' in dump and "f32, gpu:7>" in dump
 
 
 def test_the_command_line_never_falls_back(tmp_path, monkeypatch):

@@ -2,8 +2,9 @@ from pathlib import Path
 
 import pytest
 
+from newir.executor.backends.gpu.backend import CudaBackend
 from newir.executor.backends.gpu.cases import kernel_cases
-from newir.executor.compiler.pipeline import GPU_FUSION, lower
+from newir.executor.compiler.pipeline import lower
 from newir.executor.runtime.interpreter import Interpreter
 from newir.ir.types import F32, I32
 from tests import standin
@@ -19,7 +20,7 @@ def execute(program, store):
 
 @pytest.mark.parametrize("text", cases(Path(__file__).with_name("fusion")))
 def test_pattern(cupy, text):
-    check(text, {each.__name__: each for each in GPU_FUSION}, execute=execute, atol=2e-4)
+    check(text, {each.__name__: each for each in CudaBackend.fusion}, execute=execute, atol=2e-4)
 
 
 def test_adam_takes_a_launch_for_each_result():

@@ -1,34 +1,37 @@
-"""The tuned kernels against the reference, through the host shim, with every array between guard pages."""
+"""The CUDA kernels against the reference, through the host shim, with every array between guard pages."""
 
 import numpy as np
 import pytest
 
 from newir.executor.backends.gpu.cases import kernel_cases
-from newir.kernels.gpu import convolution, source
+from newir.ir.formulas import PRIMITIVES, argument, call, cast, results
+from newir.ir.runtime.formulas import evaluate
+from newir.kernels.gpu import convolution, launches, source
+from newir.kernels.gpu.plan import Planner
 from newir.support.errors import OpError
 from newir.support.limits import LIMITS
 from tests import standin
 from tests.fences import fenced
-from tests.gpu.running import computing_kernels, on_gpu
+from tests.gpu.running import on_gpu, references
 from tests.graphs import Graph
-from tests.kernels import test_against_reference, test_training
+from tests.kernels import test_against_reference, test_between_layers, test_formulas, test_training
 from tests.programs import assert_same, random, run_ir
 from tests.standin.arrays import fresh
 
 CASES = {case.name: case for case in kernel_cases()}
-CPU_ONLY = ("winograd", "views_and_copies", "changing_matrix", "long_and_empty", "whole_range")
+CPU_ONLY = ("winograd", "long_and_empty", "whole_range", "out_of_range", "suppression")
 
 # The CPU's tests of random shapes serve here too, since `Graph.check` is replaced below.
 globals().update(
     (name, test)
-    for module in (test_against_reference, test_training)
+    for module in (test_against_reference, test_between_layers, test_training)
     for name, test in vars(module).items()
     if name.startswith("test_") and not any(word in name for word in CPU_ONLY)
 )
 
 
 def check(g, rtol=1e-4, atol=2e-5):
-    assert [name for name in computing_kernels(g.program) if name.startswith("reference.")] in ([], ["reference.flip"])
+    assert references(g.program) == []
     assert_same(on_gpu(g.program, g.weights)(g.feed), g.run(enabled=False), rtol, atol)
 
 
@@ -54,6 +57,7 @@ def fenced_card(cupy, monkeypatch):
 
 def check_case(name):
     case = CASES[name]
+    assert references(case.program) == []
     assert_same(on_gpu(case.program)(case.feed), run_ir(case.program, case.feed, enabled=False), atol=1e-4)
 
 
@@ -62,7 +66,7 @@ def test_selftest_case(name):
     check_case(name)
 
 
-@pytest.mark.parametrize("name", ["broadcast", "convolution", "sums"])
+@pytest.mark.parametrize("name", ["broadcast", "convolution", "sums", "scatters"])
 def test_counting_in_64_bits(name, monkeypatch):
     monkeypatch.setattr(source, "WIDE", 1)
     check_case(name)
@@ -151,3 +155,110 @@ def test_shapes_are_checked_before_a_kernel_sees_them():
     with standin.watching() as traffic, pytest.raises(OpError, match="contracted dimensions"):
         run({"x0": random(2, 5)})
     assert not any("gemm" in launch for launch in traffic.launches)
+
+
+@pytest.mark.parametrize("dtype", test_formulas.TYPES, ids=str)
+def test_every_primitive_and_cast_on_awkward_values(cupy, dtype):
+    """As the results of one kernel, which is quicker to build than one for each."""
+    arrays = test_formulas.combinations(dtype, dtype)
+    x, y = argument(0, dtype), argument(1, dtype)
+    formulas = {"where": call("where", x < y, x, y)}
+    for name, primitive in PRIMITIVES.items():
+        if dtype.kind in primitive.kinds and name not in ("where", "checked"):
+            second = call("where", call("equal", y, 0), 1, y) if primitive.faults else y
+            formulas[name] = call(name, *(x, second)[: primitive.arity])
+    fitting = call("where", (x >= 0) & (x < 128), x, 0) if dtype.kind == "f" else x  # C leaves the others undefined
+    formulas |= {str(each): cast(x if each.kind in "fb" else fitting, each) for each in test_formulas.TYPES}
+    outs = [cupy.empty(arrays[0].shape, formula.dtype) for formula in formulas.values()]
+    operands = [*outs, *map(cupy.asarray, arrays)]
+    planner = Planner(cupy, len(operands))
+    views = [source.View(base, each.dtype, each.shape) for base, each in enumerate(operands)]
+    launches.elementwise.function(planner, *views, formula=results(*formulas.values()))
+    planner.finish().run([each.data.ptr for each in operands])
+    for (name, formula), got in zip(formulas.items(), outs):
+        print(name)  # shown if it fails
+        with np.errstate(all="ignore"):
+            assert_same(got.get(), evaluate(np, formula, arrays), *test_formulas.tolerance(dtype))
+
+
+def test_integer_division_by_zero_is_an_error():
+    g = Graph()
+    x, y = (g.input(values=values, dtype="int32") for values in ([6, 7, -7] * 30, [1, 0, 1] * 30))
+    with pytest.raises(OpError, match="division by zero"):
+        on_gpu(g.outputs(g.remainder(x, y)).program)(g.feed)
+
+
+INDEXING = {
+    "embedding": lambda g, x, column: g.embedding(column, x),
+    "gather": lambda g, x, column: g.gather(x, column, 0),
+    "gather_nd": lambda g, x, column: g.gather_nd(x, column),
+    "take_along_axis": lambda g, x, column: g.take_along_axis(x, column, axis=0),
+    "scatter": lambda g, x, column: g.scatter(x, column, g.input(2, 3)),
+    "scatter_nd_add": lambda g, x, column: g.scatter_nd_add(x, column, g.input(2, 3)),
+    "index_add": lambda g, x, column: g.index_add(x, g.reshape(column, [2]), g.input(2, 3)),
+    "put_along_axis": lambda g, x, column: g.put_along_axis(x, column, g.input(2, 1), axis=0),
+}
+
+
+@pytest.mark.parametrize("name", INDEXING)
+def test_an_index_out_of_range_is_refused_and_touches_no_memory(name):
+    """The kernel goes on after a bad index, so the guard pages show that it skips it."""
+    g = Graph()
+    g.outputs(INDEXING[name](g, g.input(4, 3), g.input(values=[[1], [2]], dtype="int64")))
+    assert references(g.program) == []
+    run = on_gpu(g.program)
+    for index in [4, -5, 2**32, 2**62, -(2**63)] * 3:  # three times, for both kinds of guard
+        with pytest.raises(OpError, match=f"the index {index} is outside the range from .* to 3"):
+            run(g.feed | {"x1": np.array([[1], [index]])})
+    assert_same(run(g.feed), g.run(enabled=False))
+
+
+@pytest.mark.parametrize("length", [-1, 6, 2**40])
+def test_a_bad_length_of_a_sequence_is_refused(length):
+    g = Graph()
+    operands = g.input(5, 2, 4), g.weight(1, 4, 4), g.weight(1, 4), [g.input(1, 2, 4)]
+    g.outputs(g.call("pd.recurrence", *operands, g.input(values=[3, length], dtype="int64"), mode="RNN_TANH")[0])
+    assert references(g.program) == []
+    with pytest.raises(OpError, match="length is not between 0 and 5"):
+        on_gpu(g.program, g.weights)(g.feed)
+
+
+def test_a_scatter_has_the_bits_of_the_cpus():
+    g, rng = Graph(), np.random.default_rng(0)
+    x, updates = g.input(7, 5, 3), g.input(7, 900, 3)
+    index = g.input(values=rng.integers(0, 5, 900), dtype="int64")
+    along = g.input(values=rng.integers(0, 5, (7, 900, 3)), dtype="int64")
+    g.outputs(g.index_add(x, index, updates, axis=1), g.put_along_axis(x, along, updates, axis=1))
+    assert_same(on_gpu(g.program)(g.feed), g.run(), 0, 0)
+
+
+@pytest.mark.parametrize("largest", [True, False])
+def test_top_k_keeps_equals_in_order_at_every_length(largest):
+    """The lengths and the counts lie on both sides of the merged runs' ends."""
+    g = Graph()
+    x, k = g.input(2, 1, free=(1,)), g.input(values=1, dtype="int64")
+    run = on_gpu(g.outputs(*g.call("pd.topk", x, k, largest=largest)).program)
+    choices = np.array([-np.inf, -1, -0.0, 0, 2, 3, np.inf, np.nan, -np.nan], "float32")
+    for length in (0, 1, 2, 15, 16, 17, 255, 256, 257, 4097):
+        values = np.random.default_rng(length).choice(choices, (2, length))
+        for count in {min(count, length) for count in (0, 1, 15, 17, 300, length)}:
+            feed = {"x0": values, "x1": np.array(count)}
+            assert_same(run(feed), run_ir(g.program, feed, enabled=False), 0, 0)
+
+
+def test_the_arg_max_of_a_long_line_is_its_first_and_passes_over_nan():
+    values = np.zeros((4, 70_001), "float32")
+    values[0, [40_000, 69_000]] = 1
+    values[1, :50_000] = np.nan
+    values[2] = np.nan
+    values[3, 1:] = -np.inf
+    g = Graph()
+    x = g.input(values=values)
+    assert_same(
+        on_gpu(g.outputs(g.argmax(x, 1), g.argmin(x, 1)).program)(g.feed), [[40_000, 50_000, 0, 0], [0, 50_000, 0, 1]]
+    )
+
+
+def test_an_empty_view_may_start_outside_its_memory():
+    g = Graph()
+    g.outputs(g.sum(g.flip(g.input(0, 3, free=(0,)), axis=[0]), [0])).check()

@@ -160,7 +160,8 @@ def test_the_first_nan_is_found(way):
 def test_diff_finds_a_fault_of_the_card(cupy, tmp_path, monkeypatch):
     arguments = "diff", network("sin").save(tmp_path), "--random", "--device", "gpu", "--all"
     assert "They agree" in (text := command(*arguments)) and "active" in text
-    monkeypatch.setattr(newir.ir.schema.OPS["pd.sin"], "compute", lambda xp, x: xp.sin(x) + (xp is cupy))
+    compiler = standin.card.compiler
+    monkeypatch.setattr(standin.card, "compiler", lambda code, *rest: compiler(code.replace("sinf(", "cosf("), *rest))
     assert "The first is 'y'" in command(*arguments, status=1)
 
 

@@ -9,7 +9,7 @@ from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.ops.copies import COPIES
 from newir.ir.parser import parse_program
-from newir.ir.runtime.transfer import SIZE_OPS
+from newir.ir.runtime.transfer import SIZE_OPS, device_of
 from newir.ir.sample_programs import sample_program
 from newir.ir.schema import OPS
 from newir.ir.verifier import verify
@@ -203,7 +203,7 @@ def test_the_samples_of_every_op_but_the_host_ones_reach_the_card():
 
     def reaches(name, sample):
         placed = compile_program(sample_program(name, sample)[0], CompileOptions(enabled=False), "gpu:0")
-        return [op for op in placed.walk() if op.name == name][-1].kernel.backend == "gpu:0"
+        return device_of([op for op in placed.walk() if op.name == name][-1]) == "gpu:0"
 
     plain = {name: op for name, op in OPS.items() if op.compute and op.samples and not op.host}
     missing = {name for name, op in plain.items() if not any(reaches(name, each) for each in op.samples)}

@@ -8,7 +8,23 @@ struct Dim3 { unsigned x, y, z; };
 static Dim3 threadIdx, blockIdx, blockDim, gridDim;
 static void (*__syncthreads)();
 
-extern "C" { float expf(float), erff(float), tanhf(float), sqrtf(float), fabsf(float); }
+#define UNARY(name) float name##f(float); double name(double);
+#define BINARY(name) float name##f(float, float); double name(double, double);
+extern "C" {
+UNARY(acos) UNARY(acosh) UNARY(asin) UNARY(asinh) UNARY(atan) UNARY(atanh) UNARY(ceil) UNARY(cos) UNARY(cosh) UNARY(erf)
+UNARY(exp) UNARY(expm1) UNARY(fabs) UNARY(floor) UNARY(log) UNARY(log10) UNARY(log1p) UNARY(log2) UNARY(rint) UNARY(sin)
+UNARY(sinh) UNARY(sqrt) UNARY(tan) UNARY(tanh) UNARY(trunc)
+BINARY(atan2) BINARY(copysign) BINARY(fmod) BINARY(nextafter) BINARY(pow)
+}
+// Being volatile, the product is rounded before any sum takes it.
+inline float __fmul_rn(float a, float b) { const volatile float product = a * b; return product; }
+inline double __dmul_rn(double a, double b) { const volatile double product = a * b; return product; }
+// Threads take turns only at barriers, so this is atomic.
+inline unsigned long long atomicCAS(unsigned long long* at, unsigned long long expected, unsigned long long value) {
+  const unsigned long long old = *at;
+  if (old == expected) *at = value;
+  return old;
+}
 inline float __int_as_float(int bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from newir.executor.backends.cpu.library import cpu_rule
-from newir.executor.backends.cpu.searches import running_sum
 from newir.executor.compiler.lowering.control import element_of
 from newir.executor.compiler.lowering.site import Extents, Site
 from newir.executor.compiler.lowering.values import Sizes, TensorArray
+from newir.executor.compiler.rules.searches import running_sum
 from newir.ir.formulas import argument, cast, constant
 from newir.ir.rules.shapes import axis_in
 from newir.ir.types import I32, I64

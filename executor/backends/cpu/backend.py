@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from newir.executor.backends.cpu import arrays, searches, sequences, updates  # noqa: F401  (they declare rules)
+from newir.executor.backends.cpu import arrays, sequences, suppression  # noqa: F401  (they declare rules)
 from newir.executor.backends.cpu.encoder import encode
 from newir.executor.backends.cpu.launches import JustInTime
 from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule

@@ -11,21 +11,22 @@ from newir.executor.compiler.lowering.library import Layer, Pooling
 from newir.executor.compiler.lowering.site import Rules, Site
 from newir.executor.compiler.rules.layers import paddings, positions
 from newir.ir.core import Operation
-from newir.ir.formulas import Expression
+from newir.ir.formulas import Expression, argument, results
 from newir.ir.types import DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu import pooling as pooling_kernels
 from newir.kernels.cpu import recurrence, resize, rows
 from newir.kernels.cpu.convolution import Algorithm, algorithms, emit_convolution, packed_size, packed_type
 from newir.kernels.cpu.deconvolution import emit_transposed_convolution, plain_filter
-from newir.kernels.cpu.elementwise import dense, emit_map
+from newir.kernels.cpu.elementwise import dense, emit_map, emit_scatter
 from newir.kernels.cpu.epilogue import destinations
 from newir.kernels.cpu.filter_grad import emit_filter_grad
 from newir.kernels.cpu.gemm import emit_gemm
 from newir.kernels.cpu.kernel import CpuEmitter
 from newir.kernels.cpu.matmul import emit_matmul
-from newir.kernels.cpu.reduction import emit_reduce
+from newir.kernels.cpu.reduction import cumulative_sum, emit_arg_extreme, emit_reduce
 from newir.kernels.cpu.repacking import emit_pack
+from newir.kernels.cpu.selection import top_k
 from newir.kernels.emitter import Fused, Operand
 from newir.kernels.recurrent import Cell
 from newir.kernels.reductions import Reduction
@@ -81,6 +82,26 @@ class CpuLibrary:
         self, e: CpuEmitter, x: Buffer, axes: Collection[int], how: Reduction, dtype: DType, is_mean: bool = False
     ) -> Buffer:
         return emit_reduce(e, x, axes, how, dtype, is_mean)
+
+    def arg_extreme(self, e: CpuEmitter, x: Buffer, axis: int, how: Reduction, dtype: DType) -> Buffer:
+        return emit_arg_extreme(e, x, axis, how, dtype)
+
+    def top_k(self, e: CpuEmitter, outs: Sequence[Buffer], x: Buffer, largest: bool) -> None:
+        e.launch(top_k, x, *outs, largest=largest)
+
+    def running_sum(self, e: CpuEmitter, out: Buffer, x: Buffer, exclusive: bool) -> None:
+        e.launch(cumulative_sum, x, out, width=1 if x.shape[2] == 1 else e.target.lanes, exclusive=exclusive)
+
+    def scatter(
+        self,
+        e: CpuEmitter,
+        out: Buffer,
+        updates: Buffer,
+        inputs: Sequence[Operand],
+        target: Sequence[Expression],
+        combine: Expression,
+    ) -> None:
+        emit_scatter(e, out, updates.shape, [updates, *inputs], results(argument(0, out.dtype), *target), combine)
 
     def matmul(self, e: CpuEmitter, out: Buffer, x: Buffer, y: Buffer) -> None:
         emit_matmul(e, out, x, y)

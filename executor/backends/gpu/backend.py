@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from newir.executor.backends.gpu.card import namespace
 from newir.executor.backends.gpu.copies import place_values
 from newir.executor.backends.gpu.library import CudaLibrary, cuda_rule
-from newir.executor.backends.gpu.steps import dialect_step
+from newir.executor.backends.gpu.steps import GpuSteps
 from newir.executor.backends.protocol import Executable, Settings
 from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_numbers
 from newir.executor.compiler.fusion.gpu_layers import lay_out_layers
@@ -18,6 +17,7 @@ from newir.executor.compiler.fusion.norms import expand_norms
 from newir.executor.compiler.fusion.training import expand_training
 from newir.executor.compiler.lowering.driver import Lowering
 from newir.executor.compiler.lowering.site import rule
+from newir.executor.compiler.passes.partition import partition
 from newir.executor.dialect import Target
 from newir.executor.runtime.body import Body
 from newir.executor.runtime.frame import Weights
@@ -27,7 +27,7 @@ from newir.ir.passes.manager import Pass
 
 @dataclass(frozen=True)
 class CudaBackend:
-    """Memory comes from CuPy's pool, and goes back with a buffer's last use. So it needs no pass on the dialect."""
+    """Memory comes from CuPy's pool, and goes back with a buffer's last use. So no pass assigns buffers."""
 
     device: str
     fusion: Sequence[Pass] = (
@@ -38,13 +38,13 @@ class CudaBackend:
         fuse_elementwise,
         fuse_numbers,
     )
-    scheduling: Sequence[Pass] = ()
+    scheduling: Sequence[Pass] = (partition,)
 
     def lower(self, program: Program, exports_all: bool = False) -> Program:
         placed = program.clone()
         place_values(placed, self.device)
-        lowered = Lowering(Target(self.device, "cuda"), None, CudaLibrary(), rule | cuda_rule, exports_all).run(placed)
-        return Program(lowered.block, source=program)
+        lowering = Lowering(Target(self.device, "cuda"), None, CudaLibrary(), rule | cuda_rule, exports_all)
+        return Program(lowering.run(placed).block, source=program)
 
     def executable(self, program: Program, weights: Weights, settings: Settings) -> Executable:
-        return Body(program.block, settings.probe, partial(dialect_step, namespace(self.device))).run
+        return Body(program.block, settings.probe, GpuSteps(namespace(self.device)).grouping).run

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 
-from newir.executor.compiler.eligibility import is_float32, only_first_is_used
 from newir.executor.compiler.fusion.gpu_layers import TAPS_FIRST
 from newir.executor.compiler.fusion.ops import filter_of, transposed_filter_of
 from newir.executor.compiler.lowering.library import Layer, Pooling
 from newir.executor.compiler.lowering.site import Extents, Rules, Site
 from newir.executor.compiler.rules.elementwise import inverse, new_shape
 from newir.executor.compiler.rules.layers import channels_last, gradient_padding, is_image_gradient
-from newir.executor.compiler.rules.reductions import REDUCTIONS
 from newir.ir.core import Operation
-from newir.ir.formulas import Expression, argument
+from newir.ir.formulas import Expression, argument, results
 from newir.ir.types import DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.emitter import Emitter, Fused, Kernel, Operand
@@ -29,26 +27,30 @@ from newir.support.errors import require
 cuda_rule = Rules()
 
 
-def _laid_out(weights: Buffer, shape: Sequence[int]) -> Buffer:
+def _require_layout(weights: Buffer, shape: Sequence[int]) -> None:
     require(weights.shape == tuple(shape), "the weights are packed for another kernel")
-    return weights
+
+
+def _reduced_shape(x: Buffer, axes: Collection[int]) -> list[Size]:
+    return [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
 
 
 def _launch_layer(e: Emitter[None], kernel: Kernel, x: Buffer, weights: Buffer, layer: Layer, fused: Fused) -> None:
-    sizes = *layer.shape[1:3], *layer.before
-    e.launch(kernel, x, weights, fused.out, *sizes, *fused.inputs, f=layer.f, formula=fused.formula)
+    _, height, width, _ = layer.shape
+    operands = (x, weights, fused.out, height, width, *layer.before, *fused.inputs)
+    e.launch(kernel, *operands, f=layer.f, formula=fused.formula)
 
 
 class CudaLibrary:
+    """Each method is one launch, which is planned when the run knows its shapes. See `Library` for what they do."""
+
     carries_buffers = False
 
     def accepts(self, op: Operation) -> bool:
-        if op.name in REDUCTIONS:
-            return is_float32(op.inputs[0].type) and is_float32(op.result.type)
-        if op.name == "pd.recurrence":  # a wider layer is better off with a product on cuBLAS for each step
-            is_narrow = (op.operand("weight").tensor.dims[1] or 0) <= MAX_HIDDEN
-            return is_narrow and only_first_is_used(op) and op.optional("lengths") is None
-        return op.name != "pd.log_softmax" and (op.name != "pd.layer_norm" or only_first_is_used(op))
+        if op.name != "pd.recurrence":
+            return True
+        hidden = op.operand("weight").tensor.dims[1]
+        return hidden is not None and hidden <= MAX_HIDDEN  # a wider layer is better off on cuBLAS, step by step
 
     def map(self, e: Emitter[None], outs: Sequence[Buffer], inputs: Sequence[Operand], formula: Expression) -> None:
         if 0 not in outs[0].shape:
@@ -57,15 +59,38 @@ class CudaLibrary:
     def reduce(
         self, e: Emitter[None], x: Buffer, axes: Collection[int], how: Reduction, dtype: DType, is_mean: bool = False
     ) -> Buffer:
-        out = e.empty([1 if axis in axes else extent for axis, extent in enumerate(x.shape)])
+        out = e.empty(_reduced_shape(x, axes), dtype)
         e.launch(launches.reduce, x, out, axes=tuple(axes), how=how, is_mean=is_mean)
         return out
+
+    def arg_extreme(self, e: Emitter[None], x: Buffer, axis: int, how: Reduction, dtype: DType) -> Buffer:
+        out = e.empty(_reduced_shape(x, [axis]), dtype)
+        e.launch(launches.arg_extreme, x, out, axis=axis, how=how)
+        return out
+
+    def top_k(self, e: Emitter[None], outs: Sequence[Buffer], x: Buffer, largest: bool) -> None:
+        e.launch(launches.top_k, x, *outs, largest=largest)
+
+    def running_sum(self, e: Emitter[None], out: Buffer, x: Buffer, exclusive: bool) -> None:
+        e.launch(launches.running_sum, x, out, exclusive=exclusive)
+
+    def scatter(
+        self,
+        e: Emitter[None],
+        out: Buffer,
+        updates: Buffer,
+        inputs: Sequence[Operand],
+        target: Sequence[Expression],
+        combine: Expression,
+    ) -> None:
+        formula = results(argument(0, out.dtype), *target)
+        e.launch(launches.scatter, out, updates, *inputs, formula=formula, combine=combine)
 
     def matmul(self, e: Emitter[None], out: Buffer, x: Buffer, y: Buffer) -> None:
         e.launch(launches.matmul, x, y, out)
 
     def linear(self, e: Emitter[None], x: Buffer, weights: Buffer, f: Filter, fused: Fused) -> None:
-        weights = _laid_out(weights, (f.inputs, f.outputs))
+        _require_layout(weights, (f.inputs, f.outputs))
         e.launch(launches.linear, x, weights, fused.out, *fused.inputs, formula=fused.formula)
 
     def convolution(
@@ -73,15 +98,15 @@ class CudaLibrary:
     ) -> None:
         f = layer.f
         if gates:
-            factors = x, gates
-            x = e.empty(x.shape)
-            self.map(e, [x], factors, argument(0) * argument(1))
-        weights = _laid_out(weights, (f.y.size, f.x.size, f.inputs, f.groups * f.outputs))
+            gated = e.empty(x.shape)
+            self.map(e, [gated], [x, gates], argument(0) * argument(1))
+            x = gated
+        _require_layout(weights, (f.y.size, f.x.size, f.inputs, f.groups * f.outputs))
         _launch_layer(e, launches.conv, x, weights, layer, fused)
 
     def transposed_convolution(self, e: Emitter[None], x: Buffer, weights: Buffer, layer: Layer, fused: Fused) -> None:
         f = layer.f
-        weights = _laid_out(weights, (f.y.size, f.x.size, f.outputs, f.channels))
+        _require_layout(weights, (f.y.size, f.x.size, f.outputs, f.channels))
         _launch_layer(e, launches.conv_transpose, x, weights, layer, fused)
 
     def filter_gradient(self, e: Emitter[None], x: Buffer, dout: Buffer, f: Filter, before: Sequence[Size]) -> Buffer:
@@ -100,7 +125,7 @@ class CudaLibrary:
 
     def softmax(self, e: Emitter[None], x: Buffer, axis: int, is_log: bool) -> Buffer:
         out = e.empty(x.shape)
-        e.launch(launches.softmax, x, out, axis=axis)
+        e.launch(launches.softmax, x, out, axis=axis, is_log=is_log)
         return out
 
     def layer_norm(
@@ -114,31 +139,39 @@ class CudaLibrary:
         epsilon: float,
     ) -> None:
         settings = {"first_axis": first_axis, "epsilon": epsilon, "has_scale": bool(scale), "has_bias": bool(bias)}
-        e.launch(launches.layer_norm, x, outs[0], scale or x, bias or x, per_image=False, **settings)
+        e.launch(launches.layer_norm, x, scale or x, bias or x, *outs, per_image=False, **settings)
 
     def recurrence(
         self, e: Emitter[None], outs: Sequence[Buffer], operands: Sequence[Buffer], lengths: Buffer | None, cell: Cell
     ) -> None:
-        e.launch(launches.recurrence, *operands[:3], outs[0], *operands[3:], cell=cell)
+        e.launch(launches.recurrence, lengths or operands[0], *outs, *operands, cell=cell, has_lengths=bool(lengths))
 
 
 def _has_known_filter(position: int) -> Callable[[Operation], bool]:
-    return lambda op: is_image_gradient(op) and bool(op.inputs[position].tensor.size)
+    def accepts(op: Operation) -> bool:
+        return is_image_gradient(op) and bool(op.inputs[position].tensor.size)
+
+    return accepts
 
 
 def _new_image(site: Site, shape: Extents) -> Buffer:
-    """With its channels last."""
-    batch, first, *rest = new_shape(site, shape)
-    return site.e.empty((batch, first, *rest) if site.attrs["data_format"][-1] == "C" else (batch, *rest, first))
+    """Allocate an image with its channels last, given its shape in the op's layout."""
+    extents = new_shape(site, shape)
+    if site.attrs["data_format"][-1] == "C":
+        return site.e.empty(extents)
+    batch, channels, height, width = extents
+    return site.e.empty((batch, height, width, channels))
 
 
 def _in_layout(site: Site, x: Buffer) -> Buffer:
+    """View an image that has its channels last in the op's layout."""
     return x if site.attrs["data_format"][-1] == "C" else x.moved(-1, 1)
 
 
 @cuda_rule("pd.conv_image_grad", accepts=_has_known_filter(0))
 def lower_image_gradient(site: Site, filter: Buffer, responses: Buffer, shape: Extents) -> Buffer:
-    image, responses = _new_image(site, shape), channels_last(site, responses)
+    image = _new_image(site, shape)
+    responses = channels_last(site, responses)
     before = gradient_padding(site, image.shape, filter_of(filter.shape, site.attrs), responses.shape)
     layer = Layer(transposed_filter_of(filter.shape, site.attrs), "gemm", image.shape, before)
     site.library.transposed_convolution(site.e, responses, filter.transposed(TAPS_FIRST), layer, Fused(image))
@@ -147,7 +180,8 @@ def lower_image_gradient(site: Site, filter: Buffer, responses: Buffer, shape: E
 
 @cuda_rule("pd.conv_responses_grad", accepts=_has_known_filter(1))
 def lower_responses_gradient(site: Site, image: Buffer, filter: Buffer, shape: Extents) -> Buffer:
-    image, responses = channels_last(site, image), _new_image(site, shape)
+    image = channels_last(site, image)
+    responses = _new_image(site, shape)
     f = filter_of(filter.shape, site.attrs)
     layer = Layer(f, "gemm", responses.shape, gradient_padding(site, image.shape, f, responses.shape))
     site.library.convolution(site.e, image, filter.transposed(TAPS_FIRST), None, layer, Fused(responses))

@@ -1,31 +1,36 @@
-"""The ops of the kernel dialect as steps in Python, for a GPU. At batch 1 it waits for Python, so they do little."""
+"""The ops of the kernel dialect as steps in Python, for a GPU.
+
+At batch 1 the GPU waits for Python, so a step works out what it can once for each set of sizes, and then looks it up.
+The run-time value of a buffer is a dense CuPy array. A view has none: a launch plans from its sizes.
+"""
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 
-from newir.executor.dialect import settings_of
+from newir.executor.backends.gpu.card import ready
+from newir.executor.dialect import base_of, settings_of
 from newir.executor.runtime.failures import ShapeFailure
 from newir.executor.runtime.frame import Frame, Step
 from newir.executor.runtime.recent import Recent
 from newir.executor.runtime.size_steps import check_message, refusal, size_step
+from newir.executor.runtime.traffic import Grouping
 from newir.ir.core import Operation, Value
 from newir.ir.runtime.checks import refuse_any
 from newir.ir.runtime.reference import Undefined
 from newir.ir.signature import Xp
-from newir.ir.types import Array, BufferType, TensorType, compatible
+from newir.ir.types import Array, BufferType, TensorType
 from newir.kernels import sizes
 from newir.kernels.emitter import KERNELS
+from newir.kernels.gpu.faults import fault_message
 from newir.kernels.gpu.plan import Plan, Planner
-from newir.kernels.gpu.scalars import FAULTS
 from newir.kernels.gpu.source import View
 from newir.support.errors import FAILURES, OpError
 from newir.support.limits import LIMITS, require_holdable
 
-_PLANS = 32  # sets of shapes that a launch keeps its grids for
+_REMEMBERED = 32  # sets of sizes, for each step
 
 _ARITHMETIC: dict[str, Callable[..., object]] = {
     "size.add": operator.add,
@@ -37,143 +42,203 @@ _ARITHMETIC: dict[str, Callable[..., object]] = {
     "size.equal": lambda a, b: int(a == b),
     "size.not_equal": lambda a, b: int(a != b),
     "size.less": lambda a, b: int(a < b),
-    "size.select": lambda condition, a, b: a if condition else b,
-    "size.limit": lambda: LIMITS["tensor_bytes"],
+    "size.select": sizes.select,
 }
 
 
-class _Buffer(NamedTuple):
-    """The run-time value of a buffer: a view of a dense array, which it keeps alive."""
+class GpuSteps:
+    """Makes the steps of one program, for one set of weights."""
 
-    array: Array
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...] | None
+    def __init__(self, xp: Xp) -> None:
+        self._xp = xp
+
+    def grouping(self, op: Operation) -> Grouping:
+        """What makes the op's step. Ops in a row share a step if this is equal for them."""
+        if op.name in _ARITHMETIC or op.name in ("size.constant", "kernel.check"):
+            return _sizes_step
+        if op.name == "mem.import" and op.inputs[0].fixed:
+            return self._weights_step
+        return partial(self._own_step, op)
+
+    def _own_step(self, op: Operation, _: Sequence[Operation]) -> Step:
+        match op.name:
+            case "kernel.launch":
+                return _Launch(self._xp, op).run
+            case "mem.alloc":
+                return _alloc_step(self._xp, op)
+            case "mem.import":
+                return _import_step(self._xp, op)
+            case "mem.export":
+                return _export_step(op)
+            case "size.limit":
+                return partial(_read_limit, op.result)
+            case "size.dim" | "size.is_defined" | "size.items" | "size.tensor":
+                return size_step(op, Frame.__setitem__)
+        raise OpError(f"a GPU's interpreter cannot run {op.name}")
+
+    def _weights_step(self, ops: Sequence[Operation]) -> Step:
+        """Import some weights, which are the same on every run."""
+        imported: dict[Value | None, Array] | None = None
+
+        def step(frame: Frame) -> None:
+            nonlocal imported
+            if imported is None:
+                imported = {op.result: _imported_weight(self._xp, op, frame) for op in ops}
+            frame.update(imported)
+
+        return step
 
 
-def dialect_step(xp: Xp, op: Operation) -> Step:
-    operands = op.inputs
-    if op.name in _ARITHMETIC:
-        function, result = _ARITHMETIC[op.name], op.result
-        return lambda frame: frame.__setitem__(result, function(*[frame[value] for value in operands]))
-    if op.name in _STEPS:
-        return _STEPS[op.name](xp, op)
-    if op.name.startswith("size."):
-        return size_step(op, Frame.__setitem__)
-    raise OpError(f"a GPU's interpreter cannot run {op.name}")
+def _key_reader(values: Iterable[Value]) -> Callable[[Frame], Hashable]:
+    """A function that gives equal keys for two frames just if these sizes are equal in them."""
+    varying = [value for value in dict.fromkeys(values) if not value.producer("size.constant")]
+    return operator.itemgetter(None, *varying)  # a frame holds None for None, so the getter always has an item
 
 
-def _constant(xp: Xp, op: Operation) -> Step:
-    result, value = op.result, op.attrs["value"]
-    return lambda frame: frame.__setitem__(result, value)
-
-
-def _check(xp: Xp, op: Operation) -> Step:
-    condition = op.inputs[0]
+def _sizes_step(ops: Sequence[Operation]) -> Step:
+    """Compute and check some sizes. Sizes that have passed the checks are not checked again."""
+    results = [value for op in ops for value in op.results]
+    own = set(results)
+    key_of = _key_reader(value for op in ops for value in op.inputs if value not in own)
+    remembered: Recent[Hashable, dict[Value | None, int]] = Recent(_REMEMBERED)
 
     def step(frame: Frame) -> None:
-        if not frame[condition]:
-            raise ShapeFailure(op, frame.size_of, check_message(op, frame.size_of))
+        key = key_of(frame)
+        found = remembered.get(key)
+        if found is not None:
+            frame.update(found)
+            return
+        for op in ops:
+            _run_size_op(op, frame)
+        remembered.add(key, {value: frame[value] for value in results})
 
     return step
 
 
-def _alloc(xp: Xp, op: Operation) -> Step:
-    extents, dtype, result = op.inputs, op.attrs["dtype"], op.result
+def _run_size_op(op: Operation, frame: Frame) -> None:
+    if op.name == "size.constant":
+        frame[op.result] = op.attrs["value"]
+    elif op.name != "kernel.check":
+        frame[op.result] = _ARITHMETIC[op.name](*[frame[value] for value in op.inputs])
+    elif not frame[op.inputs[0]]:
+        raise ShapeFailure(op, frame.size_of, check_message(op, frame.size_of))
+
+
+def _read_limit(result: Value, frame: Frame) -> None:
+    frame[result] = LIMITS["tensor_bytes"]
+
+
+def _alloc_step(xp: Xp, op: Operation) -> Step:
+    extents = op.inputs
+    dtype = op.attrs["dtype"]
+    result = op.result
 
     def step(frame: Frame) -> None:
         shape = tuple([frame[extent] for extent in extents])
         try:
             require_holdable(shape, dtype, "the result")
-            frame[result] = _Buffer(xp.empty(shape, dtype), 0, shape, None)
+            frame[result] = xp.empty(shape, dtype)
         except FAILURES as error:
             raise ShapeFailure(op, frame.size_of, error) from error
 
     return step
 
 
-def _view(xp: Xp, op: Operation) -> Step:
-    base, *others = op.inputs
-    rank, result = len(others) // 2, op.result
-
-    def step(frame: Frame) -> None:
-        offset, *rest = [frame[value] for value in others]
-        frame[result] = _Buffer(frame[base].array, offset, tuple(rest[:rank]), tuple(rest[rank:]))
-
-    return step
-
-
-def _import(xp: Xp, op: Operation) -> Step:
-    tensor, result, type_ = op.inputs[0], op.result, op.result.type
+def _imported(xp: Xp, op: Operation, frame: Frame) -> Array:
+    """The operand of a `mem.import`, dense."""
+    tensor, *extents = op.inputs
+    array = frame[tensor]
+    if isinstance(array, Undefined) and op.attrs["optional"]:
+        return array
+    type_ = op.result.type
     assert isinstance(type_, BufferType)
-    wanted = TensorType(type_.dtype, type_.shape)
+    shape = tuple([frame[extent] for extent in extents])
+    if not isinstance(array, xp.ndarray) or array.dtype != type_.dtype or array.shape != shape:
+        raise refusal(op, array, f"an operand must be a {TensorType(type_.dtype, type_.shape)}")
+    return array if array.flags.c_contiguous else array.copy()
 
+
+def _imported_weight(xp: Xp, op: Operation, frame: Frame) -> Array:
+    array = _imported(xp, op, frame)
+    is_copy = array is not frame[op.inputs[0]]
+    return ready(array) if is_copy else array
+
+
+def _import_step(xp: Xp, op: Operation) -> Step:
     def step(frame: Frame) -> None:
-        array = frame[tensor]
-        if isinstance(array, Undefined) and op.attrs["optional"]:
-            frame[result] = array
-            return
-        if not isinstance(array, xp.ndarray) or not compatible(TensorType(array.dtype, array.shape), wanted):
-            raise refusal(op, array, f"an operand must be a {wanted}")
-        frame[result] = _Buffer(array if array.flags.c_contiguous else array.copy(), 0, array.shape, None)
+        frame[op.result] = _imported(xp, op, frame)
 
     return step
 
 
-def _export(xp: Xp, op: Operation) -> Step:
+def _view_of(buffer: Value, base_number: int, frame: Frame) -> View:
+    """A buffer, with the sizes that it has in this run."""
+    assert isinstance(buffer.type, BufferType)
+    view = buffer.producer("mem.view")
+    if view is None:
+        return View(base_number, buffer.type.dtype, frame[buffer].shape)
+    offset, *rest = [frame[value] for value in view.inputs[1:]]
+    rank = len(buffer.type.shape)
+    return View(base_number, buffer.type.dtype, rest[:rank], rest[rank:], offset)
+
+
+def _export_step(op: Operation) -> Step:
+    (buffer,) = op.inputs
+    base = base_of(buffer)
+
     def step(frame: Frame) -> None:
-        array, offset, shape, _ = frame[op.inputs[0]]
-        is_whole = array.shape == shape and not offset
-        frame[op.result] = array if is_whole else array.ravel()[offset : offset + math.prod(shape)].reshape(shape)
+        array = frame[base]
+        view = _view_of(buffer, 0, frame)
+        if view.shape != array.shape:
+            array = array.ravel()[view.offset : view.offset + view.size].reshape(view.shape)
+        frame[op.result] = array
 
     return step
 
 
-def _launch(xp: Xp, op: Operation) -> Step:
-    kernel, settings = KERNELS[op.attrs["kernel"]], settings_of(op)
-    if not kernel.name.startswith("cuda."):
-        raise OpError(f"{kernel.name} is no kernel of a GPU")
-    buffers = [value for value in op.inputs if isinstance(value.type, BufferType)]
-    numbers = [value for value in op.inputs if value not in buffers]
-    plans: Recent[tuple[object, ...], Plan] = Recent(_PLANS)
+def _sizes_of(operand: Value) -> list[Value]:
+    """The sizes that a launch's plan depends on through one operand."""
+    if not isinstance(operand.type, BufferType):
+        return [operand]
+    op = operand.producer("mem.alloc", "mem.import", "mem.view")
+    if op is None:
+        raise OpError("a GPU's interpreter cannot carry a buffer through control flow")
+    return op.inputs if op.name == "mem.alloc" else op.inputs[1:]
 
-    def planned(frame: Frame) -> Plan:
-        def operand(value: Value) -> View | int:
-            if not isinstance(value.type, BufferType):
-                return int(frame[value])
-            _, offset, shape, strides = frame[value]
-            return View(buffers.index(value), value.type.dtype, shape, strides, offset)
 
-        p = Planner(xp, len(buffers))
+class _Launch:
+    """A `kernel.launch`, with its plans for the sizes that it has met."""
+
+    def __init__(self, xp: Xp, op: Operation) -> None:
+        self._xp = xp
+        self._op = op
+        self._kernel = KERNELS[op.attrs["kernel"]]
+        if not self._kernel.name.startswith("cuda."):
+            raise OpError(f"{self._kernel.name} is no kernel of a GPU")
+        buffers = [value for value in op.inputs if isinstance(value.type, BufferType)]
+        self._bases = list(dict.fromkeys(map(base_of, buffers)))
+        self._key_of = _key_reader(size for operand in op.inputs for size in _sizes_of(operand))
+        self._plans: Recent[Hashable, Plan] = Recent(_REMEMBERED)
+
+    def run(self, frame: Frame) -> None:
+        key = self._key_of(frame)
         try:
-            kernel.function(p, *map(operand, op.inputs), **settings)
+            plan = self._plans.get(key) or self._plans.add(key, self._plan(frame))
+            fault = plan.run([frame[base].data.ptr for base in self._bases])
         except FAILURES as error:
-            raise ShapeFailure(op, frame.size_of, error) from error
-        return p.finish()
-
-    def step(frame: Frame) -> None:
-        held = [frame[value] for value in buffers]
-        key = (*[each[1:] for each in held], *[frame[value] for value in numbers])
-        plan = plans.get(key) or plans.add(key, planned(frame))
-        fault = plan.run([each.array.data.ptr for each in held])
+            raise ShapeFailure(self._op, frame.size_of, error) from error
         if fault is not None:
             assert frame.checks is not None
-            frame.checks.culprit = op.origin.op if op.origin else op
-            refuse_any(xp, fault[0], lambda: _fault_message(*fault.tolist()))
+            frame.checks.culprit = self._op.origin.op if self._op.origin else self._op
+            refuse_any(self._xp, fault[0], lambda: fault_message(fault.tolist()))
 
-    return step
-
-
-def _fault_message(kind: int, *shown: int) -> str:
-    return FAULTS[kind].format(*shown)
-
-
-_STEPS: dict[str, Callable[[Xp, Operation], Step]] = {
-    "size.constant": _constant,
-    "kernel.check": _check,
-    "kernel.launch": _launch,
-    "mem.alloc": _alloc,
-    "mem.view": _view,
-    "mem.import": _import,
-    "mem.export": _export,
-}
+    def _plan(self, frame: Frame) -> Plan:
+        operands: list[View | int] = []
+        for value in self._op.inputs:
+            if isinstance(value.type, BufferType):
+                operands.append(_view_of(value, self._bases.index(base_of(value)), frame))
+            else:
+                operands.append(frame[value])
+        planner = Planner(self._xp, len(self._bases))
+        self._kernel.function(planner, *operands, **settings_of(self._op))
+        return planner.finish()

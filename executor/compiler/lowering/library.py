@@ -49,6 +49,29 @@ class Library(Protocol):
     ) -> Buffer:
         """The reduced axes stay, as 1."""
 
+    def arg_extreme(self, e: Emitter[Any], x: Buffer, axis: int, how: Reduction, dtype: DType) -> Buffer:
+        """The position of the first extreme along an axis, which stays, as 1. A NaN is passed over."""
+
+    def top_k(self, e: Emitter[Any], outs: Sequence[Buffer], x: Buffer, largest: bool) -> None:
+        """`outs` is the values and the positions of the best of each row, in order. All are dense matrices."""
+
+    def running_sum(self, e: Emitter[Any], out: Buffer, x: Buffer, exclusive: bool) -> None:
+        """Along the second of three axes, which may be flipped."""
+
+    def scatter(
+        self,
+        e: Emitter[Any],
+        out: Buffer,
+        updates: Buffer,
+        inputs: Sequence[Operand],
+        target: Sequence[Expression],
+        combine: Expression,
+    ) -> None:
+        """Combine each of the updates, in order, into the dense `out` at the position `target`.
+
+        `target` reads `inputs` from `x1` on, and checks what it reads. `combine` takes the old element and the update.
+        """
+
     def matmul(self, e: Emitter[Any], out: Buffer, x: Buffer, y: Buffer) -> None: ...
 
     def linear(self, e: Emitter[Any], x: Buffer, weights: Buffer, f: Filter, fused: Fused) -> None: ...

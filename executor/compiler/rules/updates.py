@@ -1,11 +1,10 @@
-"""The CPU's rules for ops that change a tensor's elements at some indices. Of several assignments, the last wins."""
+"""Ops that change a tensor's elements at some indices. Of several assignments, the last wins."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from newir.executor.backends.cpu.library import cpu_rule
-from newir.executor.compiler.lowering.site import Site
+from newir.executor.compiler.lowering.site import Site, rule
 from newir.executor.compiler.rules.indexing import (
     along_axis,
     coordinates,
@@ -16,12 +15,11 @@ from newir.executor.compiler.rules.indexing import (
 )
 from newir.executor.compiler.rules.slices import writable
 from newir.ir.core import Operation
-from newir.ir.formulas import Expression, argument, constant, coordinate, results
+from newir.ir.formulas import Expression, argument, constant, coordinate
 from newir.ir.rules.shapes import axis_in
 from newir.ir.types import I64, DType
 from newir.kernels import sizes
 from newir.kernels.buffer import Buffer
-from newir.kernels.cpu.elementwise import emit_scatter
 from newir.kernels.reductions import Reduction, combination
 from newir.kernels.sizes import Size
 
@@ -36,8 +34,7 @@ def _scatter(
     site: Site, out: Buffer, updates: Buffer, index: Buffer, target: Sequence[Expression], how: str, *extents: Size
 ) -> None:
     """`target` is the position in `out` of each of the updates, `x0`. It reads the index as `x1`, then `extents`."""
-    formula = results(argument(0, out.dtype), *target)
-    emit_scatter(site.e, out, updates.shape, [updates, index, *extents], formula, _combining(how, out.dtype))
+    site.library.scatter(site.e, out, updates, [index, *extents], target, _combining(how, out.dtype))
 
 
 def _require_shape(site: Site, updates: Buffer, shape: Sequence[Size]) -> None:
@@ -45,7 +42,7 @@ def _require_shape(site: Site, updates: Buffer, shape: Sequence[Size]) -> None:
         site.e.require_equal(wanted, own, "the shapes of the indexed parts and of the updates")
 
 
-@cpu_rule("pd.scatter", accepts=has_signed_indices)
+@rule("pd.scatter", accepts=has_signed_indices)
 def lower_scatter(site: Site, x: Buffer, index: Buffer, updates: Buffer) -> Buffer:
     """Without `overwrite`, a row becomes the sum of its updates."""
     index = row_index(site, index)
@@ -60,13 +57,12 @@ def lower_scatter(site: Site, x: Buffer, index: Buffer, updates: Buffer) -> Buff
     target = [row, *coordinates(1, x.rank)]
     out = writable(site, x)
     if not site.attrs["overwrite"]:
-        formula = results(constant(0, x.dtype), *target)
-        emit_scatter(site.e, out, updates.shape, [updates, index, x.shape[0]], formula, _combining("assign", x.dtype))
+        site.library.scatter(site.e, out, updates, [index, x.shape[0]], target, constant(0, x.dtype))
     _scatter(site, out, updates, index, target, "assign" if site.attrs["overwrite"] else "add", x.shape[0])
     return out
 
 
-@cpu_rule("pd.scatter_nd_add", accepts=lambda op: has_signed_indices(op) and op.inputs[1].tensor.dims[-1] is not None)
+@rule("pd.scatter_nd_add", accepts=lambda op: has_signed_indices(op) and op.inputs[1].tensor.dims[-1] is not None)
 def lower_scatter_nd_add(site: Site, x: Buffer, index: Buffer, updates: Buffer) -> Buffer:
     shape, target = indexed_part(index, x, 2, site.attrs["wrap"])
     _require_shape(site, updates, shape)
@@ -75,7 +71,7 @@ def lower_scatter_nd_add(site: Site, x: Buffer, index: Buffer, updates: Buffer) 
     return out
 
 
-@cpu_rule("pd.index_add", accepts=has_signed_indices)
+@rule("pd.index_add", accepts=has_signed_indices)
 def lower_index_add(site: Site, x: Buffer, index: Buffer, updates: Buffer) -> Buffer:
     axis = axis_in(site.attrs["axis"], x.rank)
     _require_shape(site, updates, (*x.shape[:axis], index.shape[0], *x.shape[axis + 1 :]))
@@ -91,7 +87,7 @@ def _combines_with_self(op: Operation) -> bool:
     return has_signed_indices(op) and (how == "assign" or (how in _REDUCTIONS and op.attrs["include_self"]))
 
 
-@cpu_rule("pd.put_along_axis", accepts=_combines_with_self)
+@rule("pd.put_along_axis", accepts=_combines_with_self)
 def lower_put_along_axis(site: Site, x: Buffer, indices: Buffer, values: Buffer) -> Buffer:
     axis = axis_in(site.attrs["axis"], x.rank)
     target = along_axis(site, x, indices, axis, site.attrs["wrap"])
