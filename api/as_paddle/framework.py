@@ -74,3 +74,7 @@ def _stride_in_no_check_dy2st_diff() -> AbstractContextManager[None]:
 
 
 _no_check_dy2st_diff = _stride_in_no_check_dy2st_diff
+
+
+def amp_state() -> None:
+    """The settings of mixed precision, which is never on."""

@@ -57,6 +57,7 @@ NAMES: dict[str, str] = {
     "paddle.is_compiled_with_ipu": "newir.device:is_compiled_with_ipu",
     "paddle.is_compiled_with_rocm": "newir.device:is_compiled_with_rocm",
     "paddle.is_compiled_with_xpu": "newir.device:is_compiled_with_xpu",
+    "paddle.amp.auto_cast.amp_state": "newir.as_paddle.framework:amp_state",
     "paddle.disable_signal_handler": "newir.as_paddle.framework:disable_signal_handler",
     "paddle.distributed.fleet.meta_parallel.get_rng_state_tracker": "newir.as_paddle.distributed:get_rng_state_tracker",
     "paddle.distributed.fleet.recompute": "newir.autograd:recompute",

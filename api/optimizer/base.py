@@ -169,14 +169,14 @@ class Optimizer:
         factor = group.get("learning_rate", _rate_factor(parameter)) * self._rate_ratio(parameter)
         return Treatment(index, clip, decay, factor, settings)
 
-    def _state(self, position: int, group: Mapping[str, Any]) -> list[Tensor]:
+    def _state_at(self, position: int, group: Mapping[str, Any]) -> list[Tensor]:
         state = self._states[position]
         if state is None:
             parameter = self._parameter_list[position]
             state = self._states[position] = _beside(parameter, self._first_state(parameter, group))
         return state
 
-    def _settings(self, group: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
+    def _settings_of(self, group: Mapping[str, Any]) -> tuple[tuple[str, Any], ...]:
         return tuple([(name, group[name]) for name in self._setting_names])
 
     def step(self) -> None:
@@ -217,19 +217,19 @@ class Optimizer:
         parameter, gradient = param_and_grad
         position, index = self._places[id(parameter)]
         group = self._param_groups[index]
-        treatment = self._treatment(parameter, index, group, self._settings(group))
+        treatment = self._treatment(parameter, index, group, self._settings_of(group))
         rate = self._create_param_lr(param_and_grad) * self._rate_ratio(parameter)
-        state = self._state(position, group)
+        state = self._state_at(position, group)
         updated, *state[:] = type(self)._update(parameter, gradient, rate, *state, **dict(treatment.settings))
         rebind(parameter, updated)
 
     def _step_together(self) -> None:
         tensors, treatments, active, position = [self._rate_tensor()], [], [], 0
         for index, group in enumerate(self._param_groups):
-            settings, width = self._settings(group), len(self._state_names)
+            settings, width = self._settings_of(group), len(self._state_names)
             for parameter in group["params"]:
                 if not parameter.stop_gradient and (gradient := parameter.grad) is not None:
-                    tensors += (parameter, gradient, *self._state(position, group)[:width])
+                    tensors += (parameter, gradient, *self._state_at(position, group)[:width])
                     treatments.append(self._treatment(parameter, index, group, settings))
                     active.append(position)
                 position += 1

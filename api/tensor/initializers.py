@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.dygraph import Tensor, ops
+from newir.dygraph import Tensor, no_grad, ops, rebind
 from newir.support.errors import require
 from newir.tensor.arguments import Name, choice
 from newir.tensor.attributes import Unsupported, alias
@@ -44,8 +44,10 @@ class Assign(Initializer):
     def __init__(self, value: Any, name: Name = None) -> None:
         self._value = np.array(value)
 
-    def _draw(self, shape: list[int], dtype: Any) -> Tensor:
-        return to_tensor(self._value, dtype)
+    def forward(self, var: Tensor, block: Any = None) -> None:
+        """As in Paddle, the parameter takes the shape of the value."""
+        with no_grad():
+            rebind(var, to_tensor(self._value, var.dtype, var.place))
 
 
 class Uniform(Initializer):

@@ -5,8 +5,8 @@ import math as _math
 from newir.tensor import creation, dtypes, logic, manipulation, math, random, search
 
 __all__ = [
-    "argwhere", "as_tensor", "cat", "clamp", "concatenate", "div", "double", "e", "eq", "float", "ge", "greater", "gt",
-    "half", "inf", "le", "less", "lt", "manual_seed", "mul", "nan", "ne", "negative", "newaxis", "permute", "pi", "sub",
+    "argwhere", "as_tensor", "cat", "clamp", "concatenate", "div", "double", "e", "eq", "ge", "greater", "gt", "half",
+    "inf", "le", "less", "lt", "manual_seed", "mul", "nan", "ne", "negative", "newaxis", "permute", "pi", "sub",
 ]  # fmt: skip
 
 argwhere = search.nonzero
@@ -29,7 +29,6 @@ le = logic.less_equal
 lt = less = logic.less_than
 
 half = dtypes.float16
-float = dtypes.float32
 double = dtypes.float64
 
 e = _math.e

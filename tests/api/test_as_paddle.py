@@ -53,6 +53,13 @@ def test_a_module_and_a_command_run(tmp_path):
     assert "neither a script nor a command" in launch("no_such_script.py").stderr
 
 
+def test_a_python_without_newir_keeps_its_own_paddle(tmp_path):
+    (tmp_path / "paddle.py").write_text("print('its own')")
+    code = f"import sys; sys.path.append({str(tmp_path)!r}); import paddle"
+    with installed():
+        assert subprocess.check_output([sys.executable, "-S", "-c", code], text=True) == "its own\n"
+
+
 def test_the_package_is_the_command_line():
     assert b"Usage: newir" in subprocess.check_output([sys.executable, "-m", "newir", "--help"])
 
@@ -80,6 +87,12 @@ def test_paddles_names_are_newirs_but_for_the_version(paddle):
     space = {}
     exec("from paddle import *; from paddle.nn import *", space)
     assert space["concat"] is newir.concat and space["Linear"] is newir.nn.Linear
+
+
+def test_a_submodule_does_not_hide_the_function_of_its_name(paddle):
+    from paddle.amp.auto_cast import amp_state
+
+    assert amp_state() is None and paddle.amp.auto_cast is newir.amp.auto_cast
 
 
 def test_what_is_neither_there_nor_listed_is_missing(paddle):
