@@ -17,7 +17,9 @@ from newir.ir.formulas import cost
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import F32, TensorType
 
-_LEAST_ELEMENTS = 1 << 15  # below this, a reference ends long before a program is compiled
+#: Of an op's first operand or its result. Compiling takes about 100 ms, and a reference of this size a few, so a
+#: smaller op would need hundreds of calls to repay it. Weights do not count: BLAS is as fast on a large filter.
+_LEAST_ELEMENTS = 1 << 17
 _LEAST_COST = 12  # instructions; NumPy runs a shorter formula as fast as memory allows
 
 #: Those whose references make several passes over memory. Products are not among them, since BLAS runs those.
@@ -34,7 +36,7 @@ def is_large(op: Operation, device: str) -> bool:
     tensors = [type_ for type_ in types if isinstance(type_, TensorType)]
     if device != HOST or len(tensors) < len(types) or not op.results or op.result.tensor.dtype != F32:
         return False
-    if max(type_.size or 0 for type_ in tensors) < _LEAST_ELEMENTS:
+    if max(tensors[0].size or 0, op.result.tensor.size or 0) < _LEAST_ELEMENTS:
         return False
     elementwise = formula_of(op)
     return op.name in _LAYERS or (elementwise is not None and cost(elementwise.formula) >= _LEAST_COST)
