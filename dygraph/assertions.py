@@ -12,10 +12,13 @@ from newir.dygraph.tensor import Tensor
 from newir.ir.types import I64
 from newir.support.errors import OpError
 
+_TO_THE_END = 2**31 - 1
+
 
 def expect_shape(x: Tensor, message: str, ranks: Sequence[int] = (), sizes: Mapping[int, int] | None = None) -> None:
-    """`x` must have one of the `ranks`, and these `sizes` by axis. What a trace cannot tell, its program checks."""
-    dims, sizes = x._type.shape, sizes or {}
+    """Check that `x` has one of the `ranks`, and these `sizes` by axis. In a trace, the program checks them too."""
+    sizes = sizes or {}
+    dims = x._type.shape
     if dims is not None:
         fits = all(-len(dims) <= axis < len(dims) and dims[axis] in (size, None) for axis, size in sizes.items())
         if not fits or (ranks and len(dims) not in ranks):
@@ -23,8 +26,11 @@ def expect_shape(x: Tensor, message: str, ranks: Sequence[int] = (), sizes: Mapp
     if modes.trace is None:
         return
     shape = ops.shape64(x)
-    checks = [ops.equal(ops.slice(shape, [a], [a + 1 or 2**31 - 1], axes=[0]), size) for a, size in sizes.items()]
+    checks = []
     if ranks:
-        checks.insert(0, ops.any(ops.equal(ops.numel(shape), np.array(ranks, I64))))
+        checks.append(ops.any(ops.equal(ops.numel(shape), np.array(ranks, I64))))
+    for axis, size in sizes.items():
+        end = _TO_THE_END if axis == -1 else axis + 1
+        checks.append(ops.equal(ops.slice(shape, [axis], [end], axes=[0]), size))
     for check in checks:
         apply("pd.assert", check, [shape], message=message)

@@ -1,9 +1,8 @@
-"""All that eager mode knows of where an array lives."""
+"""Find which device an array of eager mode is on, and move arrays between devices."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from newir.places import Place, as_place
 
 
 def device_of(arrays: Sequence[Array]) -> str:
-    """Where an op on these runs: on the first one's card, if any is on one. With none, on `set_device`'s."""
+    """The device for an op on these arrays: the first GPU that holds one. For no arrays, that of `set_device`."""
     for array in arrays:
         if type(array) is not np.ndarray and transfer.is_on_gpu(array):
             return transfer.place_of(array)
@@ -34,7 +33,7 @@ def to_host(array: Array) -> Array:
 
 
 def on_device(array: Array, device: DeviceLike | None = None) -> Array:
-    """The array itself if it is there already. The default is `set_device`'s."""
+    """Move an array to a device, by default that of `set_device`. One that is there already is not copied."""
     return move_to(get_device() if device is None else resolve_device(device), array)
 
 
@@ -43,6 +42,7 @@ def moved_like(array: Array, like: Array) -> Array:
     return move_to(transfer.place_of(like), array)
 
 
-def filled_like(like: Array, value: Any) -> Array:
-    with current(place := transfer.place_of(like)):
+def filled_like(like: Array, value: float) -> Array:
+    place = transfer.place_of(like)
+    with current(place):
         return namespace(place).full(like.shape, value, like.dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,15 @@ from newir.dygraph.writes import rebind
 from newir.executor.options import CompileOptions
 from newir.executor.pairs import Half
 from newir.ir.runtime.transfer import HOST
+from newir.ir.types import DType
+
+
+class _Traced(NamedTuple):
+    program: Half
+    #: The name of the input for each tensor.
+    names: list[str]
+    #: The positions of the tensors that the program gives new values for.
+    written: list[int]
 
 
 def run_fused(function: Callable[..., None], tensors: Sequence[Tensor], *settings: Hashable) -> None:
@@ -24,20 +33,25 @@ def run_fused(function: Callable[..., None], tensors: Sequence[Tensor], *setting
         if modes.trace is not None:
             return function(tensors, *settings)
         arrays = [tensor._data for tensor in tensors]
-        half, names, written = _traced(function, settings, tuple([(each.shape, each.dtype) for each in arrays]))
+        types = tuple([(array.shape, array.dtype) for array in arrays])
+        program, names, written = _traced(function, settings, types)
         device = device_of(arrays)
-        for position, array in zip(written, half.run(dict(zip(names, arrays)), device)):
+        for position, array in zip(written, program.run(dict(zip(names, arrays)), device)):
             tensor = tensors[position]
             if device != HOST or tensor._view or tensor._views:
                 rebind(tensor, Tensor.wrap(moved_like(array, arrays[position])))
-            else:
-                tensor._data, tensor.inplace_version = array, tensor.inplace_version + 1
+            else:  # what `rebind` would do, at a fraction of its cost
+                tensor._data = array
+                tensor.inplace_version += 1
 
 
 @lru_cache(maxsize=32)
-def _traced(function: Any, settings: tuple[Any, ...], types: tuple[Any, ...]) -> tuple[Half, list[str], list[int]]:
-    """The program, the name of each input, and the positions of the tensors that it gives new values for."""
-    blanks, trace = [Tensor.wrap(np.broadcast_to(np.zeros((), dtype), shape)) for shape, dtype in types], Trace()
+def _traced(
+    function: Callable[..., None], settings: tuple[Hashable, ...], types: tuple[tuple[tuple[int, ...], DType], ...]
+) -> _Traced:
+    """Trace the function on tensors of these shapes and element types."""
+    blanks = [Tensor.wrap(np.broadcast_to(np.zeros((), dtype), shape)) for shape, dtype in types]
+    trace = Trace()
     with trace.active():
         for blank in blanks:
             trace.original(blank)
@@ -45,5 +59,5 @@ def _traced(function: Any, settings: tuple[Any, ...], types: tuple[Any, ...]) ->
         written = [position for position, blank in enumerate(blanks) if id(blank) in trace.changed]
         for column, position in enumerate(written):
             trace.builder().fetch(trace.value(blanks[position]), name=f"output.{column}", col=column)
-    names = [op.attrs["name"] for op in trace.program.input_ops][::-1]
-    return Half(trace.program, CompileOptions()), names, written
+    names = [op.attrs["name"] for op in trace.program.input_ops][::-1]  # each input was put before the earlier ones
+    return _Traced(Half(trace.program, CompileOptions()), names, written)

@@ -6,7 +6,6 @@ The choice depends only on the op and its operands' shapes, so a call always giv
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from newir.executor.compiler.eligibility import formula_of
 from newir.executor.options import CompileOptions
@@ -15,7 +14,7 @@ from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.formulas import cost
 from newir.ir.runtime.transfer import HOST
-from newir.ir.types import F32, TensorType
+from newir.ir.types import F32, Array, TensorType
 
 #: Of an op's first operand or its result. Compiling takes about 100 ms, and a reference of this size a few, so a
 #: smaller op would need hundreds of calls to repay it. Weights do not count: BLAS is as fast on a large filter.
@@ -31,7 +30,7 @@ _LAYERS = frozenset(
 
 
 def is_large(op: Operation, device: str) -> bool:
-    """Whether it is worth compiling."""
+    """Whether compiling an op is likely to save more time than it takes."""
     types = [value.type for value in (*op.inputs, *op.results)]
     tensors = [type_ for type_ in types if isinstance(type_, TensorType)]
     if device != HOST or len(tensors) < len(types) or not op.results or op.result.tensor.dtype != F32:
@@ -43,7 +42,7 @@ def is_large(op: Operation, device: str) -> bool:
 
 
 class Compiled:
-    """Some ops, as a program of their own."""
+    """Some ops, copied into a program of their own and compiled."""
 
     def __init__(self, ops: Sequence[Operation], results: Sequence[Value]) -> None:
         program = Program()
@@ -58,7 +57,7 @@ class Compiled:
         self._half = Half(program, CompileOptions())
 
     def _copy(self, op: Operation) -> None:
-        operands = [value and self._operand(value) for value in op.operands]
+        operands = [None if value is None else self._operand(value) for value in op.operands]
         self._copies.update(zip(op.results, self._builder.create(op.definition, operands, dict(op.attrs)).results))
 
     def _operand(self, value: Value) -> Value:
@@ -72,8 +71,8 @@ class Compiled:
                 self._copies[value] = self._builder.data(name=name, shape=value.tensor.shape, dtype=value.tensor.dtype)
         return self._copies[value]
 
-    def run(self, values: dict[Any, Any]) -> dict[Any, Any]:
-        """`values` gains the results."""
+    def run(self, values: dict[Value | None, Array]) -> dict[Value | None, Array]:
+        """Read the inputs from `values`, and add the results to it."""
         feeds = {name: values[value] for name, value in self._inputs.items()}
         values.update(zip(self._results, self._half.run(feeds, HOST)))
         return values

@@ -28,10 +28,11 @@ def is_tracing() -> bool:
 
 
 class set_grad_enabled:
-    """Takes effect at once. As a context manager, it ends with the block."""
+    """Turn the recording of gradients on or off at once. As a context manager, it restores the setting at the end."""
 
     def __init__(self, mode: bool) -> None:
-        self._earlier, modes.grad = modes.grad, bool(mode)
+        self._earlier = modes.grad
+        modes.grad = bool(mode)
 
     def __enter__(self) -> None:
         pass
@@ -41,6 +42,8 @@ class set_grad_enabled:
 
 
 class _GradMode:
+    """A setting of `modes.grad`, for `with no_grad():`, `@no_grad()` and `@no_grad`."""
+
     _mode: bool
 
     def __new__(cls, function: Callable[..., Any] | None = None) -> Any:
@@ -62,7 +65,8 @@ class _GradMode:
         @functools.wraps(function)
         def in_mode(*args: Any, **kwargs: Any) -> Any:
             with set_grad_enabled(mode):
-                return (modes.trace.converted(function) if modes.trace else function)(*args, **kwargs)
+                callee = function if modes.trace is None else modes.trace.converted(function)
+                return callee(*args, **kwargs)
 
         return in_mode
 

@@ -15,21 +15,30 @@ from newir.dygraph.tensor import CLEARED, Tensor
 from newir.support.errors import OpError, require
 
 Gradients: TypeAlias = Sequence[Tensor | None]
+#: Where a tensor's gradient goes: the node that made the tensor, and which of its results it is.
 Edge: TypeAlias = "tuple[Node, int]"
+_Tensors: TypeAlias = Tensor | Sequence[Tensor]
 
 _clock = itertools.count(1)
 
 
 class Node:
-    """`backward` maps the gradients of `count` results to those of the inputs, whose edges are `edges`."""
+    """One step on the tape. `backward` maps the gradients of its `count` results to one for each of its `edges`.
+
+    A leaf has no `backward`. Nor has a node that a backward pass has freed.
+    """
 
     __slots__ = ("backward", "count", "edges", "hooks", "is_leaf", "keepers", "time")
 
     def __init__(
         self, backward: Callable[[Gradients], Gradients] | None, edges: Sequence[Edge | None], count: int
     ) -> None:
-        self.backward, self.edges, self.count = backward, edges, count
-        self.is_leaf, self.time = backward is None, next(_clock)
+        self.backward = backward
+        self.edges = edges
+        self.count = count
+        self.is_leaf = backward is None
+        self.time = next(_clock)
+        #: Each hook, with the result that it watches.
         self.hooks: dict[object, tuple[int, Callable[[Tensor], Tensor | None]]] = {}
         #: The tensors whose `grad` is to be filled, by result.
         self.keepers: dict[int, weakref.ref[Tensor]] = {}
@@ -38,8 +47,9 @@ class Node:
 class Removable:
     """What registering a hook returns."""
 
-    def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
-        self._hooks, self._key = hooks, object()  # a number might be that of a hook unpickled from another process
+    def __init__(self, hooks: dict[Any, Any], hook: object) -> None:
+        self._hooks = hooks
+        self._key = object()  # a number might be that of a hook unpickled from another process
         hooks[self._key] = hook
 
     def remove(self) -> bool:
@@ -51,27 +61,32 @@ def edge_of(tensor: Tensor) -> Edge | None:
     if tensor._stop:
         return None
     if tensor._edge is None and tensor._data.dtype.kind in "fc":
-        tensor._edge = Node(None, (), 1), 0
-        tensor._edge[0].keepers[0] = weakref.ref(tensor)
+        leaf = Node(None, (), 1)
+        leaf.keepers[0] = weakref.ref(tensor)
+        tensor._edge = (leaf, 0)
     return tensor._edge
 
 
 def record(outputs: Sequence[Tensor], inputs: Sequence[Tensor], backward: Callable[[Gradients], Gradients]) -> None:
     """Put new tensors on the tape. `backward` takes a gradient or None for each, and gives one for each input."""
     _refuse_in_trace("a custom gradient", "write it with tensor functions, or call it outside the converted function")
-    if modes.grad and any(edges := [edge_of(tensor) for tensor in inputs]):
+    edges = [edge_of(tensor) for tensor in inputs] if modes.grad else []
+    if any(edges):
         attach(outputs, Node(backward, edges, len(outputs)))
 
 
 def attach(outputs: Sequence[Tensor], node: Node) -> None:
+    """Make a node the origin of those of its outputs that can have a gradient."""
     for index, tensor in enumerate(outputs):
         if tensor._data.dtype.kind in "fc":
-            tensor._edge, tensor._stop = (node, index), False
+            tensor._edge = (node, index)
+            tensor._stop = False
 
 
 def _required_edge(tensor: Tensor, what: str) -> Edge:
     _refuse_in_trace(what, "do that outside the converted function")
-    if (edge := edge_of(tensor)) is None:
+    edge = edge_of(tensor)
+    if edge is None:
         raise OpError(f"{what} needs a floating-point tensor whose stop_gradient is False")
     return edge
 
@@ -108,7 +123,7 @@ def after_backward(callback: Callable[[], None]) -> None:
         _running.callbacks.append(callback)
 
 
-def backward(tensors: Any, grad_tensors: Any = None, retain_graph: bool = False) -> None:
+def backward(tensors: _Tensors, grad_tensors: Tensor | Gradients | None = None, retain_graph: bool = False) -> None:
     """Add the gradients of `tensors`, each weighted by its `grad_tensors` or by ones, to the leaves' `grad`."""
     _refuse_in_trace("backward()", "return the loss, and call backward() on what the converted function gives")
     with set_grad_enabled(False):
@@ -116,19 +131,20 @@ def backward(tensors: Any, grad_tensors: Any = None, retain_graph: bool = False)
 
 
 def grad(
-    outputs: Any,
-    inputs: Any,
-    grad_outputs: Any = None,
+    outputs: _Tensors,
+    inputs: _Tensors,
+    grad_outputs: Tensor | Gradients | None = None,
     retain_graph: bool | None = None,
     create_graph: bool = False,
     only_inputs: bool = True,
     allow_unused: bool = False,
-    no_grad_vars: Any = None,
+    no_grad_vars: _Tensors | None = None,
 ) -> list[Tensor | None]:
     """The gradients of `outputs` with respect to `inputs`. No tensor's `grad` changes."""
     _refuse_in_trace("grad()", "call it on what the converted function gives")
     require(only_inputs, "only_inputs must be True")
-    wanted, found = [edge_of(tensor) for tensor in _listed(inputs)], dict[Any, Tensor]()
+    wanted = [edge_of(tensor) for tensor in _listed(inputs)]
+    found: dict[Edge | None, Tensor] = {}
     blocked = {edge_of(tensor) for tensor in _listed(no_grad_vars or [])}
 
     def collect(node: Node, index: int, gradient: Tensor) -> Tensor | None:
@@ -149,7 +165,8 @@ def _listed(tensors: Any) -> list[Any]:
     return list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
 
 
-def _seeds(tensors: Any, gradients: Any) -> Iterable[tuple[Edge | None, Tensor]]:
+def _seeds(tensors: _Tensors, gradients: Tensor | Gradients | None) -> Iterable[tuple[Edge | None, Tensor]]:
+    """Where a backward pass starts: each tensor's edge, with the gradient that was given for it, or else ones."""
     tensors = _listed(tensors)
     gradients = [None] * len(tensors) if gradients is None else _listed(gradients)
     if len(tensors) != len(gradients):
@@ -163,11 +180,25 @@ def _seeds(tensors: Any, gradients: Any) -> Iterable[tuple[Edge | None, Tensor]]
 
 
 def _accumulate(node: Node, index: int, gradient: Tensor) -> Tensor:
-    if node.keepers and (keeper := node.keepers.get(index)) and (tensor := keeper()) is not None:
+    """Add a gradient to the `grad` of the tensor that keeps it, if there still is one."""
+    keeper = node.keepers.get(index)
+    tensor = None if keeper is None else keeper()
+    if tensor is not None:
         earlier = tensor._grad
         is_first = earlier is None or earlier is CLEARED
         tensor._grad = Tensor.wrap(gradient._data) if is_first else earlier + gradient
     return gradient
+
+
+def _run_hooks(node: Node, gradients: list[Tensor | None]) -> None:
+    for index, hook in list(node.hooks.values()):  # a hook may remove itself
+        gradient = gradients[index]
+        if gradient is None:
+            continue
+        replacement = hook(gradient)
+        if replacement is not None:
+            require(replacement._type == gradient._type, f"a hook gave a {replacement._type} for a {gradient._type}")
+            gradients[index] = replacement
 
 
 def _sweep(
@@ -176,7 +207,11 @@ def _sweep(
     arrive: Callable[[Node, int, Tensor], Tensor | None],
     oldest: int = 0,
 ) -> None:
-    """A node is younger than its inputs' nodes, so the youngest has all its gradients. It stops at the `oldest`."""
+    """Run the backward pass over the nodes, from the youngest back to the one whose time is `oldest`.
+
+    A node is younger than the nodes of its inputs, so the youngest one that is waiting has all its gradients.
+    `arrive` sees the sum for each result, and gives what is to be passed on.
+    """
     pending: dict[Node, list[Tensor | None]] = {}
     queue: list[tuple[int, Node]] = []
 
@@ -184,22 +219,23 @@ def _sweep(
         for edge, gradient in gradients:
             if edge is not None and gradient is not None:
                 node, index = edge
-                if (sums := pending.get(node)) is None:
+                sums = pending.get(node)
+                if sums is None:
                     sums = pending[node] = [None] * node.count
                     heapq.heappush(queue, (-node.time, node))
-                sums[index] = gradient if (earlier := sums[index]) is None else earlier + gradient
+                earlier = sums[index]
+                sums[index] = gradient if earlier is None else earlier + gradient
 
     callbacks: list[Callable[[], None]] = []
-    outer, _running.callbacks = _running.callbacks, callbacks
+    outer = _running.callbacks
+    _running.callbacks = callbacks
     try:
         send(seeds)
         while queue and -queue[0][0] >= oldest:
             node = heapq.heappop(queue)[1]
             sums = pending.pop(node)
-            for index, hook in list(node.hooks.values()) if node.hooks else ():
-                if (seen := sums[index]) is not None and (changed := hook(seen)) is not None:
-                    require(changed._type == seen._type, f"a hook gave a {changed._type} for a {seen._type}")
-                    sums[index] = changed
+            if node.hooks:
+                _run_hooks(node, sums)
             sums = [None if each is None else arrive(node, index, each) for index, each in enumerate(sums)]
             if node.is_leaf or node.time == oldest:
                 continue
@@ -207,7 +243,8 @@ def _sweep(
                 raise OpError("this graph was freed by an earlier backward pass; give that one retain_graph=True")
             send(zip(node.edges, node.backward(sums), strict=True))
             if not retain_graph:
-                node.backward, node.edges = None, ()
+                node.backward = None
+                node.edges = ()
     finally:
         _running.callbacks = outer
     for callback in callbacks:

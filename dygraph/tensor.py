@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
     from newir.dygraph.tape import Edge
     from newir.dygraph.writes import View
+    from newir.places import Place
 
 _serial = itertools.count()
 #: The gradient of a tensor after `clear_gradient`: zeros, which are made only if someone looks.
@@ -55,7 +56,8 @@ class Tensor:
         elif not isinstance(data, Value):
             require(hasattr(data, "dtype"), f"Tensor takes an array, got a {type(data).__name__}; use to_tensor")
             data = data if zero_copy else data.copy()
-        self._data, self._stop = data if place is None else on_device(data, place), stop_gradient
+        self._data = data if place is None else on_device(data, place)
+        self._stop = stop_gradient
         if name is not None:
             self._name = name
         if modes.trace is not None:
@@ -65,7 +67,8 @@ class Tensor:
     def wrap(cls, data: Array, stop_gradient: bool = True) -> Tensor:
         """A tensor of this very array, which nobody may write from now on. `Tensor(array)` makes a copy."""
         tensor = object.__new__(cls)
-        tensor._data, tensor._stop = data, stop_gradient
+        tensor._data = data
+        tensor._stop = stop_gradient
         if modes.trace is not None:
             modes.trace.created(tensor)
         return tensor
@@ -102,7 +105,7 @@ class Tensor:
         return dtype
 
     @property
-    def place(self) -> Any:
+    def place(self) -> Place:
         return place_of(self._data)
 
     @property
@@ -175,7 +178,9 @@ class Tensor:
         return self.numpy().item(*index) if index else self._only("item()")
 
     def _only(self, use: str) -> Any:
-        if (array := self._array).size != 1:
+        """The only element, as a Python number. `use` says what needs it, for the error."""
+        array = self._array
+        if array.size != 1:
             raise OpError(f"{use} needs a tensor of one element, got the shape {list(array.shape)}")
         return array.item()
 
@@ -208,10 +213,10 @@ class Tensor:
         return id(self)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Tensor:
-        twin = memo[id(self)] = copy.copy(self)
+        duplicate = memo[id(self)] = copy.copy(self)
         # As in Paddle, the old name stays in the new one, since weight decay is often chosen by it.
-        twin._name = self._name and f"{self._name}_deep_copy_{next(_serial)}"
-        return twin
+        duplicate._name = self._name and f"{self._name}_deep_copy_{next(_serial)}"
+        return duplicate
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has the elements and the settings, and no history."""
@@ -234,11 +239,13 @@ class Tensor:
         def __getattr__(self, name: str) -> Any: ...
         def __getitem__(self, index: Any) -> Tensor: ...
         def __setitem__(self, index: Any, value: Any) -> None: ...
+        def __eq__(self, other: object) -> Any: ...
         def __neg__(self) -> Tensor: ...
         def __add__(self, other: Any) -> Tensor: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __add__
         __floordiv__ = __mod__ = __pow__ = __rpow__ = __matmul__ = __and__ = __or__ = __add__
+        __rand__ = __rfloordiv__ = __add__
         __lt__ = __le__ = __gt__ = __ge__ = __add__
         __invert__ = __abs__ = __neg__
 
@@ -253,7 +260,8 @@ class Parameter(Tensor):
         self, data: Array | Tensor, trainable: bool = True, name: str | None = None, *, requires_grad: bool = True
     ) -> None:
         super().__init__(data, not (trainable and requires_grad), name=name)
-        self.optimize_attr, self.need_clip = {"learning_rate": 1.0}, True
+        self.optimize_attr = {"learning_rate": 1.0}
+        self.need_clip = True
         self.regularizer: Any = None
 
     @classmethod

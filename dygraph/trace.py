@@ -27,11 +27,13 @@ NUMBER_TYPES = {"b": BOOL, "i": I64, "u": I64, "f": F64}
 
 
 class Binding(NamedTuple):
-    """What a tensor holds at this point of the trace. A gradient can pass through a `live` value."""
+    """What a tensor holds at this point of the trace."""
 
     tensor: Tensor
     value: Value
+    #: Its `stop_gradient`.
     stop: bool
+    #: Whether the value depends on an input that needs a gradient. If the tensor stops that, an op must cut it off.
     live: bool
     #: Why it cannot be read, if it cannot.
     stale: str = ""
@@ -52,6 +54,8 @@ def user_line() -> tuple[str, int, str]:
 
 
 class Trace:
+    """A program that is being recorded, and the value that each tensor has in it."""
+
     def __init__(self) -> None:
         self.program = Program()
         #: The blocks that are open, from the outermost.
@@ -64,7 +68,7 @@ class Trace:
         #: Shapes to give inputs in place of their own, by id.
         self.declared: dict[int, Shape] = {}
         #: The ids of the inputs that stop gradients when they come, and are then told not to.
-        self.awakened: set[int] = set()
+        self.promoted: set[int] = set()
         #: The first refusal. It ends the conversion even if the user's code catches it.
         self.refusal: ConversionError | None = None
         #: Once the function has returned, its own first line, for a refusal to point at.
@@ -73,7 +77,9 @@ class Trace:
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        outer, modes.trace = modes.trace, self
+        """Record this thread's ops for a while."""
+        outer = modes.trace
+        modes.trace = self
         try:
             yield
         finally:
@@ -91,6 +97,7 @@ class Trace:
             modes.trace = self
 
     def refuse(self, problem: str, instead: str) -> NoReturn:
+        """Raise a `ConversionError` that points at the user's line, and says what to write instead."""
         file, line, function = self.entry or user_line()
         error = ConversionError(f"{file}:{line}, in {function}: {problem}; {instead}")
         self.refusal = self.refusal or error
@@ -101,28 +108,38 @@ class Trace:
         return function
 
     def builder(self, name: str = "python", block: Block | None = None) -> Builder:
+        """A builder for the innermost open block, whose ops carry the user's current line."""
         self._count += 1
         callstack = ['File "{}", line {}, in {}'.format(*user_line()).encode(errors="replace")]
         return Builder(block or self.blocks[-1], location=Location(name, 0, self._count, {}, {}, callstack))
 
-    def apply(self, name: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        short = name.split(".")[-1]
-        b, has_gradient, live = self.builder(short), modes.grad and not is_constant(OPS[name]), False
+    def apply(self, name: str, operands: Sequence[object], keywords: Mapping[str, object]) -> Any:
+        """Record an op, and give its results as `dispatch.apply` does."""
+        short_name = name.split(".")[-1]
+        b = self.builder(short_name)
+        definition = OPS[name]
+        has_gradient = modes.grad and not is_constant(definition)
+        live = False
 
-        def lowered(item: Any) -> Any:
+        def with_values(argument: object) -> Any:
             nonlocal live
-            if not isinstance(item, Tensor):
-                return [lowered(each) for each in item] if isinstance(item, (list, tuple)) else item
-            binding = self.read(b, item)
+            if isinstance(argument, (list, tuple)):
+                return [with_values(each) for each in argument]
+            if not isinstance(argument, Tensor):
+                return argument
+            binding = self.read(b, argument)
             live = live or (has_gradient and not binding.stop)
             return operand(b, binding, cut=not has_gradient)
 
         try:
-            found = b.call(name, *map(lowered, operands), **{key: lowered(item) for key, item in keywords.items()})
-            results = [self._wrapped(b, value, live) for value in ([found] if OPS[name].single else found)]
+            positional = [with_values(each) for each in operands]
+            named = {key: with_values(each) for key, each in keywords.items()}
+            results = b.call(name, *positional, **named)
+            if definition.single:
+                return self._wrapped(b, results, live)
+            return tuple([self._wrapped(b, value, live) for value in results])
         except OpError as error:
-            raise OpError(f"{short}: {error}") from None
-        return results[0] if OPS[name].single else tuple(results)
+            raise OpError(f"{short_name}: {error}") from None
 
     def _wrapped(self, b: Builder, value: Value, live: bool) -> Any:
         if isinstance(value.type, ListType):
@@ -130,13 +147,14 @@ class Trace:
         return Tensor(value, not (live and is_differentiable(value.type)))
 
     def created(self, tensor: Tensor) -> None:
+        """Turn the array of a tensor that is made during the trace into a constant."""
         if isinstance(tensor, Parameter):
             self.refuse("a parameter is made here, anew on each call", "make it, or its layer, in __init__")
         if type(tensor._data) is not Value:
             tensor._data = self.builder("constant").constant(to_host(tensor._data))
 
     def original(self, tensor: Tensor) -> Binding:
-        """What the tensor held before any change."""
+        """What the tensor held before any change. A tensor from outside becomes an input when it is first asked for."""
         if type(tensor._data) is Value:
             return Binding(tensor, tensor._data, tensor._stop, not tensor._stop)
         if id(tensor) not in self.inputs:
@@ -144,10 +162,11 @@ class Trace:
             top = Builder(self.program.block, self.program.block.first)
             value = top.data(name=f"input.{len(self.inputs)}", shape=shape, dtype=tensor._data.dtype)
             stop = tensor._stop or not is_differentiable(value.type)
-            self.inputs[id(tensor)] = Binding(tensor, value, stop, not stop or id(tensor) in self.awakened)
+            self.inputs[id(tensor)] = Binding(tensor, value, stop, not stop or id(tensor) in self.promoted)
         return self.inputs[id(tensor)]
 
     def binding(self, tensor: Tensor) -> Binding:
+        """What the tensor holds now. One that cannot be read here is refused."""
         found = self.changed.get(id(tensor)) or self.original(tensor)
         if found.stale:
             self.refuse(found.stale, "clone() it where the paths part")
@@ -180,12 +199,15 @@ class Trace:
                 problem = "a tensor from outside cannot begin to need a gradient on some paths only"
                 self.refuse(problem, "set that before the branch or the loop")
             if not self.original(tensor).live:
-                self.awakened.add(id(tensor))
+                self.promoted.add(id(tensor))
         if stop != binding.stop:
             self.changed[id(tensor)] = binding._replace(stop=stop)
 
     def write(self, tensor: Tensor, new: Tensor) -> None:
-        b, old, source = self.builder("assign"), self.binding(tensor), self.binding(new)
+        """Record an in-place change, after which `tensor` holds what `new` does."""
+        b = self.builder("assign")
+        old = self.binding(tensor)
+        source = self.binding(new)
         value = operand(b, source, cut=not modes.grad)
         if not modes.grad:
             value = b.with_gradient_of(value, old.value) if old.live else value
@@ -200,17 +222,21 @@ class Trace:
         return Tensor(operand(self.builder("detach"), self.binding(tensor), cut=True))
 
     def rank(self, tensor: Tensor) -> int:
-        if (shape := self.value(tensor).tensor.shape) is None:
+        shape = self.value(tensor).tensor.shape
+        if shape is None:
             self.refuse("the rank of this tensor depends on the path taken", "give it one rank on every path")
         return len(shape)
 
     def dtype(self, tensor: Tensor) -> DType:
-        if (dtype := self.value(tensor).tensor.dtype) is None:
+        dtype = self.value(tensor).tensor.dtype
+        if dtype is None:
             self.refuse("the element type of this tensor depends on the path taken", "cast it to one on every path")
         return dtype
 
     def shape(self, tensor: Tensor) -> list[Any]:
-        b, value = self.builder("shape"), self.value(tensor)
+        """An int for each size that is known, and a `Number` for each of the others."""
+        b = self.builder("shape")
+        value = self.value(tensor)
         dims = [dim_of(b, value, axis) for axis in range(self.rank(tensor))]
         return [Number(b.reshape(dim, [])) if isinstance(dim, Value) else dim for dim in dims]
 
@@ -218,11 +244,13 @@ class Trace:
         """The only element, as a Python number if it is known, and otherwise as a `Number`."""
         b = self.builder("item")
         binding = self.read(b, tensor)
-        if (type_ := binding.value.tensor).size not in (1, None):
+        type_ = binding.value.tensor
+        if type_.size not in (1, None):
             raise OpError(f"expected a tensor of one element, got {type_}")
         if type_.contents is not None:
             return type_.item
-        dtype, value = NUMBER_TYPES[self.dtype(tensor).kind], operand(b, binding, cut=True)
+        dtype = NUMBER_TYPES[self.dtype(tensor).kind]
+        value = operand(b, binding, cut=True)
         value = value if type_.shape == () else b.reshape(value, [])
         return Number(value if type_.dtype == dtype else b.cast(value, dtype=dtype))
 
@@ -231,6 +259,7 @@ class Trace:
         return value.producer("builtin.constant") is not None or value.tensor.contents is not None
 
     def contents(self, tensor: Tensor) -> Array:
+        """The elements of a tensor that are known before the run. Any other tensor is refused."""
         value = self.value(tensor)
         if constant := value.producer("builtin.constant"):
             return constant.attrs["value"]

@@ -14,20 +14,25 @@ from newir.support.errors import OpError
 
 LEAF_WRITTEN = "a leaf tensor whose stop_gradient is False cannot be changed in place, except under no_grad()"
 
+#: After this many new views of a tensor, the dead ones are dropped from its list.
+_PRUNE_EVERY = 64
+
 
 class View(NamedTuple):
+    """How a tensor depends on the one that it shares its elements with. See `view`."""
+
     base: Tensor
     take: Callable[[Tensor], Tensor]
     put: Callable[[Tensor, Tensor], Tensor]
 
 
 def view(base: Tensor, take: Callable[[Tensor], Tensor], put: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
-    """`take(base)`, kept in step with `base`. `put(base, new)` is `base` with the view's elements replaced."""
+    """Make the tensor `take(base)`, and keep the two in step. `put(base, new)` is `base` with that part replaced."""
     result = take(base)
     if result is not base:
         result._view = View(base, take, put)
         views = base._views = base._views or []
-        if len(views) & 63 == 63:
+        if (len(views) + 1) % _PRUNE_EVERY == 0:
             views[:] = [each for each in views if each() is not None]
         views.append(weakref.ref(result))
     return result
@@ -46,6 +51,7 @@ def rebind(tensor: Tensor, new: Tensor) -> Tensor:
 
 
 def _bind(tensor: Tensor, new: Tensor) -> None:
+    """Change a tensor, and then take its views from it again."""
     trace = modes.trace
     if trace is not None:
         trace.write(tensor, new)
@@ -53,15 +59,20 @@ def _bind(tensor: Tensor, new: Tensor) -> None:
         if modes.grad:
             if not tensor._stop and tensor.is_leaf:
                 raise OpError(LEAF_WRITTEN)
-            tensor._edge, tensor._stop = tape.edge_of(new), new._stop
+            tensor._edge = tape.edge_of(new)
+            tensor._stop = new._stop
         tensor._data = new._data
         tensor.inplace_version += 1
-    if tensor._views:
-        tensor._views = [each for each in tensor._views if each() is not None]
-        for child in [each() for each in tensor._views]:
-            if child is not None and child._view and (trace.is_local(child) if trace else is_eager(child)):
-                with set_grad_enabled(modes.grad and (child._view.take is not detached)):
-                    _bind(child, child._view.take(tensor))
+    if not tensor._views:
+        return
+    tensor._views = [each for each in tensor._views if each() is not None]
+    for child in [each() for each in tensor._views]:
+        if child is None or child._view is None:
+            continue
+        is_in_same_mode = is_eager(child) if trace is None else trace.is_local(child)
+        if is_in_same_mode:
+            with set_grad_enabled(modes.grad and child._view.take is not detached):
+                _bind(child, child._view.take(tensor))
 
 
 def unshare(tensor: Tensor) -> None:
@@ -81,4 +92,5 @@ def detached(tensor: Tensor) -> Tensor:
 
 
 def reattached(base: Tensor, new: Tensor) -> Tensor:
+    """The `put` of a view whose `take` is `detached`."""
     return new

@@ -27,10 +27,10 @@ from newir.support.flags import NEW_IR, flag
 from newir.support.locks import Lock
 from newir.tensor import get_default_dtype, to_tensor
 
-#: How many programs a function keeps, and after how many conversions it warns.
-MAX_PROGRAMS, WARN_AFTER = 32, 10
+MAX_PROGRAMS = 32  # that a function keeps
+WARN_AFTER = 10  # conversions of one function
 
-_enabled = [True]
+_is_enabled = True
 
 
 class _Setting(NamedTuple):
@@ -43,6 +43,8 @@ class _Setting(NamedTuple):
 
 
 class _Entry(NamedTuple):
+    """One conversion in a function's cache."""
+
     setting: _Setting
     check: Check
     #: What each line of the check looks at.
@@ -57,7 +59,7 @@ class StaticFunction:
     __qualname__: str
     _parts = ("dygraph_function",)
 
-    def __init__(self, function: Any, input_spec: Any, full_graph: bool, roles: Roles) -> None:
+    def __init__(self, function: Any, input_spec: Sequence[object] | None, full_graph: bool, roles: Roles) -> None:
         functools.update_wrapper(self, function, updated=())
         self.dygraph_function = function
         self.input_spec = checked_spec(input_spec)
@@ -78,14 +80,13 @@ class StaticFunction:
         if modes.trace is not None:
             return MethodType(self.dygraph_function, instance)
         own = vars(instance).setdefault("_converted", {}) if hasattr(instance, "__dict__") else {}
-        if (key := self.__qualname__) not in own:
-            own[key] = StaticFunction(
-                MethodType(self.dygraph_function, instance), self.input_spec, self._full_graph, self._roles
-            )
-        return own[key]
+        if self.__qualname__ not in own:
+            method = MethodType(self.dygraph_function, instance)
+            own[self.__qualname__] = StaticFunction(method, self.input_spec, self._full_graph, self._roles)
+        return own[self.__qualname__]
 
     def __reduce__(self) -> Any:
-        """A copy converts again. A method is found on its class, since the instance has this object in its place."""
+        """Copy or pickle it without its programs. A method is found on its class, since this object hides it."""
         function = self.dygraph_function
         settings = (self.input_spec, self._full_graph, self._roles)
         if isinstance(function, MethodType):
@@ -98,7 +99,7 @@ class StaticFunction:
         function = self.dygraph_function
         if modes.trace is not None:
             return modes.trace.converted(function)(*args, **kwargs)
-        if not _enabled[0]:
+        if not _is_enabled:
             return function(*args, **kwargs)
         return self.run(args, kwargs)
 
@@ -130,8 +131,9 @@ class StaticFunction:
 
     @property
     def program(self) -> Program:
-        """That of the last call, before it is split and compiled."""
-        if not self._entries or (replay := self._entries[0].replay) is None:
+        """The program of the last call, before it is split and compiled."""
+        replay = self._entries[0].replay if self._entries else None
+        if replay is None:
             raise Error(f"{self._name} has no program until it has been converted, by a call")
         return replay.program
 
@@ -144,8 +146,10 @@ class StaticFunction:
         original: Callable[..., Any] = self.dygraph_function
         return original
 
-    def _entry_for(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: _Setting, miss: str | None) -> _Entry:
-        """Another thread may have made it while this one waited."""
+    def _entry_for(
+        self, args: tuple[object, ...], kwargs: dict[str, object], setting: _Setting, miss: str | None
+    ) -> _Entry:
+        """Convert for this call, unless another thread has done so while this one waited."""
         with self._lock, collector_paused():
             for entry in self._entries:
                 if entry.setting == setting and type(entry.check(args, kwargs, self.dygraph_function)) is list:
@@ -154,14 +158,16 @@ class StaticFunction:
             self._entries = [entry, *self._entries][:MAX_PROGRAMS]
             return entry
 
-    def _convert(self, args: tuple[Any, ...], kwargs: dict[str, Any], setting: _Setting, miss: str | None) -> _Entry:
+    def _convert(
+        self, args: tuple[object, ...], kwargs: dict[str, object], setting: _Setting, miss: str | None
+    ) -> _Entry:
         self.conversions += 1
         if self.conversions == WARN_AFTER:
             self._warn(miss)
         try:
-            own_args, own_kwargs, has_twins = _apart(args, kwargs)
+            own_args, own_kwargs, has_aliases = _without_aliases(args, kwargs)
             conversion = self._conversion(own_args, own_kwargs)
-            if has_twins and (conversion.minds_identity or conversion.effects):
+            if has_aliases and (conversion.depends_on_aliasing or conversion.effects):
                 conversion = self._conversion(args, kwargs)
         except ConversionError as error:
             if self._full_graph:
@@ -172,13 +178,12 @@ class StaticFunction:
         is_eval = isinstance(layer, Layer) and not layer.training
         replay = Replay(conversion, self._roles, is_eval, setting.new_ir)
         guards = conversion.guards
-        check = guards.compile(conversion.results.wanted, conversion.minds_identity, bool(conversion.effects))
-        later = parameter_names(self.dygraph_function)[len(args) :][: len(kwargs)]
-        self.last_spec = checked_spec([*args, *map(kwargs.get, later)]) if kwargs.keys() == set(later) else None
+        check = guards.compile(conversion.results.outer, conversion.depends_on_aliasing, bool(conversion.effects))
+        self.last_spec = _spec_of_call(self.dygraph_function, args, kwargs)
         return _Entry(setting, check, guards.paths, replay)
 
     def _conversion(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Conversion:
-        """Code that needs to know a size which the spec leaves open gets a program for each size."""
+        """Convert with the spec's open sizes. Code that needs to know one is converted for this call's sizes."""
         function = self.dygraph_function
         declared = declared_shapes(function, self.input_spec or (), args, kwargs)
         try:
@@ -192,6 +197,7 @@ class StaticFunction:
         return conversion
 
     def _warn(self, path: str | None) -> None:
+        """Warn of too many conversions. `path` is what the guards last found changed."""
         cause = ""
         if path:
             for index, name in enumerate(parameter_names(self.dygraph_function)):
@@ -202,25 +208,39 @@ class StaticFunction:
         warnings.warn(f"{self._name} has been converted {WARN_AFTER} times{cause}; {advice}", stacklevel=6)
 
 
-def _apart(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any, bool]:
-    """Arguments in which a tensor that comes twice has a twin, so that the program also serves two different ones."""
-    seen: set[int] = set()
-    twins: list[Tensor] = []
+def _spec_of_call(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> list[object] | None:
+    """The `input_spec` that describes a call, or None if its keywords are not the next parameters."""
+    following = parameter_names(function)[len(args) :][: len(kwargs)]
+    if kwargs.keys() != set(following):
+        return None
+    return checked_spec([*args, *(kwargs[name] for name in following)])
 
-    def own(value: Any) -> Any:
+
+def _without_aliases(
+    args: tuple[object, ...], kwargs: dict[str, object]
+) -> tuple[tuple[object, ...], dict[str, object], bool]:
+    """Copy each tensor that is passed a second time, so that the program also serves two different tensors.
+
+    Also gives whether there was any.
+    """
+    seen: set[int] = set()
+    copies: list[Tensor] = []
+
+    def distinct(value: Any) -> Any:
         if type(value) in (tuple, list, dict):
-            count = len(twins)
-            items = (
-                {key: own(each) for key, each in value.items()} if type(value) is dict else type(value)(map(own, value))
-            )
-            return items if len(twins) > count else value
+            earlier_copies = len(copies)
+            if type(value) is dict:
+                rebuilt = {key: distinct(each) for key, each in value.items()}
+            else:
+                rebuilt = type(value)(map(distinct, value))
+            return rebuilt if len(copies) > earlier_copies else value
         if isinstance(value, Tensor) and id(value) in seen:
             value = copy.copy(value)
-            twins.append(value)
+            copies.append(value)
         seen.add(id(value))
         return value
 
-    return own(args), own(kwargs), bool(twins)
+    return distinct(args), distinct(kwargs), bool(copies)
 
 
 def _defines(owner: type, function: Any) -> bool:
@@ -234,8 +254,8 @@ def _of_method(owner: type, name: str, instance: Any, *settings: Any) -> StaticF
 
 
 def to_static(
-    function: Any = None,
-    input_spec: Any = None,
+    function: object = None,
+    input_spec: Sequence[object] | None = None,
     build_strategy: None = None,
     backend: None = None,
     *,
@@ -258,7 +278,7 @@ def to_static(
     roles = Roles.of(options, train, infer)
     input_spec = checked_spec(input_spec)
 
-    def convert(target: Any) -> Any:
+    def convert(target: object) -> Any:
         if isinstance(target, Layer):
             target.forward = convert(target.forward)  # type: ignore[method-assign]
             return target
@@ -271,8 +291,8 @@ def to_static(
     return convert if function is None else convert(function)
 
 
-def not_to_static(func: Any = None) -> Any:
-    """Paddle's way to spare a function its rewriting. Here that changes nothing that Python can decide, so it stays."""
+def not_to_static(func: object = None) -> Any:
+    """Give the function back unchanged. Only Paddle's converter needs to be kept away from some code."""
     return not_to_static if func is None else func
 
 
@@ -281,10 +301,11 @@ def ignore_module(modules: Sequence[ModuleType]) -> None:
 
 
 def set_dynamic_shape(variable: Tensor, shape_list: Sequence[int]) -> None:
-    """Paddle's way to let a loop change a tensor's sizes. Here every loop may, so only the rank is checked."""
+    """Check a tensor's rank. Paddle needs this call before a loop changes the tensor's sizes; here any loop may."""
     require(len(shape_list) == variable.ndim, f"the shape {list(shape_list)} is not of {variable.ndim} dimensions")
 
 
 def enable_to_static(enable_to_static_bool: bool) -> None:
     """With False, converted functions run eagerly: for a debugger, or to compare."""
-    _enabled[0] = bool(enable_to_static_bool)
+    global _is_enabled
+    _is_enabled = bool(enable_to_static_bool)

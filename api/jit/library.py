@@ -14,19 +14,19 @@ from newir.dygraph import Tensor, apply
 from newir.dygraph.conversion.builtins import summed
 from newir.dygraph.conversion.control import for_loop
 from newir.dygraph.conversion.indexing import multiplied
-from newir.dygraph.conversion.lists import Listed
+from newir.dygraph.conversion.lists import ArrayList
 from newir.dygraph.conversion.numbers import as_number
 from newir.dygraph.conversion.objects import AnyLayer
 from newir.dygraph.conversion.replacements import Function, replaces
-from newir.dygraph.conversion.runtime import CONVERTED_TOO
-from newir.dygraph.conversion.values import Steps, is_spilled
+from newir.dygraph.conversion.runtime import CONVERTED_LIBRARY_FUNCTIONS
+from newir.dygraph.conversion.values import DynamicSequence, has_dynamic_length
 from newir.ir.types import F64
 from newir.nn import RNN, Layer
 from newir.tensor.arguments import Name
 from newir.tensor.spellings import renamed
 
 AnyLayer.register(Layer)
-CONVERTED_TOO.add(RNN.forward)
+CONVERTED_LIBRARY_FUNCTIONS.add(RNN.forward)
 
 
 def replaces_own(original: Function) -> Callable[[Function], Function]:
@@ -46,36 +46,36 @@ def replaces_own(original: Function) -> Callable[[Function], Function]:
 
 
 @replaces_own(newir.tensor.stack)
-def _stack(x: Any, axis: Any = 0, name: Name = None) -> Any:
-    return Listed(x).joined(axis, use_stack=True) if is_spilled(x) else NotImplemented
+def _stack(x: Any, axis: Any = 0, name: Name = None) -> object:
+    return ArrayList(x).joined(axis, use_stack=True) if has_dynamic_length(x) else NotImplemented
 
 
 @replaces_own(newir.tensor.concat)
-def _concat(x: Any, axis: Any = 0, name: Name = None) -> Any:
-    return Listed(x).joined(axis, use_stack=False) if is_spilled(x) else NotImplemented
+def _concat(x: Any, axis: Any = 0, name: Name = None) -> object:
+    return ArrayList(x).joined(axis, use_stack=False) if has_dynamic_length(x) else NotImplemented
 
 
 @replaces_own(newir.tensor.add_n)
-def _add_n(inputs: Any, name: Name = None) -> Any:
-    return summed(inputs) if is_spilled(inputs) else NotImplemented
+def _add_n(inputs: object, name: Name = None) -> object:
+    return summed(inputs) if has_dynamic_length(inputs) else NotImplemented
 
 
 @replaces_own(newir.tensor.to_tensor)
-def _to_tensor(data: Any, dtype: Any = None, place: Any = None, stop_gradient: bool = True) -> Any:
-    if not is_spilled(data):
+def _to_tensor(data: object, dtype: object = None, place: object = None, stop_gradient: bool = True) -> object:
+    if not has_dynamic_length(data):
         return NotImplemented
-    stacked = Listed(data).joined(0, use_stack=True)
+    stacked = ArrayList(data).joined(0, use_stack=True)
     if dtype is None and stacked.dtype == F64:  # as for any list
         dtype = newir.tensor.get_default_dtype()
     return newir.tensor.to_tensor(stacked, dtype, place, stop_gradient)
 
 
 @replaces_own(newir.tensor.split)
-def _split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: Name = None) -> Any:
+def _split(x: Tensor, num_or_sections: object, axis: Any = 0, name: Name = None) -> object:
     sizes = num_or_sections
     if isinstance(sizes, Tensor) and sizes.ndim == 0 and isinstance(count := as_number(sizes), Tensor):
         sizes = multiplied([x.shape[int(axis)] // count], count)
-    if not is_spilled(sizes):
+    if not has_dynamic_length(sizes):
         return NotImplemented
     axis = int(axis)
     lacking = x.shape[axis] - summed(sizes)  # which a size of -1 makes up for
@@ -94,15 +94,15 @@ def _split(x: Tensor, num_or_sections: Any, axis: Any = 0, name: Name = None) ->
 
 
 @replaces_own(newir.tensor.unstack)
-def _unstack(x: Tensor, axis: int = 0, num: int | None = None) -> Any:
+def _unstack(x: Tensor, axis: int = 0, num: int | None = None) -> object:
     if num or not isinstance(x, Tensor) or not -x.ndim <= axis < x.ndim or not isinstance(x.shape[axis], Tensor):
         return NotImplemented
     leading = [slice(None)] * (axis % x.ndim)
     parts: list[Tensor] = []
-    for_loop(Steps(x.shape[axis], lambda index: x[(*leading, index)]), parts.append, None)
+    for_loop(DynamicSequence(x.shape[axis], lambda index: x[(*leading, index)]), parts.append, None)
     return parts
 
 
 @replaces_own(newir.tensor.unbind)
-def _unbind(input: Tensor, axis: int = 0) -> Any:
+def _unbind(input: Tensor, axis: int = 0) -> object:
     return _unstack(input, axis)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from newir.dygraph import Parameter, Tensor, is_grad_enabled, no_grad, rebind
 from newir.dygraph.conversion.roles import Options, Roles
-from newir.dygraph.conversion.values import Spill
+from newir.dygraph.conversion.values import Segment
 from newir.dygraph.devices import on_device
 from newir.dygraph.modes import modes
 from newir.dygraph.trace import Trace, operand
 from newir.executor.runtime.feeds import describe
-from newir.ir.autodiff.reverse import depending
+from newir.ir.autodiff.reverse import active_values
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Region, Value
 from newir.ir.ops.builtin import PARAMETER_READS
@@ -31,7 +32,7 @@ from newir.translator.opening import File, open_model
 
 
 class TranslatedLayer(Layer):
-    """Its parameters have the names of the model's variables. As in Paddle, it starts in eval mode.
+    """A saved model as a layer. Its parameters are named as the model's variables, and it starts in eval mode.
 
     In training mode dropout drops, and batch norm uses the batch's statistics unless it was saved to use its own.
     """
@@ -48,7 +49,7 @@ class TranslatedLayer(Layer):
     def program(self) -> Program:
         return self._program
 
-    def __call__(self, *inputs: Any, **kwargs: Any) -> Any:
+    def __call__(self, *inputs: object, **kwargs: object) -> Any:
         return super().__call__(*(each if isinstance(each, Tensor) else to_tensor(each) for each in inputs), **kwargs)
 
     def _forward(self, *inputs: Tensor) -> Any:
@@ -58,51 +59,60 @@ class TranslatedLayer(Layer):
         if len(inputs) != len(specs):
             raise FeedError(f"the model takes {', '.join(repr(each.name) for each in specs)}, got {len(inputs)} inputs")
         for spec, tensor in zip(specs, inputs):
-            if not compatible(TensorType(spec.dtype, spec.shape), type_ := tensor._type):
+            type_ = tensor._type
+            if not compatible(TensorType(spec.dtype, spec.shape), type_):
                 got = describe(type_.dtype, type_.shape)
                 raise FeedError(f"the input {spec.name!r} must be {describe(spec.dtype, spec.shape)}, got {got}")
         tensors = self._parameters | self._buffers | {spec.name: tensor for spec, tensor in zip(specs, inputs)}
-        outputs = _Splice(modes.trace, tensors, self.training).run(self._program)
+        outputs = _Inliner(modes.trace, tensors, self.training).run(self._program)
         return outputs[0] if len(outputs) == 1 else outputs
 
 
-class _Splice:
+class _Inliner:
     """Copies a program into a trace. Types are inferred again, since the inputs' sizes may now be known."""
 
     def __init__(self, trace: Trace, tensors: dict[str, Any], is_training: bool) -> None:
-        self._trace, self._tensors, self._is_training = trace, tensors, is_training
+        self._trace = trace
+        self._tensors = tensors
+        self._is_training = is_training
         self._copies: dict[Value, Value] = {}
+        #: The inputs and parameters that need a gradient.
         self._sources: list[Value] = []
+        #: The new value of each parameter that a run changes.
         self._updates: dict[str, Value] = {}
 
     def run(self, program: Program) -> list[Any]:
-        block, made = self._trace.blocks[-1], []
+        """Copy the ops, and give the outputs as tensors."""
+        block = self._trace.blocks[-1]
+        made = []
         for op in program.block:
             b = Builder(block, location=op.location)
             if op.name in ("pd.data", *PARAMETER_READS):
                 binding = self._trace.binding(self._tensors[op.attrs["name"]])
                 self._copies[op.result] = operand(b, binding, cut=not is_grad_enabled())
-                self._sources += [self._copies[op.result]] * (not binding.stop and is_grad_enabled())
+                if is_grad_enabled() and not binding.stop:
+                    self._sources.append(self._copies[op.result])
             elif op.name == "builtin.set_parameter":
                 self._updates.setdefault(op.attrs["name"], self._copies[op.inputs[0]])
             elif op.name not in ("pd.fetch", "builtin.shadow_output"):
                 made.append(self._copy(b, op))
-        live = depending(made, self._sources)
+        live = active_values(made, self._sources)
         with no_grad():
             for name, value in self._updates.items():
                 rebind(self._tensors[name], Tensor(value, value not in live))
         values = [self._copies[op.inputs[0]] for op in program.output_ops]
         tensors = [Tensor(value, value not in live) for value in values]
-        return [[Spill(each)] if isinstance(each._data.type, ArrayType) else each for each in tensors]
+        return [[Segment(each)] if isinstance(each._data.type, ArrayType) else each for each in tensors]
 
     def _copy(self, b: Builder, op: Operation) -> Operation:
-        operands = [value and self._copies[value] for value in op.operands]
+        operands = [None if value is None else self._copies[value] for value in op.operands]
         if op.regions:
             regions = [Region(region.block.clone(self._copies)) for region in op.regions]
             new = Operation(op.definition, operands, op.attrs, [each.type for each in op.results], regions, op.location)
             b.block.insert(new)
             for inner in new.walk():
-                inner.attrs = self._attrs(inner) if inner.name == "pd.dropout" else inner.attrs
+                if inner.name == "pd.dropout":
+                    inner.attrs = self._attrs(inner)
         else:
             new = b.create(op.definition, operands, self._attrs(op))
         self._copies.update(zip(op.results, new.results))
@@ -110,7 +120,8 @@ class _Splice:
             self._updates.update(zip(_statistics(op), new.results[1:3]))
         return new
 
-    def _attrs(self, op: Operation) -> dict[str, Any]:
+    def _attrs(self, op: Operation) -> dict[str, object]:
+        """The op's attributes, in the layer's mode."""
         has_mode = op.name in ("pd.dropout", "pd.batch_norm") and self._is_training
         return {**op.attrs, "is_test": False} if has_mode else dict(op.attrs)
 
@@ -122,6 +133,7 @@ def _statistics(op: Operation) -> list[str]:
 
 
 def _read_info(path: File) -> dict[str, Any]:
+    """Read what `jit.save` wrote about each parameter, if that file is there."""
     try:
         file = prefix_of(path).with_name(prefix_of(path).name + INFO)  # type: ignore[arg-type]
     except ModelFileError:  # a folder, an archive's bytes, or JSON
@@ -132,15 +144,20 @@ def _read_info(path: File) -> dict[str, Any]:
     return info
 
 
-def load(path: File, *, train: Options = None, infer: Options = None, options: Any = None) -> TranslatedLayer:
+def load(
+    path: File, *, train: Options = None, infer: Options = None, options: Mapping[str, Options] | None = None
+) -> TranslatedLayer:
     """Open any model that `load_model` can. Floating-point weights are trainable, unless they were saved as frozen."""
-    roles, saved, info = Roles.of(options, train, infer), open_model(path), _read_info(path)
+    roles = Roles.of(options, train, infer)
+    saved = open_model(path)
+    info = _read_info(path)
     program = saved.to_ir()
-    fixed = {name for op in program.walk() if op.name == "pd.batch_norm" for name in _statistics(op)}
-    fixed |= {op.attrs["name"] for op in program.block if op.name == "builtin.set_parameter"}
+    untrained = {name for op in program.walk() if op.name == "pd.batch_norm" for name in _statistics(op)}
+    untrained |= {op.attrs["name"] for op in program.block if op.name == "builtin.set_parameter"}
     tensors: dict[str, Tensor] = {}
     for name in parameter_names(program):
-        array, facts = on_device(saved.parameters[name]()), info.get(name, {"trainable": name not in fixed})
+        array = on_device(saved.parameters[name]())
+        facts = info.get(name, {"trainable": name not in untrained})
         if array.dtype.kind == "f" and "trainable" in facts:
             tensors[name] = Parameter(array, bool(facts["trainable"]), name)
         else:

@@ -22,10 +22,10 @@ from newir.tensor.manipulation import unsqueeze
 
 @replaces_own(functional.conv2d)
 def _conv2d(
-    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Any = 1, padding: Any = 0, dilation: Any = 1,
-    groups: Any = 1, data_format: str = "NCHW", name: Name = None,
-) -> Any:  # fmt: skip
-    """A model that computes a filter for each image has as many groups as images. Each is a matrix product."""
+    x: Tensor, weight: Tensor, bias: Tensor | None = None, stride: object = 1, padding: Any = 0, dilation: object = 1,
+    groups: object = 1, data_format: str = "NCHW", name: Name = None,
+) -> object:  # fmt: skip
+    """Convolve with a dynamic number of groups, as a model with a filter for each image does."""
     if not isinstance(groups, Tensor):
         return NotImplemented
     is_symmetric = isinstance(padding, int) or (is_list(padding) and len(padding) == 2)
@@ -46,8 +46,10 @@ def _conv2d(
     return y if bias is None else y + bias.reshape([-1, 1, 1])
 
 
-def _pool_whole_axes(pool: Function, reduce: Callable[[Tensor, int], Tensor], *args: Any, **keywords: Any) -> Any:
-    """A window as large as an open size, as in `avg_pool2d(x, x.shape[2:])`, is a reduction over that axis."""
+def _pool_whole_axes(
+    pool: Function, reduce: Callable[[Tensor, int], Tensor], *args: object, **keywords: object
+) -> object:
+    """Pool with a window as large as an open size, as in `avg_pool2d(x, x.shape[2:])`, by reducing over that axis."""
     signature = inspect.signature(pool)
     if not keywords.keys() <= signature.parameters.keys():
         return NotImplemented
@@ -72,7 +74,7 @@ def _mean(x: Tensor, axis: int) -> Tensor:
 
 
 def _first_largest(x: Tensor, axis: int) -> Tensor:
-    """As in pooling, only one of equal elements gets the gradient."""
+    """The maximum over an axis. As in pooling, only the first of equal elements gets the gradient."""
     return take_along_axis(x, argmax(x, axis, keepdim=True), axis)
 
 
@@ -81,12 +83,12 @@ replaces(functional.max_pool2d)(partial(_pool_whole_axes, functional.max_pool2d,
 
 
 @replaces_own(newir.tensor.triu)
-def _triu(x: Tensor, diagonal: Any = 0, name: Name = None) -> Any:
+def _triu(x: Tensor, diagonal: object = 0, name: Name = None) -> object:
     return _masked(x, _diagonals(x) >= diagonal) if isinstance(diagonal, Tensor) else NotImplemented
 
 
 @replaces_own(newir.tensor.tril)
-def _tril(x: Tensor, diagonal: Any = 0, name: Name = None) -> Any:
+def _tril(x: Tensor, diagonal: object = 0, name: Name = None) -> object:
     return _masked(x, _diagonals(x) <= diagonal) if isinstance(diagonal, Tensor) else NotImplemented
 
 

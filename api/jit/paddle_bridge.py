@@ -5,9 +5,11 @@ from __future__ import annotations
 import importlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from types import ModuleType
 from typing import Any
 
 from newir.dygraph.conversion.roles import Options, Roles
+from newir.executor.options import CompileOptions
 from newir.executor.pairs import Pair
 from newir.ir.autodiff.pairs import GRAD, split_pair
 from newir.ir.core import Program
@@ -44,23 +46,22 @@ def from_paddle(
     if not isinstance(layer, paddle.nn.Layer):
         raise OptionError(f"from_paddle takes a paddle.nn.Layer, got {type(layer).__name__}")
 
-    def theirs(entry: Any) -> Any:
-        is_ours = isinstance(entry, InputSpec)
-        return (
-            paddle.static.InputSpec(entry.shape, entry.dtype.name, entry.name, entry.stop_gradient)
-            if is_ours
-            else entry
-        )
+    def as_paddles_spec(entry: object) -> object:
+        if not isinstance(entry, InputSpec):
+            return entry
+        return paddle.static.InputSpec(entry.shape, entry.dtype.name, entry.name, entry.stop_gradient)
 
-    static = paddle.jit.to_static(layer, mapped(input_spec, theirs), full_graph=True).forward
+    static = paddle.jit.to_static(layer, mapped(input_spec, as_paddles_spec), full_graph=True).forward
     bridges: dict[Any, _Bridge] = {}
 
     def forward(*args: Any, **kwargs: Any) -> Any:
         args, kwargs = static._function_spec.unified_args_and_kwargs(args, kwargs)
         partial = static.get_concrete_program(*args, **kwargs, is_train=layer.training)[1]
-        key = partial, flag(NEW_IR), layer.training and paddle.is_grad_enabled()
+        new_ir = flag(NEW_IR)
+        is_training = layer.training and paddle.is_grad_enabled()
+        key = (partial, new_ir, is_training)
         if key not in bridges:
-            bridges[key] = _Bridge(paddle, partial, roles.train if key[2] else roles.infer, key[1])
+            bridges[key] = _Bridge(paddle, partial, roles.train if is_training else roles.infer, new_ir)
         return bridges[key](args)
 
     layer.forward = forward
@@ -68,10 +69,11 @@ def from_paddle(
 
 
 class _Bridge:
-    """One of Paddle's `PartialProgramLayer`s."""
+    """Runs the programs of one of Paddle's `PartialProgramLayer`s on newir, as a `PyLayer` of Paddle's."""
 
-    def __init__(self, paddle: Any, partial: Any, options: Any, new_ir: bool) -> None:
-        self._paddle, self._partial = paddle, partial
+    def __init__(self, paddle: ModuleType, partial: Any, options: CompileOptions, new_ir: bool) -> None:
+        self._paddle = paddle
+        self._partial = partial
         partial.training = True  # or there is no backward program; the layer's mode is in the ops already
         forward, backward = (
             parse_program_desc(each.desc.serialize_to_string())
@@ -98,7 +100,8 @@ class _Bridge:
         self._function = self._autograd_function()
 
     def _autograd_function(self) -> Any:
-        bridge, paddle = self, self._paddle
+        bridge = self
+        paddle = self._paddle
 
         class RunOnNewir(paddle.autograd.PyLayer):  # type: ignore[misc,name-defined]
             @staticmethod
@@ -137,12 +140,12 @@ class _Bridge:
 
 
 def _variable(name: str, desc: Any) -> LegacyVar:
-    """Of an input that no op reads."""
+    """Declare an input that no op reads, and that the forward program therefore lacks."""
     return LegacyVar(name, VarKind.TENSOR, int(desc.dtype()), tuple(None if dim < 0 else dim for dim in desc.shape()))
 
 
 def _half(program: LegacyProgram, inputs: Mapping[str, LegacyVar], outputs: Iterable[str]) -> Program:
-    """With the ops by which Paddle's own executor would make the halves meet."""
+    """Translate one of Paddle's programs, after adding the ops by which its executor would name inputs and outputs."""
     block = program.blocks[0]
     block.vars.update({name: replace(var, persistable=False) for name, var in inputs.items()})
     slots: list[tuple[str, Any, Any, Any]] = [
@@ -161,7 +164,7 @@ def _halves(
     kept: Sequence[str],
     gradients: Mapping[str, str],
 ) -> tuple[Program, Program]:
-    """The backward program takes whatever it reads before it writes, with the type that the forward one gives it."""
+    """Translate both programs. The backward one takes what it reads before it writes, with the forward type."""
     reads: dict[str, None] = {}
     written: set[str] = {EMPTY}
     for op in backward.blocks[0].ops:

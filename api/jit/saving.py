@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
-from collections.abc import Collection, Container, Iterator
+from collections.abc import Collection, Container, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -39,9 +39,9 @@ _WITHOUT_EFFECT = frozenset({"with_hook", "combine_params", "clip_extra", "skip_
 
 
 def save(
-    layer: Any,
+    layer: object,
     path: str | os.PathLike[str],
-    input_spec: Any = None,
+    input_spec: Sequence[object] | None = None,
     *,
     input_names_after_prune: Collection[str] | None = None,
     **paddle_settings: bool,
@@ -68,7 +68,9 @@ def save(
         _write(prefix, program, weights, owner.state_dict() if isinstance(owner, Layer) else {})
 
 
-def _spec_for(layer: Any, function: Any, given: list[Any] | None) -> tuple[list[Any], Collection[str] | None]:
+def _spec_for(
+    layer: object, function: object, given: list[object] | None
+) -> tuple[list[object], Collection[str] | None]:
     """The spec to convert with, and the names of the inputs to keep, if not all.
 
     As in Paddle, a spec with some of the names in that of `to_static` says which inputs to keep.
@@ -86,7 +88,7 @@ def _spec_for(layer: Any, function: Any, given: list[Any] | None) -> tuple[list[
     return given, None
 
 
-def _input_specs(tree: Any) -> list[InputSpec]:
+def _input_specs(tree: object) -> list[InputSpec]:
     leaves: list[Any] = []
     mapped(tree, leaves.append)
     return [each for each in leaves if isinstance(each, InputSpec)]
@@ -109,7 +111,7 @@ def _program(target: Any, function: Any, spec: list[Any]) -> tuple[Program, dict
     """The program of a call of `target`, whose parameters are those of `function`, and its weights by name."""
     feeds: dict[str, Tensor] = {}
 
-    def example(name: str, entry: Any) -> Any:
+    def example(name: str, entry: object) -> object:
         if not isinstance(entry, InputSpec):
             return entry
         if entry.name in feeds:
@@ -185,15 +187,17 @@ def _write(prefix: Path, program: Program, weights: dict[str, Tensor], state_dic
     keys = {id(tensor): key for key, tensor in reversed(state_dict.items())}
     info = {name: _info(weights[name], keys.get(id(weights[name]), name)) for name in legacy.stored}
     records = (serialize_params([weights[name].numpy()]) for name in legacy.stored)
+    # None removes a file that an earlier model with weights left.
     files = {".pdiparams": records, INFO: [pickle.dumps(info, 2)]} if info else dict.fromkeys((".pdiparams", INFO))
     write_files(prefix, serialize_program_desc(legacy), files)
 
 
-def _info(tensor: Tensor, structured_name: str) -> dict[str, Any]:
+def _info(tensor: Tensor, structured_name: str) -> dict[str, object]:
     trainable = {"trainable": tensor.trainable} if isinstance(tensor, Parameter) else {}
     return {"structured_name": structured_name, "stop_gradient": tensor.stop_gradient, **trainable}
 
 
 def _unused(name: str, *taken: Container[str]) -> str:
+    """The name, with a number after it if it is taken."""
     candidates = itertools.chain([name], (f"{name}_{n}" for n in itertools.count(1)))
     return next(each for each in candidates if not any(each in names for names in taken))

@@ -18,7 +18,7 @@ from newir.support.errors import FeedError, OptionError
 
 
 def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
-    """Lists, tuples and dicts with `function` applied to all else in them. As in Paddle, a dict is visited by key."""
+    """Apply a function to the leaves of nested lists, tuples and dicts. As in Paddle, a dict goes by sorted key."""
     if type(tree) in (list, tuple):
         return type(tree)(mapped(each, function) for each in tree)
     if type(tree) not in (dict, OrderedDict):
@@ -27,8 +27,8 @@ def mapped(tree: Any, function: Callable[[Any], Any]) -> Any:
     return type(tree)((key, values[key]) for key in tree)
 
 
-def checked_spec(input_spec: Any) -> list[Any] | None:
-    """An example tensor stands for its own shape and element type."""
+def checked_spec(input_spec: object) -> list[object] | None:
+    """Check an `input_spec`, and replace each example tensor in it with the `InputSpec` that describes it."""
     if input_spec is None:
         return None
     if not isinstance(input_spec, (list, tuple)):
@@ -40,7 +40,7 @@ def checked_spec(input_spec: Any) -> list[Any] | None:
 
 
 def parameter_names(function: Any) -> list[str]:
-    """Of the positional parameters."""
+    """The names of a function's positional parameters."""
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):
@@ -49,10 +49,11 @@ def parameter_names(function: Any) -> list[str]:
 
 
 def declared_shapes(
-    function: Any, spec: Sequence[Any], args: Sequence[Any], kwargs: dict[str, Any]
+    function: object, spec: Sequence[object], args: Sequence[object], kwargs: dict[str, object]
 ) -> dict[int, Shape]:
-    """By the id of each tensor that the spec describes."""
-    names, found = parameter_names(function), dict[int, Shape]()
+    """Check a call against the spec. Gives the declared shape of each tensor that the spec describes, by its id."""
+    names = parameter_names(function)
+    found: dict[int, Shape] = {}
     for index, entry in enumerate(spec):
         name = names[index] if index < len(names) else f"argument {index}"
         if index < len(args) or name in kwargs:

@@ -29,11 +29,11 @@ def state_of(
 ) -> list[tuple[Tensor, int]]:
     """The tensors that each run changes, with the position of each new value among the outputs."""
     results = conversion.results
-    state = [(results.wanted[each.target], each.output) for each in conversion.writes if each.output is not None]
+    state = [(results.outer[each.target], each.output) for each in conversion.writes if each.output is not None]
     effects = [effect for effect in conversion.effects if conversion.is_read(effect)]
     if not all(_replaces_tensor(each) and each.new._data.type.shape == each.old._type.shape for each in effects):
         varying = {conversion.trace.original(tensor).value for tensor in (*feeds, *(tensor for tensor, _ in state))}
-        _spread(conversion.program.block, varying)
+        _mark_varying(conversion.program.block, varying)
         caches = [each for each in effects if varying.isdisjoint(_values_in(conversion, each.new))]
         effects = [each for each in effects if not any(each is cache for cache in caches)]
         for effect in effects:
@@ -47,6 +47,7 @@ def state_of(
 
 
 def _replaces_tensor(effect: Effect) -> bool:
+    """Whether a change puts a traced tensor in the place of one of the same type, as a parameter can hold."""
     old, new = effect.old, effect.new
     is_traced = isinstance(old, Tensor) and type(new) is Tensor and type(new._data) is Value
     return is_traced and choice_of(new) is None and compatible(new._data.type, old._type)
@@ -57,11 +58,11 @@ def _values_in(conversion: Conversion, contents: object) -> list[Value]:
     return [(trace.changed.get(id(each)) or trace.original(each)).value for each in tensors_in(contents)]
 
 
-def _spread(block: Block, varying: set[Value]) -> bool:
+def _mark_varying(block: Block, varying: set[Value]) -> bool:
     """Add the values that depend on the elements of those in `varying`, or on chance. Returns whether any op does."""
     found = False
     for op in block:
-        is_inner_varying = [_spread(region.block, varying) for region in op.regions]
+        is_inner_varying = [_mark_varying(region.block, varying) for region in op.regions]
         reads_varying = op.name not in SIZE_OPS and not varying.isdisjoint(op.inputs)
         if reads_varying or any(is_inner_varying) or schema.effects_of(op) & schema.Effect.RANDOM:
             varying.update(op.results)
@@ -70,13 +71,13 @@ def _spread(block: Block, varying: set[Value]) -> bool:
 
 
 def _require_settled(caches: Sequence[Effect], convert_two_calls: Callable[[], Conversion]) -> None:
-    """A cache is the same after a second call. A counter or a log is not."""
+    """Refuse what a second call changes again. A cache stays as it is, and a counter or a log does not."""
     doubtful = [effect for effect in caches if is_plain(effect.new) or isinstance(effect.new, list)]
     if not doubtful:
         return
-    later = {(id(each.holder.target), each.key): each.new for each in convert_two_calls().effects}
+    later = {(id(each.mutable.target), each.key): each.new for each in convert_two_calls().effects}
     for effect in doubtful:
-        second = later.get((id(effect.holder.target), effect.key), effect.old)
+        second = later.get((id(effect.mutable.target), effect.key), effect.old)
         if isinstance(effect.new, list):
             is_settled = isinstance(second, list) and len(second) == len(effect.new)
         else:

@@ -1,4 +1,4 @@
-"""`x.numpy()` and `x.tolist()` of a tensor whose elements only the run will tell.
+"""`x.numpy()` and `x.tolist()` of a tensor whose elements are known only at run time.
 
 Code written for Paddle tests `x.numpy() > 0` or loops to `n.numpy()[0]`. Such an array stays in the program, and has
 the part of NumPy's behaviour that is spelt out here, with NumPy's element types. Any other use is refused.
@@ -11,11 +11,12 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from newir.dygraph import Number, Tensor, ops
 from newir.dygraph.conversion.converter import current, refuse
-from newir.dygraph.conversion.numbers import as_number, example_number, held_as
-from newir.ir.types import DType
+from newir.dygraph.conversion.numbers import as_number, cast_to, example_number
+from newir.ir.types import Array, DType
 
 #: `tolist` makes an op for each element, so it is for sizes and counts.
 _MAX_LISTED = 256
@@ -28,10 +29,10 @@ class HostArray(Tensor):
 
     __hash__ = Tensor.__hash__
 
-    def __getitem__(self, index: Any) -> HostArray:
+    def __getitem__(self, index: object) -> HostArray:
         return _result(_plain(self)[index])
 
-    def __setitem__(self, index: Any, value: Any) -> None:
+    def __setitem__(self, index: object, value: object) -> None:
         _refuse_use("assignment")
 
     def __neg__(self) -> HostArray:
@@ -48,18 +49,18 @@ class HostScalar(HostArray):
     """What NumPy's operators, indexing and reductions give in place of a 0-D array."""
 
 
-def to_numpy(tensor: Tensor) -> Any:
+def to_numpy(tensor: Tensor) -> Array | HostArray:
     return tensor.numpy() if current().knows_contents(tensor) else HostArray(_plain(tensor)._data)
 
 
-def to_list(tensor: Tensor) -> Any:
+def to_list(tensor: Tensor) -> object:
     size = tensor._type.size
     if current().knows_contents(tensor) or size is None or size > _MAX_LISTED:
         return tensor.numpy().tolist()
     return [to_list(row) for row in _plain(tensor)] if tensor.ndim else as_number(tensor)
 
 
-def example_of(array: HostArray) -> Any:
+def example_of(array: HostArray) -> Array:
     """A NumPy object of the same class, rank and element type."""
     example = np.ones([1] * array.ndim, array.dtype)
     return example[()] if type(array) is HostScalar else example
@@ -73,7 +74,7 @@ class ArrayAttributes:
     def __init__(self, array: HostArray) -> None:
         self._array = array
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         tensor = _plain(self._array)
         if name in ("ndim", "size", "dtype", "item"):
             return getattr(tensor, name)
@@ -85,8 +86,8 @@ class ArrayAttributes:
     def shape(self) -> tuple[Any, ...]:
         return tuple(self._array.shape)
 
-    def astype(self, dtype: Any) -> HostArray:
-        return _result(held_as(_plain(self._array), np.dtype(dtype)))
+    def astype(self, dtype: DTypeLike) -> HostArray:
+        return _result(cast_to(_plain(self._array), np.dtype(dtype)))
 
     def reshape(self, *shape: Any) -> HostArray:
         is_packed = len(shape) == 1 and isinstance(shape[0], (list, tuple))
@@ -95,7 +96,7 @@ class ArrayAttributes:
     def flatten(self) -> HostArray:
         return self.reshape(-1)
 
-    def tolist(self) -> Any:
+    def tolist(self) -> object:
         return to_list(self._array)
 
 
@@ -116,14 +117,14 @@ def _result(tensor: Tensor) -> HostArray:
 
 
 def _reduction(array: HostArray, name: str) -> Callable[..., HostArray]:
-    def reduce(axis: Any = None, *, keepdims: bool = False) -> HostArray:
+    def reduce(axis: int | tuple[int, ...] | None = None, *, keepdims: bool = False) -> HostArray:
         dtype = getattr(example_of(array), name)().dtype
-        return _result(getattr(held_as(_plain(array), dtype), name)(axis=axis, keepdim=keepdims))
+        return _result(getattr(cast_to(_plain(array), dtype), name)(axis=axis, keepdim=keepdims))
 
     return reduce
 
 
-def _example(operand: Any) -> Any:
+def _example(operand: object) -> Any:
     if isinstance(operand, HostArray):
         return example_of(operand)
     if isinstance(operand, Number):
@@ -131,14 +132,14 @@ def _example(operand: Any) -> Any:
     return np.asarray(operand) if isinstance(operand, (list, tuple)) else operand
 
 
-def _operand(operand: Any, dtype: DType) -> Tensor:
-    return ops.cast(_plain(operand), dtype=dtype) if isinstance(operand, Tensor) else held_as(operand, dtype)
+def _operand(operand: object, dtype: DType) -> Tensor:
+    return ops.cast(_plain(operand), dtype=dtype) if isinstance(operand, Tensor) else cast_to(operand, dtype)
 
 
 def _operator(name: str, is_reflected: bool) -> Callable[[HostArray, Any], Any]:
     function = getattr(operator, f"__{name}__")
 
-    def operate(self: HostArray, other: Any) -> Any:
+    def operate(self: HostArray, other: object) -> Any:
         if isinstance(other, Tensor) and not isinstance(other, (HostArray, Number)):  # then a tensor's rules hold
             own = as_number(self) if type(self) is HostScalar else _plain(self)
             return function(other, own) if is_reflected else function(own, other)
@@ -154,8 +155,8 @@ def _operator(name: str, is_reflected: bool) -> Callable[[HostArray, Any], Any]:
     return operate
 
 
-def _refuse_in_place(self: HostArray, other: Any) -> Any:
-    """A scalar is immutable, so Python falls back on the plain operator."""
+def _refuse_in_place(self: HostArray, other: object) -> object:
+    """Refuse `array += x`. A scalar is immutable, so for one Python falls back on the plain operator."""
     return NotImplemented if type(self) is HostScalar else _refuse_use("assignment")
 
 

@@ -19,7 +19,7 @@ from newir.dygraph.conversion.indexing import pop
 from newir.dygraph.conversion.names import BY_NAME, READ_ARGUMENTS, Names
 from newir.dygraph.conversion.objects import is_layer, is_plain
 from newir.dygraph.conversion.replacements import call_replacement
-from newir.dygraph.conversion.values import Choice, Unusable, is_spilled, may_be_missing, spill_in, tensors_in
+from newir.dygraph.conversion.values import Choice, Unusable, has_dynamic_length, may_be_missing, segment_in, tensors_in
 
 #: These only keep what they are given, or ask what it is.
 _KEEPERS = frozenset({
@@ -29,22 +29,24 @@ _KEEPERS = frozenset({
 _INSPECTORS = (isinstance, issubclass, callable, len, getattr, hasattr, enumerate, zip, list, tuple, print)
 #: The methods of a list that work whatever its length is.
 _ANY_LENGTH = frozenset({"append", "extend", "copy", "clear"})
+#: The methods that advance an iterator or a file.
 _ADVANCING = frozenset({"__next__", "send", "read", "readline"})
 _GENERATORS = (random.Random, np.random.RandomState, np.random.Generator)
 
 
-def call_unconverted(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_unconverted(function: Callable[..., Any], /, *args: object, **kwargs: object) -> object:
     """Call a class of the user's, or a function whose source is not to be had."""
     current().escape([each for each in _leaves([function, args, kwargs]) if callable(each)])
     return function(*args, **kwargs)
 
 
-def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: object) -> object:
+    """Call a library's function, or its replacement. A dynamic value that it would misread is refused."""
     name = getattr(function, "__name__", "")
     owner: Any = getattr(function, "__self__", None)
     _require_repeatable(function, name, owner)
-    if is_spilled(owner) and name not in _ANY_LENGTH and not (name == "insert" and repr(args[0]) == "0"):
-        return pop(owner, *args) if name == "pop" else spill_in(owner).refuse()
+    if has_dynamic_length(owner) and not _works_at_any_length(name, args):
+        return pop(owner, *args) if name == "pop" else segment_in(owner).refuse()
     if name in BY_NAME and len(args) > 1 and type(args[1]) is str:
         _note_computed_name(name, args[0], args[1])
     if isinstance(owner, Tensor) and name in ("numpy", "tolist") and not args and not kwargs:
@@ -56,8 +58,9 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     for key, value in (*enumerate(args), *kwargs.items()):
         if type(value) is Choice and function is not isinstance:
             return value.each(lambda option: _call_with(function, args, kwargs, key, option))  # noqa: B023
-    if (found := call_replacement(function, args, kwargs)) is not NotImplemented:
-        return found
+    result = call_replacement(function, args, kwargs)
+    if result is not NotImplemented:
+        return result
     if function in (hasattr, getattr) and may_be_missing(getattr(args[0], args[1], None)):
         refuse(f"whether there is a {args[1]!r} depends on a tensor", "set it on every path, to None if need be")
     require_whole(owner)
@@ -74,15 +77,22 @@ def call_library(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> 
     return function(*args, **kwargs)
 
 
-def _call_memoized(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A `functools.lru_cache` outlives the trace, so no traced tensor may get into it."""
+def _works_at_any_length(method: str, args: tuple[object, ...]) -> bool:
+    inserts_at_front = method == "insert" and type(args[0]) is int and args[0] == 0
+    return method in _ANY_LENGTH or inserts_at_front
+
+
+def _call_memoized(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> object:
+    """Call a `functools.lru_cache`, and keep traced tensors out of it, since it outlives the trace."""
     if list(tensors_in([args, kwargs])):
         return current().converted(function.__wrapped__)(*args, **kwargs)
     with current().suspended():
         return function(*args, **kwargs)
 
 
-def _call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key: object, value: object) -> Any:
+def _call_with(
+    function: Callable[..., object], args: tuple[object, ...], kwargs: dict[str, object], key: object, value: object
+) -> object:
     """Call it with one argument replaced."""
     if isinstance(key, int):
         return call_library(function, *args[:key], value, *args[key + 1 :], **kwargs)
@@ -90,6 +100,7 @@ def _call_with(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], key
 
 
 def _note_computed_name(function_name: str, owner: object, attribute: str) -> None:
+    """Record a call such as `getattr(owner, attribute)`, whose name the bytecode does not show."""
     trace = current()
     if function_name in ("setattr", "delattr"):
         trace.add_names(Names(stores={attribute}))
@@ -100,7 +111,7 @@ def _note_computed_name(function_name: str, owner: object, attribute: str) -> No
 
 
 def _hand_over(function_name: str, arguments: object) -> None:
-    """A library may call the functions that it is given, and a few of its own read every attribute of an object."""
+    """Record what a library may do unseen: call the functions that it is given or, for a few, read every attribute."""
     objects = list(_leaves(arguments))
     if objects and function_name in READ_ARGUMENTS:
         current().add_names(Names(reflection={function_name}))
@@ -109,9 +120,12 @@ def _hand_over(function_name: str, arguments: object) -> None:
 
 def _leaves(tree: object, depth: int = 4) -> Iterator[object]:
     """The objects in some arguments that are neither data nor containers. `depth` ends a container's cycle."""
-    if type(tree) in (list, tuple, dict):
-        for each in (tree.values() if type(tree) is dict else tree) if depth else ():  # type: ignore[attr-defined]
-            yield from _leaves(each, depth - 1)
+    if type(tree) is dict:
+        tree = list(tree.values())
+    if type(tree) is list or type(tree) is tuple:
+        if depth > 0:
+            for each in tree:
+                yield from _leaves(each, depth - 1)
     elif not is_plain(tree) and not isinstance(tree, (Tensor, np.ndarray)):
         yield tree
 
@@ -120,12 +134,12 @@ def _require_ordinary(value: object) -> None:
     require_whole(value)
     if isinstance(value, Unusable):
         value.refuse()
-    if is_spilled(value):
-        spill_in(value).refuse()
+    if has_dynamic_length(value):
+        segment_in(value).refuse()
 
 
 def _require_repeatable(function: object, name: str, owner: object) -> None:
-    """A program would keep for ever what such a call gave once."""
+    """Refuse a call that gives something new each time, since the program would keep its first result for ever."""
     module = owner.__name__ if isinstance(owner, ModuleType) else getattr(function, "__module__", None) or ""
     if isinstance(owner, _GENERATORS) or module in ("secrets", "uuid") or name == "urandom":
         refuse(f"{name}() would be drawn only once", "draw with newir.rand and its kin, or pass the value as a tensor")

@@ -1,4 +1,4 @@
-"""The trace of a conversion, which also knows about Python's side of things."""
+"""The trace of a conversion, which also follows Python's objects, unknown sizes, and tensors that may be aliases."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from types import CodeType, FunctionType
 from typing import Any, NoReturn
 
 from newir.dygraph import Number, Tensor
-from newir.dygraph.conversion.holders import Holder
+from newir.dygraph.conversion.mutables import Mutable
 from newir.dygraph.conversion.names import Names
 from newir.dygraph.conversion.objects import LAYER_TABLES, is_layer
 from newir.dygraph.conversion.sizes import Sizes
@@ -23,30 +23,38 @@ _ALIASED = "on some path this tensor shares its elements with one that was chang
 
 
 class Converter(Trace, ABC):
+    """A `Trace` with what conversion must know besides the ops. `current()` gives the one that is open."""
+
     def __init__(self) -> None:
         super().__init__()
         #: The Python state before the call, and before each region that is open.
         self.snapshots: list[Snapshot] = []
         #: What the user's code raised in a region, by the message of the `cf.fail` that stands for it.
         self.failures: dict[str, Exception] = {}
-        #: The entries whose old value may survive, since only some path sets them: by the holder's id and the key.
+        #: The entries whose old value may survive, since only some path sets them: by the mutable's id and the key.
         self.kept: set[tuple[int, object]] = set()
         #: Of the attributes of objects from outside, those that converted code set, and those that were read before.
         self.overwritten: set[tuple[int, object]] = set()
         self.read_first: set[tuple[int, object]] = set()
-        self.called: dict[int, Any] = {}
+        #: The functions that newir's own code called during the trace, such as a layer's `forward`, by id.
+        self.called: dict[int, object] = {}
+        #: The code that is traced as it is, because its source is missing.
         self.without_source: set[CodeType] = set()
+        #: Whether the code asked if two tensors are the same object.
         self.compares_tensors = False
-        #: How many `try` blocks with handlers are open, and whether an error's message is being made.
-        self.catching = self.describing = 0
+        #: How many `try` blocks with handlers are open.
+        self.catching = 0
+        #: How many `raise` statements are making their exception.
+        self.describing = 0
         #: The results of arithmetic on numbers, by operator and operands, so that the same sum is the same value.
         self.computed: dict[tuple[object, ...], Value] = {}
         self._sizes = Sizes(self.is_visible)
+        #: By id, the tensors that a merged tensor may be, and the merged tensors that may be a given one.
         self._sources: dict[int, list[Tensor]] = defaultdict(list)
-        self._heirs: dict[int, list[Tensor]] = defaultdict(list)
+        self._merged_into: dict[int, list[Tensor]] = defaultdict(list)
 
     @abstractmethod
-    def switch(self, selector: Any, cases: Sequence[int], body: Callable[[int], Any]) -> Any:
+    def switch(self, selector: Tensor, cases: Sequence[int], body: Callable[[int], Any]) -> Any:
         """`control.switch`, for the values that `control` itself is built on."""
 
     def refuse(self, problem: str, instead: str) -> NoReturn:
@@ -63,14 +71,15 @@ class Converter(Trace, ABC):
             snapshot.add_names(names)
 
     def escape(self, callables: Sequence[object]) -> None:
-        for snapshot in self.snapshots if callables else ():
-            snapshot.escape(callables)
+        if callables:
+            for snapshot in self.snapshots:
+                snapshot.escape(callables)
 
     def note_attribute_read(self, owner: object, name: str) -> None:
         self.read_first.update(self._untouched_entries(owner, name))
 
     def note_attribute_set(self, owner: object, name: str) -> None:
-        """Code that is not converted may have read the old value unseen, if any that could has been met by now."""
+        """Record a store. If unconverted code names the attribute, that code may have read the old value unseen."""
         names = self.snapshots[0].names
         entries = self._untouched_entries(owner, name)
         self.overwritten.update(entries)
@@ -86,20 +95,23 @@ class Converter(Trace, ABC):
         tables = [own[table] for table in LAYER_TABLES] if is_layer(owner) else []
         return [(id(table), name) for table in (own, *tables) if first.is_untouched(table, name)]
 
-    def note_kept(self, holder: Holder, key: Any) -> None:
+    def note_kept(self, mutable: Mutable, key: Any) -> None:
         """Some path through a region leaves this entry as it is now."""
         first = self.snapshots[0]
-        if id(holder.target) not in first.attribute_tables or first.is_untouched(holder.target, key):
-            self.kept.add((id(holder.target), key))
+        if id(mutable.target) not in first.attribute_tables or first.is_untouched(mutable.target, key):
+            self.kept.add((id(mutable.target), key))
 
-    def apply(self, name: str, operands: Sequence[Any], keywords: Mapping[str, Any]) -> Any:
-        found = super().apply(name, operands, keywords)
-        first = found[0] if type(found) is tuple and found else found
-        values = [each._data for each in (first if type(first) is list else [first]) if isinstance(each, Tensor)]
-        if values:
-            source = values[0].producer().inputs[0] if type(first) is list else values[0]
-            self._sizes.note(source.producer(), values)
-        return found
+    def apply(self, name: str, operands: Sequence[object], keywords: Mapping[str, object]) -> object:
+        """Record an op, and note which unknown sizes its first result shares with its operands."""
+        results = super().apply(name, operands, keywords)
+        first = results[0] if type(results) is tuple and results else results
+        if isinstance(first, Tensor):
+            self._sizes.note(first._data.producer(), [first._data])
+        elif type(first) is list and first:
+            elements = [tensor._data for tensor in first]
+            whole_list = elements[0].producer().inputs[0]
+            self._sizes.note(whole_list.producer(), elements)
+        return results
 
     def shape(self, tensor: Tensor) -> list[Any]:
         self.rank(tensor)  # which refuses one that is unknown
@@ -108,32 +120,34 @@ class Converter(Trace, ABC):
         return [size if isinstance(size, int) else Number(self._sizes.scalar(b, size)) for size in sizes]
 
     def read(self, b: Builder, tensor: Tensor) -> Binding:
-        if (choice := vars(tensor).get("_choice")) is not None:
+        """Before an op uses an optional tensor, make the program check that it is there."""
+        choice = vars(tensor).get("_choice")
+        if choice is not None:
             present = b.equal(self.value(choice.selector), choice.position_of(tensor))
             b.call("pd.assert", present, None, message="a tensor is used that is None, or not set, on this path")
         return self.binding(tensor)
 
-    def may_be(self, heir: Tensor, sources: Iterable[Tensor]) -> None:
-        """Note that, run eagerly, `heir` would be one of these very tensors."""
+    def note_may_alias(self, merged: Tensor, sources: Iterable[Tensor]) -> None:
+        """Note that in eager mode `merged` would be one of these very tensors."""
         for source in sources:
             for each in _with_bases(source):
-                self._sources[id(heir)].append(each)
-                self._heirs[id(each)].append(heir)
+                self._sources[id(merged)].append(each)
+                self._merged_into[id(each)].append(merged)
 
     def compare(self, a: Tensor, b: Tensor) -> None:
-        """Before the user's code asks whether two tensors are one."""
+        """Allow the user's code to ask `a is b`, unless the answer depends on the path."""
         self.compares_tensors = True
-        if a is not b and any(each is b for each in self._kin(a)):
+        if a is not b and any(each is b for each in self._aliases(a)):
             self.refuse("whether these are the same tensor depends on the path taken", "keep a flag for that")
 
-    def _kin(self, tensor: Tensor) -> list[Tensor]:
-        return _closure(_closure([tensor], self._sources), self._heirs)
+    def _aliases(self, tensor: Tensor) -> list[Tensor]:
+        return _closure(_closure([tensor], self._sources), self._merged_into)
 
     def write(self, tensor: Tensor, new: Tensor) -> None:
-        """A program has no aliases, so a tensor that might have been changed too cannot be read any more."""
+        """Record an in-place change. A program has no aliases, so a tensor that may be an alias becomes unreadable."""
         super().write(tensor, new)
         if tensor._view is None:  # a view is written because its base was
-            for each in self._kin(tensor):
+            for each in self._aliases(tensor):
                 if each is not tensor:
                     self.changed[id(each)] = self.original(each)._replace(stale=_ALIASED)
 
@@ -145,12 +159,15 @@ def _with_bases(tensor: Tensor) -> Iterator[Tensor]:
 
 
 def _closure(start: list[Tensor], links: dict[int, list[Tensor]]) -> list[Tensor]:
-    found, pending = {id(each): each for each in start}, list(start)
+    """The tensors that can be reached from `start` along the links."""
+    reached = {id(each): each for each in start}
+    pending = list(start)
     while pending:
-        fresh = {id(each): each for each in links.get(id(pending.pop()), ()) if id(each) not in found}
-        found |= fresh
-        pending += fresh.values()
-    return list(found.values())
+        for linked in links.get(id(pending.pop()), ()):
+            if id(linked) not in reached:
+                reached[id(linked)] = linked
+                pending.append(linked)
+    return list(reached.values())
 
 
 def current() -> Converter:

@@ -39,7 +39,8 @@ def definition_of(function: FunctionType) -> Definition | None:
     code = function.__code__
     linecache.lazycache(code.co_filename, function.__globals__)  # for a module that is no plain file
     pytest_config = getattr(function.__globals__.get("__loader__"), "config", None)
-    return _definition(code, code.co_filename, pytest_config if "@pytest_ar" in function.__globals__ else None)
+    has_rewritten_asserts = "@pytest_ar" in function.__globals__
+    return _definition(code, code.co_filename, pytest_config if has_rewritten_asserts else None)
 
 
 @lru_cache(maxsize=4096)
@@ -73,7 +74,7 @@ class _SourceFile:
         return None
 
     def _code_at(self, place: tuple[int, str], definition: Definition) -> Iterator[CodeType]:
-        """A notebook compiles each statement alone, and that can give other bytecode than the whole file does."""
+        """Compile a definition within its file, and then alone as a notebook does. The bytecode can differ."""
         yield from (each for each in self._whole if (each.co_firstlineno, each.co_name) == place)
         alone = self._compiled(ast.Module([definition.statement], []))
         yield from (each for each in alone if (each.co_firstlineno, each.co_name) == place)
@@ -93,7 +94,7 @@ class _SourceFile:
         return list(nested_code(compile(tree, "<source>", "exec", self._flags, dont_inherit=True)))
 
     def _tree_as_loaded(self) -> ast.Module:
-        """pytest rewrites the assertions of a test module as it imports it."""
+        """The tree with its assertions rewritten, as pytest does when it imports a test module."""
         tree = ast.parse(self._text)
         rewriter = sys.modules["_pytest.assertion.rewrite"]
         rewriter.rewrite_asserts(tree, self._text.encode(), None, self._pytest_config)

@@ -8,29 +8,35 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda)
-RESULT, RETURNED = "_result_", "_returned_"
+#: The variables that hold what a function is to return, and whether it has reached a `return`.
+RESULT = "_result_"
+RETURNED = "_returned_"
 _LOOPS = (ast.For, ast.While)
 
 
-def template(text: str, at: ast.AST, **parts: Any) -> list[Any]:
-    """Statements on the first line of `at`, with the names in `parts` replaced by those trees."""
+def template(text: str, at: ast.AST, **parts: ast.AST | None) -> list[Any]:
+    """Parse statements, put them on the first line of `at`, and replace the names in `parts` with those trees.
+
+    The caller knows from its text which kind of statement each is.
+    """
+    line = getattr(at, "lineno", 1)
+    column = getattr(at, "col_offset", 0)
+    is_one_line = getattr(at, "end_lineno", None) == line
+    end_column = getattr(at, "end_col_offset", column) if is_one_line else column
 
     class Fill(ast.NodeTransformer):
-        def visit(self, node: ast.AST) -> Any:
+        def visit(self, node: ast.AST) -> ast.AST | None:
             if isinstance(node, ast.Name) and node.id in parts:
                 return parts[node.id]
             if "lineno" in node._attributes:
-                line, column = getattr(at, "lineno", 1), getattr(at, "col_offset", 0)
-                is_short = getattr(at, "end_lineno", None) == line
-                end = getattr(at, "end_col_offset", column) if is_short else column
-                vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=end)
+                vars(node).update(lineno=line, end_lineno=line, col_offset=column, end_col_offset=end_column)
             return self.generic_visit(node)
 
     return [Fill().visit(statement) for statement in ast.parse(text).body]
 
 
 def own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
-    """These and all below them, but for the insides of nested scopes and the targets of comprehensions."""
+    """Walk some trees, without going into nested scopes or the targets of comprehensions."""
     for node in nodes:
         yield node
         if isinstance(node, ast.comprehension):
@@ -40,13 +46,17 @@ def own_nodes(nodes: Sequence[ast.AST]) -> Iterator[ast.AST]:
 
 
 def lower_exits(body: list[ast.stmt]) -> list[ast.stmt]:
-    """A function's body with one `return`, at its end. A loop that can be left early gains a `stop_flag`."""
+    """Rewrite a function's body to have one `return`, at its end. A loop that can be left early gains a `stop_flag`."""
     last = body[-1]
-    if not any(isinstance(node, ast.Return) and node is not last for node in own_nodes(body)):
-        ending = body[-1:] if isinstance(last, ast.Return) else []
-        return [*_Exits().block(body[: len(body) - len(ending)], []), *ending]
+    returns_early = any(isinstance(node, ast.Return) and node is not last for node in own_nodes(body))
+    if not returns_early and isinstance(last, ast.Return):
+        return [*_Exits().block(body[:-1], []), last]
+    if not returns_early:
+        return _Exits().block(body, [])
     whole = body if _always_leaves(body) else [*body, *template("return", last)]
-    return [*template(f"{RETURNED} = False", body[0]), *_Exits().block(whole, []), *template(f"return {RESULT}", last)]
+    start = template(f"{RETURNED} = False", body[0])
+    end = template(f"return {RESULT}", last)
+    return [*start, *_Exits().block(whole, []), *end]
 
 
 def _exits(node: ast.AST) -> set[type]:
@@ -65,19 +75,24 @@ def _exits_of(nodes: Sequence[ast.AST]) -> set[type]:
 
 
 def _always_leaves(statements: Sequence[ast.stmt]) -> bool:
+    """Whether control never reaches the end of these statements."""
     for node in statements:
-        if isinstance(node, (ast.Return, ast.Break, ast.Continue, ast.Raise)):
-            return True
-        if isinstance(node, ast.If) and _always_leaves(node.body) and _always_leaves(node.orelse):
-            return True
-        is_endless = isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and node.test.value
-        if is_endless and ast.Break not in _exits_of(node.body):  # type: ignore[attr-defined]
-            return True
+        match node:
+            case ast.Return() | ast.Break() | ast.Continue() | ast.Raise():
+                return True
+            case ast.If(body=body, orelse=orelse) if _always_leaves(body) and _always_leaves(orelse):
+                return True
+            case ast.While(test=ast.Constant(value=test), body=body) if test and ast.Break not in _exits_of(body):
+                return True
     return False
 
 
 class _Exits:
-    """`loops` numbers those around a statement. Each has a flag that ends the trip, and one that ends the loop."""
+    """Replaces exits with flags, and guards what follows them.
+
+    Loops are numbered, and `loops` has those around a statement. In loop N, `_skipN_` says that the rest of this trip
+    is to be skipped, and `_stopN_` that no other trip follows.
+    """
 
     def __init__(self) -> None:
         self._serial = itertools.count()
@@ -92,7 +107,8 @@ class _Exits:
             if _always_leaves([node]):
                 rest = []
             elif isinstance(node, ast.If) and (_always_leaves(node.body) or _always_leaves(node.orelse)):
-                (node.orelse if _always_leaves(node.body) else node.body).extend(rest)
+                continuing_side = node.orelse if _always_leaves(node.body) else node.body
+                continuing_side.extend(rest)  # which then needs no flag
                 rest = []
             return [*done, *self._statement(node, loops), *self._unless(_trip_flag(loops), rest, loops)]
         return done
@@ -104,35 +120,48 @@ class _Exits:
         guard.orelse = self.block(statements, loops)
         return [guard]
 
-    def _statement(self, node: Any, loops: list[int]) -> list[ast.stmt]:
-        if isinstance(node, ast.Return):
-            flags = [RETURNED, *(f"_{kind}{loop}_" for loop in loops for kind in ("skip", "stop"))]
-            return template(f"{RESULT} = {'A' if node.value else None}\n{' = '.join(flags)} = True", node, A=node.value)
-        if isinstance(node, (ast.Break, ast.Continue)):
-            return template(f"_skip{loops[-1]}_ = {f'_stop{loops[-1]}_ = ' * isinstance(node, ast.Break)}True", node)
-        if isinstance(node, _LOOPS):
-            return self._loop(node, loops)
-        if isinstance(node, SCOPES):
-            return [node]  # type: ignore[list-item]
-        skips_else = hasattr(node, "handlers") and _exits_of(node.body)
-        for holder in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
-            for field in ("body", "orelse", "finalbody"):
-                if statements := getattr(holder, field, None):
-                    guarded = (
-                        self._unless(_trip_flag(loops), statements, loops) if skips_else and field == "orelse" else []
-                    )
-                    setattr(holder, field, guarded or self.block(statements, loops))
+    def _statement(self, node: ast.stmt, loops: list[int]) -> list[ast.stmt]:
+        match node:
+            case ast.Return(value=value):
+                flags = [RETURNED, *(f"_{kind}{loop}_" for loop in loops for kind in ("skip", "stop"))]
+                store = template(f"{RESULT} = A" if value else f"{RESULT} = None", node, A=value)
+                return [*store, *template(f"{' = '.join(flags)} = True", node)]
+            case ast.Break():
+                return template(f"_skip{loops[-1]}_ = _stop{loops[-1]}_ = True", node)
+            case ast.Continue():
+                return template(f"_skip{loops[-1]}_ = True", node)
+            case ast.For() | ast.While():
+                return self._loop(node, loops)
+        if not isinstance(node, SCOPES):
+            self._lower_blocks_of(node, loops)
         return [node]
 
-    def _loop(self, node: Any, loops: list[int]) -> list[ast.stmt]:
-        number, exits, otherwise = next(self._serial), _exits_of(node.body), node.orelse
+    def _lower_blocks_of(self, node: ast.stmt, loops: list[int]) -> None:
+        """Rewrite the blocks of an `if`, a `with`, a `try` or a `match` in place."""
+        # An exit from the body of a `try` skips its `else`.
+        may_skip_else = hasattr(node, "handlers") and _exits_of(getattr(node, "body", []))
+        for owner in (node, *getattr(node, "handlers", ()), *getattr(node, "cases", ())):
+            for field in ("body", "orelse", "finalbody"):
+                statements = getattr(owner, field, None)
+                if statements and field == "orelse" and may_skip_else:
+                    setattr(owner, field, self._unless(_trip_flag(loops), statements, loops))
+                elif statements:
+                    setattr(owner, field, self.block(statements, loops))
+
+    def _loop(self, node: ast.For | ast.While, loops: list[int]) -> list[ast.stmt]:
+        """Rewrite a loop, and move its `else` after it."""
+        number = next(self._serial)
+        exits = _exits_of(node.body)
+        otherwise = node.orelse
         start = template(f"_skip{number}_ = False", node) if exits else []
-        node.body, node.orelse = [*start, *self.block(node.body, [*loops, number])], []
+        node.body = [*start, *self.block(node.body, [*loops, number])]
+        node.orelse = []
         if exits <= {ast.Continue}:
             return [node, *self.block(otherwise, loops)]
-        node.stop_flag = f"_stop{number}_"
-        return [*template(f"{node.stop_flag} = False", node), node, *self._unless(node.stop_flag, otherwise, loops)]
+        stop_flag = vars(node)["stop_flag"] = f"_stop{number}_"
+        return [*template(f"{stop_flag} = False", node), node, *self._unless(stop_flag, otherwise, loops)]
 
 
 def _trip_flag(loops: list[int]) -> str:
+    """The flag that skips the rest of the innermost loop's trip, or outside loops, the rest of the function."""
     return f"_skip{loops[-1]}_" if loops else RETURNED

@@ -15,7 +15,17 @@ from newir.ir.types import Shape
 
 _ROOTS = ("args", "kwargs", "function")
 #: Takes the roots. Gives the objects that were asked for, or the number of the line whose check failed.
-Check: TypeAlias = Callable[[Any, Any, Any], list[Any] | int]
+Check: TypeAlias = Callable[[tuple[object, ...], dict[str, object], object], list[object] | int]
+
+#: A line also fails by raising, if the entry or the cell that it follows is gone. The first is the source's third.
+_SOURCE = """\
+def check(args, kwargs, function):
+    try:
+        {lines}
+        return [{variables}]
+    except (KeyError, ValueError) as error:
+        return error.__traceback__.tb_lineno - 3
+"""
 
 
 class Guards(Heap):
@@ -50,7 +60,7 @@ class Guards(Heap):
         self._expect_no_new_names()
 
     def _add(self, route: Route, text: str, constants: Sequence[object]) -> None:
-        """No text of the user's enters the source: names and values are constants."""
+        """Add a line to the source. None of the user's text enters it, since names and values are constants."""
         names = [f"k{len(self._constants) + index}" for index in range(len(constants))]
         self._constants.update(zip(names, constants))
         self._lines.append(text.format(route.variable, *names))
@@ -71,7 +81,7 @@ class Guards(Heap):
         else:
             super().entry(route, owner, name, value)
 
-    def is_ignored(self, entries: Mapping[str, Any], name: str) -> bool:
+    def is_ignored(self, entries: Mapping[str, object], name: str) -> bool:
         return name in self._ignored.get(id(entries), ())
 
     def tensor(self, route: Route, tensor: Tensor) -> None:
@@ -81,7 +91,8 @@ class Guards(Heap):
         self.expect(data, "type({0}) is {1}", type(array))
         if not hasattr(array, "dtype"):  # left over from another conversion, and an error if it is used
             return
-        if (shape := self._declared.get(id(tensor))) is None:
+        shape = self._declared.get(id(tensor))
+        if shape is None:
             self.expect(data, "{0}.shape == {1} and {0}.dtype == {2}", array.shape, array.dtype)
         else:
             sizes = "".join(f" and {{0}}.shape[{axis}] == {dim}" for axis, dim in enumerate(shape) if dim is not None)
@@ -90,7 +101,7 @@ class Guards(Heap):
             self.expect(data, "{0}.device == {1}", array.device)
 
     def _expect_no_new_names(self) -> None:
-        """A name that was looked for and not found must still be absent, such as a global that would hide a builtin."""
+        """Check that each name that was not found is still absent, such as a global that would hide a builtin."""
         for namespace in self.globals.values():
             absent = namespace.visited - namespace.entries.keys() - set(self._ignored.get(id(namespace.entries), ()))
             self.expect(namespace.route, "{0}.keys().isdisjoint({1})", frozenset(absent))
@@ -106,21 +117,24 @@ class Guards(Heap):
                     fact = "{1}.issuperset({0}) or {2}.isdisjoint({0}.keys() - {1})"
                     self.expect(namespace.route, fact, known, named)
 
-    def compile(self, wanted: Sequence[object], are_tensors_apart: bool, are_holders_apart: bool) -> Check:
-        """The check gives the objects that now stand where `wanted` stood.
+    def compile(self, wanted: Sequence[object], are_tensors_distinct: bool, are_mutables_distinct: bool) -> Check:
+        """Make the check, which gives the objects that now stand where `wanted` stood.
 
-        Where some are changed, objects that were distinct must still be: the change would reach the other too.
+        If the call changes tensors or mutable objects, those that were distinct must still be. Otherwise a change to
+        one would reach the other too.
         """
         objects = self.objects.values()
-        apart = [route.variable for route, each in objects if are_tensors_apart and issubclass(type(each), Tensor)]
-        apart += [route.variable for route, each in objects if are_holders_apart and id(each) in self.holders]
+        apart = [route.variable for route, each in objects if are_tensors_distinct and issubclass(type(each), Tensor)]
+        apart += [route.variable for route, each in objects if are_mutables_distinct and id(each) in self.mutables]
         if len(apart) > 1:
             fact = f"len(set(map(id, [{', '.join(apart)}]))) == {len(apart)}"
             self.expect(Route(path="which objects are the same"), fact)
         routes = self.logs | {key: route for key, (route, _) in self.objects.items()}
-        found = [(routes.get(id(each)) or self.follow(Route(), "{1}", "", each)).variable for each in wanted]
-        body = "".join(f"\n  {line}" for line in [*self._lines, f"return [{', '.join(found)}]"])
-        failed = "except (KeyError, ValueError) as error:\n  return error.__traceback__.tb_lineno - 3"
-        exec(compile(f"def check({', '.join(_ROOTS)}):\n try:{body}\n {failed}", "<guards>", "exec"), self._constants)
+        variables = []
+        for each in wanted:
+            route = routes.get(id(each)) or self.follow(Route(), "{1}", "", each)  # or else it is a constant
+            variables.append(route.variable)
+        source = _SOURCE.format(lines="\n        ".join(self._lines), variables=", ".join(variables))
+        exec(compile(source, "<guards>", "exec"), self._constants)
         check: Check = self._constants.pop("check")
         return check

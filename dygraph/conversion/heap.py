@@ -35,8 +35,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from newir.dygraph import Tensor
-from newir.dygraph.conversion import holders
-from newir.dygraph.conversion.holders import Holder, dict_type, sequence_type, slots_of
+from newir.dygraph.conversion import mutables
+from newir.dygraph.conversion.mutables import Mutable, dict_type, sequence_type, slots_of
 from newir.dygraph.conversion.names import Names, names_in
 from newir.dygraph.conversion.objects import (
     LAYER_TABLES,
@@ -85,12 +85,12 @@ class Namespace:
 
 
 class Heap:
-    """`expect` and `follow` are told each fact that the walk relies on. `Guards` turns those into code."""
+    """The walk. It reports each fact that it relies on to `expect` and `follow`, which `Guards` turns into code."""
 
     def __init__(self, roots: Iterable[tuple[Route, object]]) -> None:
         self.names = Names(loads={"forward", "__call__"})
         self.objects: dict[int, tuple[Route, Any]] = {}
-        self.holders: dict[int, Holder] = {}
+        self.mutables: dict[int, Mutable] = {}
         #: The namespaces whose entries are reached as attributes, by the id of their owner.
         self.namespaces: dict[int, list[Namespace]] = {}
         #: The globals of modules, by the id of their dict.
@@ -111,7 +111,7 @@ class Heap:
     # What the trace reports.
 
     def enter(self, function: FunctionType, code: CodeType) -> None:
-        """Before a function is called. `code` is what will run: its own, or its converted twin's."""
+        """Before a function is called. `code` is what will run: its own, or the rewritten function's."""
         self._enter(function, code)
         self._walk()
 
@@ -128,25 +128,25 @@ class Heap:
     # What a subclass is told.
 
     def expect(self, route: Route, fact: str, *constants: object) -> None:
-        """A condition in Python on the object, `{0}`, and the constants."""
+        """Report a condition, in Python. In its text `{0}` is the object, and `{1}` and so on are the constants."""
 
     def follow(self, route: Route, access: str, label: str, *constants: object) -> Route:
-        """An expression that leads from the object, `{0}`, to another."""
+        """Report an expression that leads from the object, `{0}`, to another. Returns the route of that one."""
         return route
 
     def entry(self, route: Route, owner: object, name: str, value: object) -> None:
-        """An attribute, a global or a cell."""
+        """Reach the value of an attribute, a global or a cell."""
         self._to_visit.append((route, value))
 
     def tensor(self, route: Route, tensor: Tensor) -> None:
-        pass
+        """Reach a tensor."""
 
-    def hold(self, route: Route, holder: Holder) -> None:
-        """A mutable object."""
-        self.holders.setdefault(id(holder.target), holder)
-        self.objects.setdefault(id(holder.target), (route, holder.target))
+    def track(self, route: Route, mutable: Mutable) -> None:
+        """Reach a mutable object."""
+        self.mutables.setdefault(id(mutable.target), mutable)
+        self.objects.setdefault(id(mutable.target), (route, mutable.target))
 
-    def is_ignored(self, entries: Mapping[str, Any], name: str) -> bool:
+    def is_ignored(self, entries: Mapping[str, object], name: str) -> bool:
         return False
 
     # Names.
@@ -159,6 +159,7 @@ class Heap:
                 self._escape(self._to_escape.pop())
 
     def _add_names(self, names: Names) -> None:
+        """Follow some more names, in every namespace that has been met."""
         starts_reflecting = names.reflection and not self.names.reflection
         for name in sorted(names.unconverted - self.names.unconverted):
             self._to_escape += self._named.get(name, ())
@@ -172,6 +173,7 @@ class Heap:
                     self._reflect(namespace, name)
 
     def _add_namespace(self, owner: object, namespace: Namespace, skipped: Collection[str] = ()) -> None:
+        """Follow the entries that code has named, and keep the others until some code does."""
         self.namespaces.setdefault(id(owner), []).append(namespace)
         for name in list(namespace.entries):
             if name in self.names.loads or name in self.names.stores:
@@ -182,6 +184,7 @@ class Heap:
                     self._reflect(namespace, name)
 
     def _reflect(self, namespace: Namespace, name: str) -> None:
+        """Follow an entry that code may reach by a computed name."""
         value = namespace.entries.get(name)
         is_definition = callable(value) or isinstance(value, (ModuleType, property, staticmethod, classmethod))
         if not (namespace.is_code and is_definition):
@@ -217,6 +220,7 @@ class Heap:
             self._to_escape += _captured(function)
 
     def _enter(self, function: FunctionType, code: CodeType) -> None:
+        """Follow what a function's code names: attributes, its globals, and the modules that it imports."""
         if not is_converted(code):
             self._to_escape += _captured(function)
         space = function.__globals__
@@ -236,6 +240,7 @@ class Heap:
             self._to_visit.append((self.follow(Route(), "{1}[{2}]", name, sys.modules, name), sys.modules[name]))
 
     def _escape(self, value: Any) -> None:
+        """Follow all that unconverted code may reach by calling this value, or anything in it."""
         kind = type(value)
         if is_plain(value) or issubclass(kind, (Tensor, ModuleType)) or id(value) in self._escaped:
             return
@@ -267,15 +272,17 @@ class Heap:
     def _cell(self, route: Route, cell: CellType, name: str) -> None:
         if id(cell) in self.objects:
             return self._visit(route, cell)
-        holder = holders.Cell(cell, [name])
-        self.hold(route, holder)
-        if not (contents := holder.read()):
+        mutable = mutables.Cell(cell, [name])
+        self.track(route, mutable)
+        contents = mutable.read()
+        if not contents:
             return self.expect(route, "{0} == {1}", CellType())
-        self.entry(self.follow(route, "{0}.cell_contents", ""), cell, name, contents[holders.CONTENTS])
+        self.entry(self.follow(route, "{0}.cell_contents", ""), cell, name, contents[mutables.CONTENTS])
 
     # Objects.
 
     def _visit(self, route: Route, value: Any) -> None:
+        """Report an object's identity or its type, and go on to its parts."""
         kind = type(value)
         if is_plain(value):
             fact = "{0} is {1}" if value is None or kind is bool else "{0} is {1} or {2}({0}, {1})"
@@ -303,7 +310,7 @@ class Heap:
         self._to_visit.append((self.follow(route, f"{{0}}.{name}", ""), getattr(value, name)))
 
     def _tensor(self, route: Route, tensor: Tensor) -> None:
-        """Of its attributes, only public ones that code names are followed. Most tensors have none."""
+        """Visit a tensor, and those of its public attributes that code names. Most tensors have none."""
         self.tensor(route, tensor)
         for name in vars(tensor):
             if not name.startswith("_") and name != "inplace_version":
@@ -319,7 +326,7 @@ class Heap:
         if issubclass(kind, (list, tuple, deque)):
             base = sequence_type(value)
             if base is not tuple:
-                self.hold(route, holders.Items(value))
+                self.track(route, mutables.ListItems(value))
             self._elements(route, "{0}" if kind is base else "{1}.__iter__({0})", base, list(base.__iter__(value)))
         elif issubclass(kind, dict):
             self._dict(route, value)
@@ -329,26 +336,28 @@ class Heap:
             self._to_visit.append((self.follow(route, "{0}.get(None)", ""), value.get(None)))
         elif issubclass(kind, (set, frozenset)):
             if kind is not frozenset:
-                self.hold(route, holders.Members(value))
+                self.track(route, mutables.SetMembers(value))
             self.expect(route, "{0} == {1}", frozenset(value))
         elif issubclass(kind, (np.ndarray, bytearray)):
             if kind is not bytearray:
-                self.hold(route, holders.Elements(value))
-            self.expect(route, "{1}({2}({0}), {3})", holders.same_array, np.asarray, np.array(value))
+                self.track(route, mutables.ArrayElements(value))
+            self.expect(route, "{1}({2}({0}), {3})", mutables.same_array, np.asarray, np.array(value))
         else:
             return False
         return True
 
-    def _dict(self, route: Route, value: dict[Any, Any]) -> None:
-        holder = Holder(value)
-        self.hold(route, holder)
+    def _dict(self, route: Route, value: dict[object, object]) -> None:
+        mutable = Mutable(value)
+        self.track(route, mutable)
         if type(value) is dict and not value:
             return self.expect(route, "not {0}")
-        entries = holder.read()
+        entries = mutable.read()
         self.expect(route, "[*{1}.keys({0})] == {2}", dict_type(value), list(entries))
         self._elements(route, "{1}.values({0})", dict_type(value), list(entries.values()), list(entries))
 
-    def _elements(self, route: Route, access: str, base: type, items: list[Any], keys: Sequence[Any] = ()) -> None:
+    def _elements(
+        self, route: Route, access: str, base: type, items: list[object], keys: Sequence[object] = ()
+    ) -> None:
         listed = self.follow(route, f"[*{access}]", "", base)
         self.expect(listed, "len({0}) == {1}", len(items))
         if len(items) > _LONG and all(map(is_plain, items)):
@@ -358,11 +367,11 @@ class Heap:
             label = f"[{keys[index]!r}]" if keys and is_plain(keys[index]) else f"[{index}]"
             self._to_visit.append((self.follow(listed, f"{{0}}[{index}]", label), item))
 
-    def _globals(self, space: dict[str, Any]) -> Namespace:
+    def _globals(self, space: dict[str, object]) -> Namespace:
         if id(space) not in self.globals:
             namespace = Namespace(self.follow(Route(), "{1}", "", space), space, is_code=True)
             self.globals[id(space)] = namespace
-            self.hold(namespace.route, Holder(space, namespace.visited))
+            self.track(namespace.route, Mutable(space, namespace.visited))
         return self.globals[id(space)]
 
     def _module(self, module: ModuleType) -> None:
@@ -379,12 +388,12 @@ class Heap:
             if id(owner) in self.namespaces or is_library(owner.__module__):
                 continue
             route = self.follow(Route(), "{1}", owner.__name__, owner)
-            self.hold(route, holders.Class(owner))
+            self.track(route, mutables.Class(owner))
             special = [name for name in vars(owner) if name.startswith(("__", "_abc_"))]
             namespace = Namespace(self.follow(route, "{0}.__dict__", ""), vars(owner), is_code=True)
             self._add_namespace(owner, namespace, special)
 
-    def _instance(self, route: Route, value: Any, is_container: bool) -> None:
+    def _instance(self, route: Route, value: object, is_container: bool) -> None:
         kind = type(value)
         bases = library_bases(kind)
         is_transparent = is_layer(value) or is_record(kind)
@@ -401,9 +410,9 @@ class Heap:
         if bases[:1] != [kind]:
             self._users_instance(route, value)
 
-    def _users_instance(self, route: Route, value: Any) -> None:
+    def _users_instance(self, route: Route, value: object) -> None:
         if slots := slots_of(value):
-            self.hold(route, holders.Slots(value))
+            self.track(route, mutables.Slots(value))
             self._add_namespace(value, Namespace(self.follow(route, "{1}({0})", "", slots_of), slots))
         self._class(type(value))
         kind: Any = type(value)
@@ -424,18 +433,22 @@ class Heap:
             self._expose(namespace, namespace.entries.keys() - _LAYER_STATE - LAYER_BOOKKEEPING)
 
     def _expose(self, namespace: Namespace, names: Iterable[str]) -> None:
-        """A library's methods read attributes that the user's code never names, and may call them."""
+        """Follow attributes that the user's code never names, since a library's methods may read and call them."""
         for name in sorted(names):
             self._look_up(namespace, name)
             self._to_escape.append(namespace.entries[name])
 
     def _attributes(self, route: Route, value: object, skipped: Collection[str] = ()) -> Namespace | None:
-        if not type(value).__dictoffset__ or (own := object.__getattribute__(value, "__dict__")) is value:
+        """Add the `__dict__` of an object as a namespace, if it has one."""
+        if not type(value).__dictoffset__:
+            return None
+        own = object.__getattribute__(value, "__dict__")
+        if own is value:  # a dict whose entries are its attributes
             return None
         is_intercepted = isinstance(type(value).__getattribute__, FunctionType)
         access = "object.__getattribute__({0}, '__dict__')" if is_intercepted else "{0}.__dict__"
         namespace = Namespace(self.follow(route, access, ""), own)
-        self.hold(namespace.route, Holder(own))
+        self.track(namespace.route, Mutable(own))
         self.attribute_tables.add(id(own))
         self._add_namespace(value, namespace, skipped)
         return namespace
@@ -443,7 +456,7 @@ class Heap:
 
 def _captured(function: FunctionType) -> list[object]:
     """What a function holds besides its globals."""
-    cells = [holders.Cell(cell).read() for cell in function.__closure__ or ()]
+    cells = [mutables.Cell(cell).read() for cell in function.__closure__ or ()]
     return [*cells, function.__defaults__, function.__kwdefaults__]
 
 

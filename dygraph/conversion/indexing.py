@@ -6,59 +6,72 @@ from collections.abc import Callable
 from typing import Any
 
 from newir.dygraph import Number, Tensor, is_tracing
-from newir.dygraph.conversion.control import both, branch, either, for_loop, negation, search, steps_of, switch, truth
+from newir.dygraph.conversion.control import (
+    any_or_all,
+    branch,
+    dynamic_sequence,
+    for_loop,
+    lazy_and,
+    lazy_or,
+    negation,
+    switch,
+    truth,
+)
 from newir.dygraph.conversion.converter import current
-from newir.dygraph.conversion.holders import MISSING
-from newir.dygraph.conversion.lists import Listed, element_kind, listed
+from newir.dygraph.conversion.lists import ArrayList, array_list, element_kind
+from newir.dygraph.conversion.mutables import MISSING
 from newir.dygraph.conversion.numbers import as_number, kind_of
 from newir.dygraph.conversion.objects import is_layer
 from newir.dygraph.conversion.values import (
     Choice,
-    Spill,
-    Steps,
+    DynamicSequence,
+    Int,
+    Segment,
     Unusable,
     choice_of,
-    is_spilled,
+    has_dynamic_length,
     may_be_missing,
-    spill_in,
+    segment_in,
 )
 
 
-def indexed(value: Any) -> Any:
+def indexed(value: object) -> Any:
     """What converted code subscripts in place of `value`."""
     if isinstance(value, Tensor) and is_tracing():
         return _IndexedTensor(value)
-    is_container = isinstance(value, (list, tuple, dict, range, str, Choice, Steps)) or is_layer(value)
+    is_container = isinstance(value, (list, tuple, dict, range, str, Choice, DynamicSequence)) or is_layer(value)
     return _Indexed(value) if is_container and is_tracing() else value
 
 
 class _IndexedTensor:
-    """A list of positions whose length depends on a tensor becomes a tensor."""
+    """Indexes a tensor. An index that is a list of dynamic length is stacked into a tensor first."""
 
     def __init__(self, tensor: Tensor) -> None:
         self._tensor = tensor
 
-    def __getitem__(self, key: Any) -> Tensor:
+    def __getitem__(self, key: object) -> Tensor:
         return self._tensor[_stacked_lists(key)]
 
-    def __setitem__(self, key: Any, value: Any) -> None:
+    def __setitem__(self, key: object, value: object) -> None:
         self._tensor[_stacked_lists(key)] = value
 
 
-def _stacked_lists(key: Any) -> Any:
+def _stacked_lists(key: object) -> object:
     if type(key) is tuple:
         return tuple(map(_stacked_lists, key))
-    return Listed(key).joined(0, use_stack=True) if is_spilled(key) else key
+    return ArrayList(key).joined(0, use_stack=True) if has_dynamic_length(key) else key
 
 
 class _Indexed:
+    """Indexes a Python container, where the key, the length or the container itself may be dynamic."""
+
     _parts = ("_target",)
 
     def __init__(self, target: Any) -> None:
         self._target = target
 
     def _settled(self, key: Any, use: Callable[[Any, Any], Any]) -> Any:
-        """`use(target, key)` on each target and key that they may turn out to be."""
+        """Call `use(target, key)`, in a branch for each target and key that the dynamic ones may turn out to be."""
         target = self._target
         if type(target) is Choice:
             return target.each(lambda option: _Indexed(option)._settled(key, use))
@@ -71,7 +84,7 @@ class _Indexed:
         if isinstance(target, dict):
             return use(target, key)
         index = as_number(key)
-        if not isinstance(index, Tensor) or is_spilled(target) or type(target) is Steps:
+        if not isinstance(index, Tensor) or has_dynamic_length(target) or type(target) is DynamicSequence:
             return use(target, index)
         count = len(target)
         position = index + (index < 0) * count
@@ -82,23 +95,23 @@ class _Indexed:
         target = self._target
         is_array = type(target) in (list, tuple) and target and element_kind(target) is not None
         if is_array and isinstance(key, Tensor) and isinstance(as_number(key), Tensor):
-            return listed(target).at(key)
+            return array_list(target).at(key)
         return self._settled(key, _item)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         def store(target: Any, key: Any) -> None:
-            if not is_spilled(target):
+            if not has_dynamic_length(target):
                 target[key] = value
             elif isinstance(key, slice):
-                spill_in(target).refuse()
+                segment_in(target).refuse()
             else:
-                target[:] = listed(list(target)).replaced(key, value)
+                target[:] = array_list(list(target)).replaced(key, value)
 
         self._settled(key, store)
 
     def __delitem__(self, key: Any) -> None:
         def delete(target: Any, key: Any) -> None:
-            if is_spilled(target):
+            if has_dynamic_length(target):
                 pop(target, key)
             else:
                 del target[key]
@@ -106,48 +119,60 @@ class _Indexed:
         self._settled(key, delete)
 
 
-def _by_key(key: Any, keys: list[Any], use: Callable[[Any], Any]) -> Any:
+def _by_key(key: Tensor, keys: list[object], use: Callable[[object], object]) -> object:
+    """Call `use` on the one of a dict's `keys` that a dynamic number equals."""
     if not keys:
         raise KeyError("the dict has no such number among its keys")
     return branch(truth(key == keys[0]), lambda: use(keys[0]), lambda: _by_key(key, keys[1:], use))
 
 
 def _item(target: Any, key: Any) -> Any:
-    if type(target) is Steps:
+    if type(target) is DynamicSequence:
         position = key + (key < 0) * target.length
         inside = truth((position >= 0) & (position < target.length))
-        return branch(inside, lambda: target.at(position), lambda: ()[0])  # type: ignore[misc]
+        return branch(inside, lambda: target.at(position), _raise_out_of_range)
     if isinstance(key, slice) and type(target) in (list, tuple):
         key = slice(*map(as_number, (key.start, key.stop, key.step)))
-        if is_spilled(target) or any(isinstance(each, Tensor) for each in (key.start, key.stop)):
-            return type(target)(listed(list(target)).sliced(key))
-    if is_spilled(target):
-        edge = [] if isinstance(key, Tensor) else target[key:] if key < 0 else target[: key + 1]
-        return target[key] if edge and not is_spilled(edge) else listed(list(target)).at(key)
+        if has_dynamic_length(target) or any(isinstance(each, Tensor) for each in (key.start, key.stop)):
+            return type(target)(array_list(list(target)).sliced(key))
+    if has_dynamic_length(target):
+        return target[key] if _is_outside_segments(target, key) else array_list(list(target)).at(key)
     return target[key]
 
 
-def pop(items: list[Any], index: Any = -1) -> Any:
-    """Of a list whose length depends on a tensor."""
+def _is_outside_segments(items: list[object], index: Int) -> bool:
+    """Whether no segment lies between an item and the end that its index counts from."""
+    if isinstance(index, Tensor):
+        return False
+    passed = items[index:] if index < 0 else items[: index + 1]
+    return not has_dynamic_length(passed)
+
+
+def _raise_out_of_range() -> None:
+    raise IndexError("index out of range")
+
+
+def pop(items: list[Any], index: Any = -1) -> object:
+    """`items.pop(index)`, for a list of dynamic length."""
     if isinstance(index, (Tensor, slice)):
-        spill_in(items).refuse()
-    if index in (0, -1) and not isinstance(items[index], Spill):
+        segment_in(items).refuse()
+    if index in (0, -1) and not isinstance(items[index], Segment):
         return items.pop(index)
-    items[:], element = listed(list(items)).popped(index)
+    items[:], element = array_list(list(items)).popped(index)
     return element
 
 
-def multiplied(a: Any, b: Any) -> Any:
+def multiplied(a: Any, b: object) -> object:
     """`a * b`, where one of them is written as a list, as in `[0] * batch_size`."""
     items, count = (a, b) if type(a) is list else (b, a)
     if not isinstance(count, Number) or kind_of(count) == "f":
         return a * b
     repeated: list[Any] = []
-    for_loop(Steps(count * (count > 0), lambda index: items), repeated.extend, None)
+    for_loop(DynamicSequence(count * (count > 0), lambda index: items), repeated.extend, None)
     return repeated
 
 
-def is_same(a: Any, b: Any) -> Any:
+def is_same(a: object, b: object) -> object:
     """`a is b`."""
     for each in (a, b):
         if type(each) is Unusable:
@@ -164,26 +189,26 @@ def is_same(a: Any, b: Any) -> Any:
     return a is b
 
 
-def is_equal(a: Any, b: Any, negated: bool = False) -> Any:
+def is_equal(a: Any, b: Any, negated: bool = False) -> object:
     """`a == b`. Python compares two sequences by their lengths first, and then by the truth of each pair."""
     if not (type(a) in (list, tuple) and type(b) is type(a) and is_tracing()):
         return a != b if negated else a == b
     found: Any = len(a) == len(b)
-    if is_spilled(a) or is_spilled(b):
-        found = spill_in([*a, *b]).refuse() if a and b else negation(a or b)
+    if has_dynamic_length(a) or has_dynamic_length(b):
+        found = segment_in([*a, *b]).refuse() if a and b else negation(a or b)
     for x, y in zip(a, b):
-        found = both(found, lambda: x is y or truth(is_equal(x, y)))  # noqa: B023
+        found = lazy_and(found, lambda: x is y or truth(is_equal(x, y)))  # noqa: B023
     return negation(found) if negated else found
 
 
-def is_among(item: Any, container: Any) -> Any:
+def is_among(item: Any, container: Any) -> object:
     """`item in container`."""
     if type(container) is Choice:
         return container.each(lambda option: is_among(item, option))
     if type(item) is Choice:
         return item.each(lambda option: is_among(option, container))
-    if (steps := steps_of(container)) is not None:
-        return search(Steps(steps.length, lambda index: steps.at(index) == item), wanted=True)
+    if (steps := dynamic_sequence(container)) is not None:
+        return any_or_all(DynamicSequence(steps.length, lambda index: steps.at(index) == item), wanted=True)
     is_traced = isinstance(item, Tensor) and is_tracing()
     if isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number):
         if isinstance(container, dict) and may_be_missing(entry := dict.get(container, item)):
@@ -193,5 +218,5 @@ def is_among(item: Any, container: Any) -> Any:
         return item in container
     found: Any = False
     for each in container:
-        found = either(found, lambda: each is item or truth(each == item))  # noqa: B023
+        found = lazy_or(found, lambda: each is item or truth(each == item))  # noqa: B023
     return found

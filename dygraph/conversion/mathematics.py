@@ -1,34 +1,38 @@
-"""Replacements for the functions of `math` and NumPy, on numbers that only the run will tell. Most are sizes."""
+"""Replacements for the functions of `math` and NumPy, for dynamic numbers. Most such numbers are sizes."""
 
 from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from newir.dygraph import Tensor, ops
 from newir.dygraph.conversion.arrays import to_numpy
-from newir.dygraph.conversion.numbers import as_number, held_as, kind_of, unary, widest
+from newir.dygraph.conversion.numbers import as_number, cast_to, kind_of, unary, widest
 from newir.dygraph.conversion.replacements import Function, has_tensor, replaces
+from newir.dygraph.conversion.values import Scalar
 from newir.ir.types import F64, I64, DType
 
 _FUNCTIONS = ("exp", "log2", "log10", "sin", "cos", "tanh")
 
 
-def _are_traced_numbers(values: Any) -> bool:
-    """Whether it is a list of numbers, and some of them only the run will tell."""
-    return type(values) in (list, tuple) and all(map(kind_of, values)) and has_tensor(*values)
+def _are_traced_numbers(values: object) -> TypeGuard[Sequence[Scalar]]:
+    """Whether it is a list of numbers, some of which are dynamic."""
+    if type(values) is not list and type(values) is not tuple:
+        return False
+    return all(map(kind_of, values)) and has_tensor(*values)
 
 
 def _on_scalars(original: Function, function: Function) -> None:
-    """The original takes a tensor of one element for a number."""
+    """Replace a function that takes any tensor of one element as a number, as those of `math` do."""
 
     @replaces(original)
-    def replacement(*args: object, **keywords: object) -> Any:
+    def replacement(*args: object, **keywords: object) -> object:
         if keywords or not has_tensor(*args):
             return NotImplemented
         numbers = [as_number(each) for each in args]
@@ -36,25 +40,25 @@ def _on_scalars(original: Function, function: Function) -> None:
 
 
 def _on_numbers(original: Function, function: Function) -> None:
-    """The original would take a real tensor for an array."""
+    """Replace a function for dynamic numbers alone. It would take any other tensor as an array, as NumPy's do."""
 
     @replaces(original)
-    def replacement(*args: object, **keywords: object) -> Any:
+    def replacement(*args: object, **keywords: object) -> object:
         return function(*args) if _are_traced_numbers(args) and not keywords else NotImplemented
 
 
-def _cast(dtype: DType, x: Tensor) -> Any:
-    return as_number(held_as(x, dtype))
+def _cast(dtype: DType, x: Tensor) -> object:
+    return as_number(cast_to(x, dtype))
 
 
-def _log(x: Any, base: Any = None) -> Any:
+def _log(x: Scalar, base: Scalar | None = None) -> object:
     natural = unary("log", x, F64)
     return natural if base is None else natural / unary("log", base, F64)
 
 
-def _in_common_type(function: Callable[[Tensor, Tensor], Tensor], x: Any, y: Any) -> Any:
+def _in_common_type(function: Callable[[Tensor, Tensor], Tensor], x: Scalar, y: Scalar) -> object:
     dtype = widest(x, y)
-    return as_number(function(held_as(x, dtype), held_as(y, dtype)))
+    return as_number(function(cast_to(x, dtype), cast_to(y, dtype)))
 
 
 _on_scalars(int, partial(_cast, I64))
@@ -80,32 +84,36 @@ for _name in (*_FUNCTIONS, "log", "floor", "ceil"):
 
 
 @replaces(np.prod)
-def _prod(sizes: object = None, *args: object, **keywords: object) -> Any:
-    return math.prod(sizes) if _are_traced_numbers(sizes) and not args and not keywords else NotImplemented  # type: ignore[call-overload]
+def _prod(sizes: object = None, *args: object, **keywords: object) -> object:
+    if args or keywords or not _are_traced_numbers(sizes):
+        return NotImplemented
+    return math.prod(sizes)
 
 
 @replaces(np.array, np.asarray)
-def _array(data: Any = None, dtype: Any = None, **keywords: object) -> Any:
-    """Of a tensor, or of a list of sizes."""
+def _array(data: object = None, dtype: DTypeLike | None = None, **keywords: object) -> Any:
+    """`np.array` of a tensor, or of a list of sizes."""
     if keywords or not (isinstance(data, Tensor) or _are_traced_numbers(data)):
         return NotImplemented
-    whole = data if isinstance(data, Tensor) else ops.stack([held_as(each, widest(*data)) for each in data])
-    return to_numpy(whole if dtype is None else held_as(whole, np.dtype(dtype)))
+    whole = data if isinstance(data, Tensor) else ops.stack([cast_to(each, widest(*data)) for each in data])
+    return to_numpy(whole if dtype is None else cast_to(whole, np.dtype(dtype)))
 
 
 @replaces(np.arange)
-def _arange(*bounds: Any, dtype: Any = None, **keywords: object) -> Any:
+def _arange(*bounds: object, dtype: DTypeLike | None = None, **keywords: object) -> object:
     if keywords or not _are_traced_numbers(bounds) or len(bounds) > 3 or widest(*bounds) != I64:
         return NotImplemented
     start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return _array(ops.arange(*(held_as(each, I64) for each in (start, stop, step))), dtype)
+    return _array(ops.arange(*(cast_to(each, I64) for each in (start, stop, step))), dtype)
 
 
-def _filled(value: float, shape: Any = None, dtype: Any = float, *args: object, **keywords: object) -> Any:
+def _filled(
+    value: float, shape: object = None, dtype: DTypeLike | None = float, *args: object, **keywords: object
+) -> object:
     sizes = [shape] if kind_of(shape) else shape
     if args or keywords or not _are_traced_numbers(sizes):
         return NotImplemented
-    return to_numpy(ops.expand(held_as(value, np.dtype(dtype)), list(sizes)))
+    return to_numpy(ops.expand(cast_to(value, np.dtype(dtype)), list(sizes)))
 
 
 replaces(np.zeros)(partial(_filled, 0))

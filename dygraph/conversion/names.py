@@ -28,6 +28,8 @@ _LOOKAHEAD = 12  # instructions
 
 @dataclass
 class Names:
+    """The names that some code uses."""
+
     #: Attributes that are read, and those that are set or deleted.
     loads: set[str] = field(default_factory=set)
     stores: set[str] = field(default_factory=set)
@@ -52,7 +54,7 @@ class Names:
 
 @lru_cache(maxsize=16384)
 def names_in(code: CodeType) -> Names:
-    """Those of a code object and of all that are nested in it. The result is shared, and must not be changed."""
+    """The names of a code object and of all that are nested in it. The result is shared, and must not be changed."""
     found = _own_names(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -72,19 +74,20 @@ def _own_names(code: CodeType) -> Names:
     reflection = _REFLECTION | _GLOBAL_REFLECTION
     if not is_converted(code):  # in converted code, the runtime sees the arguments of these
         reflection |= BY_NAME | READ_ARGUMENTS
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for position, step in enumerate(steps):
-        name = step.argval
-        if step.opname == "MATCH_CLASS":
+    instructions = [instruction for instruction in dis.get_instructions(code) if instruction.opname != "EXTENDED_ARG"]
+    for position, instruction in enumerate(instructions):
+        name = instruction.argval
+        if instruction.opname == "MATCH_CLASS":
             found.reflection.add("match")
-        if step.opname in sets:
-            sets[step.opname].add(name)
-        if step.opname not in (*_ATTRIBUTE_LOADS, *_GLOBAL_LOADS, "LOAD_DEREF"):
+        if instruction.opname in sets:
+            sets[instruction.opname].add(name)
+        if instruction.opname not in (*_ATTRIBUTE_LOADS, *_GLOBAL_LOADS, "LOAD_DEREF"):
             continue
-        following = steps[position + 1 : position + _LOOKAHEAD]
+        following = instructions[position + 1 : position + _LOOKAHEAD]
         if following[0].opname not in _ATTRIBUTE_LOADS or following[0].argval != "append":
             found.used.add(name)
-        if name in ("getattr", "hasattr") and (spelt := _spelt_attribute(following)):
+        spelt = _spelt_attribute(following) if name in ("getattr", "hasattr") else None
+        if spelt:
             found.loads.add(spelt)
             found.used.add(spelt)
         elif name in reflection:
@@ -94,13 +97,17 @@ def _own_names(code: CodeType) -> Names:
     return found
 
 
-def _spelt_attribute(steps: Sequence[dis.Instruction]) -> str | None:
+def _spelt_attribute(instructions: Sequence[dis.Instruction]) -> str | None:
     """The name in `getattr(a.b, "name")`, with or without a constant default."""
-    rest = list(steps)
+    rest = list(instructions)
     while rest and rest[0].opname.startswith(_SIMPLE_LOADS):
         rest.pop(0)
     for count in (1, 2):
         is_call = len(rest) > count and "CALL" in rest[count].opname and rest[count].arg == count + 1
-        if is_call and all(step.opname in _CONSTANT_LOADS for step in rest[:count]) and isinstance(rest[0].argval, str):
+        if (
+            is_call
+            and all(instruction.opname in _CONSTANT_LOADS for instruction in rest[:count])
+            and isinstance(rest[0].argval, str)
+        ):
             return rest[0].argval
     return None

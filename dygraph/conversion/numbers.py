@@ -1,16 +1,16 @@
-"""Python's arithmetic on `Number`. Beside a real tensor, a number leaves the operator to that."""
+"""Python's arithmetic on dynamic numbers. Where the other operand is a real tensor, the tensor's operator runs."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeGuard
 
 import numpy as np
 
 from newir.dygraph import Number, Tensor, ops
 from newir.dygraph.conversion.converter import current, refuse
-from newir.dygraph.conversion.values import choice_of
+from newir.dygraph.conversion.values import Scalar, choice_of
 from newir.dygraph.trace import NUMBER_TYPES
 from newir.ir.types import BOOL, F64, I64, DType
 
@@ -27,6 +27,7 @@ _COMPARISONS = {
 }  # fmt: skip
 #: The ops that give a bool for two bools.
 _LOGICAL = {"bitwise_and": "logical_and", "bitwise_or": "logical_or", "bitwise_xor": "logical_xor"}
+#: What an op gives when both operands are the same integer.
 _OF_EQUAL_INTEGERS = {
     **dict.fromkeys(("equal", "less_equal", "greater_equal"), True),
     **dict.fromkeys(("not_equal", "less_than", "greater_than"), False),
@@ -45,8 +46,13 @@ def kind_of(value: object) -> str | None:
     return "f" if isinstance(value, (float, np.floating)) else None
 
 
+def is_number(value: object) -> TypeGuard[Scalar]:
+    """Whether it is a number of Python's, of NumPy's, or a dynamic one."""
+    return kind_of(value) is not None
+
+
 def example_number(number: Number) -> Any:
-    """A Python number of the same type."""
+    """Some Python number of the same type, on which to try what Python would do."""
     return number._data.type.dtype.type(1).item()
 
 
@@ -55,24 +61,25 @@ def widest(*numbers: object) -> DType:
     return NUMBER_TYPES[max((kind_of(each) or "b" for each in numbers), key=KINDS.index)]
 
 
-def as_number(value: Any) -> Any:
-    """A tensor of one element as a number: Python's own, if it is known."""
+def as_number(value: object) -> Any:
+    """Turn a tensor of one element into a number, which is Python's own if it is known. Leave anything else."""
     return current().number(value) if isinstance(value, Tensor) else value
 
 
-def held_as(number: Any, dtype: DType) -> Tensor:
+def cast_to(number: object, dtype: DType) -> Tensor:
+    """A number or a tensor, as a tensor of this element type."""
     if not isinstance(number, Tensor):
         return Tensor(np.array(number, dtype))
     return number if number.dtype == dtype else ops.cast(number, dtype=dtype)
 
 
-def unary(name: str, x: Any, dtype: DType) -> Any:
+def unary(name: str, x: Scalar, dtype: DType) -> Any:
     """Apply the op of that name to a number, in this element type."""
-    return as_number(getattr(ops, name)(held_as(as_number(x), dtype)))
+    return as_number(getattr(ops, name)(cast_to(as_number(x), dtype)))
 
 
-def _binary(name: str, x: Any, y: Any) -> Any:
-    """Equal expressions give one value, so that code which compares a size with itself needs no branch."""
+def _binary(name: str, x: Scalar, y: Scalar) -> object:
+    """Apply an op to two numbers. Equal expressions give one value, so comparing a size with itself needs no branch."""
     if choice_of(x) is not None or choice_of(y) is not None:
         return _computed(name, x, y)
     trace = current()
@@ -88,7 +95,8 @@ def _binary(name: str, x: Any, y: Any) -> Any:
     return result
 
 
-def _computed(name: str, x: Any, y: Any) -> Any:
+def _computed(name: str, x: Scalar, y: Scalar) -> object:
+    """Record the op, in the type that Python would compute it in."""
     is_negative_power = name == "elementwise_pow" and not isinstance(y, Tensor) and y < 0
     if name == "divide" or is_negative_power:
         dtype = F64
@@ -97,7 +105,7 @@ def _computed(name: str, x: Any, y: Any) -> Any:
     else:
         dtype = widest(x, y, 0)  # in arithmetic, a bool is an int
     may_be_zero = isinstance(y, Tensor) or y == 0
-    x, y = held_as(x, dtype), held_as(y, dtype)
+    x, y = cast_to(x, dtype), cast_to(y, dtype)
     if name in ("divide", "floor_divide", "remainder") and may_be_zero:
         current().apply("pd.assert", [ops.not_equal(y, 0), None], {"message": "division by zero"})
     return as_number(getattr(ops, name)(x, y))
@@ -105,7 +113,7 @@ def _computed(name: str, x: Any, y: Any) -> Any:
 
 def _operator(name: str, is_reflected: bool) -> Callable[[Number, object], Any]:
     def operate(self: Number, other: object) -> Any:
-        if kind_of(other) is None:
+        if not is_number(other):
             return NotImplemented
         return _binary(name, other, self) if is_reflected else _binary(name, self, other)
 
@@ -113,16 +121,16 @@ def _operator(name: str, is_reflected: bool) -> Callable[[Number, object], Any]:
 
 
 def _comparison(name: str, method: str) -> Callable[[Number, object], Any]:
-    def compare(self: Number, other: object) -> Any:
-        if kind_of(other) is not None:
+    def compare(self: Number, other: object) -> object:
+        if is_number(other):
             return _binary(name, self, other)
         return getattr(Tensor, method)(self, other) if isinstance(other, Tensor) else NotImplemented
 
     return compare
 
 
-def _rounded(self: Any, digits: None = None) -> Any:
-    """A tie goes to the even neighbour."""
+def _rounded(self: Number, digits: None = None) -> object:
+    """`round(number)`, which takes a tie to the even neighbour."""
     if digits is not None:
         refuse("a number that depends on a tensor cannot be rounded to digits", "scale it, and round that")
     low = math.floor(self)
@@ -146,8 +154,8 @@ def _install_methods() -> None:
         "pos": lambda self: 0 + self,
         "invert": lambda self: -1 - self,
         "abs": lambda self: unary("abs", self, widest(self, 0)),
-        "floor": lambda self: as_number(held_as(unary("floor", self, F64), I64)),
-        "ceil": lambda self: as_number(held_as(unary("ceil", self, F64), I64)),
+        "floor": lambda self: as_number(cast_to(unary("floor", self, F64), I64)),
+        "ceil": lambda self: as_number(cast_to(unary("ceil", self, F64), I64)),
         "round": _rounded,
         "divmod": lambda self, other: (self // other, self % other),
         "lshift": lambda self, bits: self * 2**bits,

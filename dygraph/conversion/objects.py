@@ -94,7 +94,7 @@ def is_record(kind: type) -> bool:
     return kind is SimpleNamespace or all(base.__module__ in _STATELESS for base in library_bases(kind))
 
 
-def sorted_keys(mapping: Mapping[Any, object]) -> list[Any]:
+def sorted_keys(mapping: Mapping[object, object]) -> list[Any]:
     """The order in which Paddle flattens a dict. Keys that cannot be compared keep their order."""
     try:
         return sorted(mapping)

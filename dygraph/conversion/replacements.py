@@ -1,6 +1,6 @@
-"""The functions of libraries that converted code calls others in place of.
+"""The registry of replacements: functions that converted code calls in place of a library's.
 
-A replacement takes the arguments that only the run will tell, and returns NotImplemented to let the original run.
+A replacement handles dynamic arguments. For any others it returns NotImplemented, and the original runs.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ def replaces(*originals: Function) -> Callable[[Function], Function]:
     return register
 
 
-def call_replacement(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call_replacement(function: Function, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     """What the function's replacement gives, or NotImplemented if the function itself is to run."""
     if type(function) is MethodType:  # a tensor's methods are newir's functions
         return call_replacement(function.__func__, (function.__self__, *args), kwargs)
@@ -40,5 +40,5 @@ def has_tensor(*values: object) -> bool:
 
 
 def _unwrapped(function: Function) -> Function:
-    """newir's functions are exported in wrappers, which accept other spellings of their arguments."""
+    """Take off the wrapper by which a function of newir's accepts other spellings of its arguments."""
     return inspect.unwrap(function) if type(function) is FunctionType and is_newir(function.__module__) else function

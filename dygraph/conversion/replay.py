@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,12 +26,32 @@ from newir.ir.core import Program, Value
 from newir.ir.runtime.reference import Tensors, Undefined
 from newir.ir.runtime.transfer import HOST
 from newir.ir.schema import Effect, effects_of
+from newir.ir.types import Array
 from newir.support.errors import GradientError, OpError
 from newir.support.locks import Lock, cached_property
 
 
+class _TapedOutput(NamedTuple):
+    """An output of one call that is on the tape."""
+
+    name: str
+    #: Which of the node's results it is. A list that grew in a loop has one for each element.
+    results: int | slice
+    #: The sources that its gradient reaches on the path that the call took, by position.
+    sources: frozenset[int]
+
+
+class _Forward(NamedTuple):
+    """What a backward pass needs of one call."""
+
+    #: The values that the forward program saved or, if it saved nothing, its inputs.
+    scope: dict[str, Array]
+    is_saved: bool
+    device: str
+
+
 class Replay:
-    """It keeps no tensor of the call that it was converted on.
+    """Runs the program of a conversion for each call that its guards accept. It keeps no tensor of the first call.
 
     is_eval: a backward pass is unlikely, so nothing is saved for one, and the weights are folded and packed.
     """
@@ -41,7 +61,7 @@ class Replay:
         inputs = conversion.inputs
         self.program = conversion.program
         self._new_ir = new_ir
-        self._make = conversion.make
+        self._result_recipe = conversion.result_recipe
         self._effects = conversion.replays
         self._writes = conversion.writes
         self._failures = conversion.trace.failures
@@ -54,6 +74,7 @@ class Replay:
         self._sources = [name for name, each in inputs.items() if self._seeded and conversion.trace.original(each).live]
         self._positions = [results.position(inputs[name]) for name in self._sources]
         self._reach = self._find_reach()
+        self._names = [spec.name for spec in self.program.outputs]
         #: For each output that cannot be differentiated, why not.
         self._refused: dict[str, GradientError] = {}
 
@@ -67,18 +88,23 @@ class Replay:
         self._weights = weights if is_eval and new_ir and self.options.enabled else []
 
     def _find_reach(self) -> dict[int, frozenset[int] | int]:
-        """For each output that may have a gradient, its sources, or the column of the mask that says which."""
-        named = {op.attrs["name"]: op.result for op in self.program.input_ops}
+        """For each output that may have a gradient, its sources, or else a new output with a mask that says which."""
+        inputs = {op.attrs["name"]: op.result for op in self.program.input_ops}
         outputs = [op.inputs[0] for op in self.program.output_ops]
+        sources = [inputs[name] for name in self._sources]
+        seeded = [outputs[column] for column in self._seeded]
         b = Builder(self.program.block)
-        found = reach(self.program.block, [named[name] for name in self._sources], [outputs[c] for c in self._seeded])
-        columns: dict[Value, int] = {}
-        for mask in found:
-            if isinstance(mask, Value) and mask not in columns:
-                columns[mask] = len(outputs) + len(columns)
-                b.fetch(mask, name=f"output.{columns[mask]}", col=columns[mask])
-        self._names = [spec.name for spec in self.program.outputs]
-        return {c: columns[each] if isinstance(each, Value) else each for c, each in zip(self._seeded, found) if each}
+        mask_columns: dict[Value, int] = {}
+        by_column: dict[int, frozenset[int] | int] = {}
+        for column, reached in zip(self._seeded, reach(self.program.block, sources, seeded)):
+            if isinstance(reached, Value):
+                if reached not in mask_columns:
+                    mask_columns[reached] = len(outputs) + len(mask_columns)
+                    b.fetch(reached, name=f"output.{mask_columns[reached]}", col=mask_columns[reached])
+                by_column[column] = mask_columns[reached]
+            elif reached:
+                by_column[column] = reached
+        return by_column
 
     @cached_property
     def plain(self) -> Half:
@@ -90,7 +116,7 @@ class Replay:
 
     @cached_property
     def pair(self) -> Pair | GradientError:
-        """As in eager mode, an op that has no gradient is an error only once a backward pass reaches it."""
+        """The forward and backward programs. As in eager mode, a missing gradient is raised only when it is needed."""
         names = [self._names[column] for column in self._reach]
         pair = self._split(names)
         if isinstance(pair, GradientError) and len(names) > 1:
@@ -107,34 +133,37 @@ class Replay:
             return error
         return Pair(*halves, self._names, self.options, new_ir=self._new_ir)
 
-    def __call__(self, found: list[Any]) -> Any:
-        scope = {name: found[position]._data for name, position in self._inputs}
+    def __call__(self, outer: list[Any]) -> object:
+        """Make one call, on the objects that the guards found for it."""
+        scope = {name: outer[position]._data for name, position in self._inputs}
         device = device_of([*scope.values()])
-        saved = None
         try:
-            if self._saves and isinstance(pair := self.pair, Pair):
-                saved = pair.run_forward(scope, device)
-                arrays = [saved[name] for name in self._names]
-            else:
-                arrays = (self._frozen if self._weights and device == HOST else self.plain).run(scope, device)
+            arrays, forward = self._run_forward(scope, device)
         except OpError as error:
             raise self._original(error) from None
         outputs = [_wrapped(array, device) for array in arrays[: self._output_count]]
-        for target, _, _, stop in self._writes:
-            if stop is False:  # before the node is made, which has edges only to tensors that need a gradient
-                found[target].stop_gradient = False
+        for write in self._writes:
+            if write.stop is False:  # before the node is made, which has edges only to tensors that need a gradient
+                outer[write.target].stop_gradient = False
         if self._reach:
-            self._record(found, arrays, outputs, partial(self._backward, saved or scope, saved is None, device))
-        for target, output, has_history, stop in self._writes:
-            if output is not None:
-                with set_grad_enabled(has_history):
-                    rebind(found[target], outputs[output])
-            if stop:
-                found[target].stop_gradient = True
-        run = Run(found, outputs)
+            self._record(outer, arrays, outputs, forward)
+        for write in self._writes:
+            if write.output is not None:
+                with set_grad_enabled(write.has_history):
+                    rebind(outer[write.target], outputs[write.output])
+            if write.stop:
+                outer[write.target].stop_gradient = True
+        run = Run(outer, outputs)
         for effect in self._effects:
             effect(run)
-        return self._make(run)
+        return self._result_recipe(run)
+
+    def _run_forward(self, scope: dict[str, Array], device: str) -> tuple[list[Array], _Forward]:
+        if self._saves and isinstance(self.pair, Pair):
+            saved = self.pair.run_forward(scope, device)
+            return [saved[name] for name in self._names], _Forward(saved, True, device)
+        program = self._frozen if self._weights and device == HOST else self.plain
+        return program.run(scope, device), _Forward(scope, False, device)
 
     def _original(self, error: OpError) -> BaseException:
         """What the user's own code raised on this path while it was traced, if that is what failed."""
@@ -147,39 +176,46 @@ class Replay:
                     return original
         return error
 
-    def _record(self, found: list[Any], arrays: list[Any], outputs: list[Any], backward: Any) -> None:
-        """A list that grew in a loop has a place on the tape for each element."""
+    def _record(self, outer: list[Any], arrays: list[Array], outputs: list[Any], forward: _Forward) -> None:
+        """Put the call on the tape as one node."""
         tensors: list[Tensor] = []
-        layout = []
+        taped = []
         for column, sources in self._reach.items():
             if isinstance(sources, int):
                 sources = frozenset(np.flatnonzero(to_host(arrays[sources])).tolist())
-            if sources and not isinstance(output := outputs[column], Undefined):
-                span = slice(len(tensors), len(tensors) + len(output)) if type(output) is list else len(tensors)
-                layout.append((self._names[column], span, sources))
-                tensors += output if type(output) is list else [output]
-        edges = [edge_of(found[position]) for position in self._positions]
-        node = Node(partial(backward, layout), edges, len(tensors))
+            output = outputs[column]
+            if not sources or isinstance(output, Undefined):
+                continue
+            start = len(tensors)
+            tensors += output if type(output) is list else [output]
+            results = slice(start, len(tensors)) if type(output) is list else start
+            taped.append(_TapedOutput(self._names[column], results, sources))
+        edges = [edge_of(outer[position]) for position in self._positions]
+        node = Node(partial(self._backward, forward, taped), edges, len(tensors))
         for index, tensor in enumerate(tensors):
-            tensor._edge, tensor._stop = (node, index), False
+            tensor._edge = (node, index)
+            tensor._stop = False
 
-    def _backward(
-        self, scope: dict[str, Any], is_unsaved: bool, device: str, layout: Sequence[Any], gradients: Gradients
-    ) -> Gradients:
+    def _backward(self, forward: _Forward, taped: Sequence[_TapedOutput], gradients: Gradients) -> Gradients:
         if modes.grad:
             raise GradientError("a converted function has no second derivative; call the original for create_graph")
-        if isinstance(pair := self.pair, GradientError):
+        pair = self.pair
+        if isinstance(pair, GradientError):
             raise GradientError(str(pair))
-        seeds = {}
+        seeds: dict[str, Array] = {}
         reached: set[int] = set()
-        for name, span, sources in layout:
-            if (seed := gradients[span]) is not None:
-                if name in self._refused and (type(seed) is not list or any(each is not None for each in seed)):
-                    raise GradientError(str(self._refused[name]))
-                is_list = type(seed) is list
-                seeds[name] = Tensors([None if x is None else x._data for x in seed]) if is_list else seed._data
+        for name, results, sources in taped:
+            given = gradients[results] if isinstance(results, slice) else [gradients[results]]
+            if name in self._refused and any(each is not None for each in given):
+                raise GradientError(str(self._refused[name]))
+            arrays = [None if each is None else each._data for each in given]
+            seed = Tensors(arrays) if isinstance(results, slice) else arrays[0]
+            if seed is not None:
+                seeds[name] = seed
                 reached |= sources
-        arrays = pair.run_backward(pair.run_forward(scope, device) if is_unsaved else scope, seeds, device)
+        scope, is_saved, device = forward
+        saved = scope if is_saved else pair.run_forward(scope, device)
+        arrays = pair.run_backward(saved, seeds, device)
         if device != HOST:
             arrays = [moved_like(array, scope.get(name, array)) for name, array in zip(self._sources, arrays)]
         return [Tensor.wrap(array) if index in reached else None for index, array in enumerate(arrays)]
@@ -190,7 +226,7 @@ def _is_repeatable(program: Program) -> bool:
     return not any(effects_of(op) & (Effect.RANDOM | Effect.ORDERED) for op in program.block if op.name != "pd.assert")
 
 
-def _wrapped(array: Any, device: str) -> Any:
+def _wrapped(array: Array, device: str) -> Any:
     if type(array) is Tensors:
         return [_wrapped(each, device) for each in array]
     return array if type(array) is Undefined else Tensor.wrap(array if device == HOST else on_device(array, device))
@@ -203,22 +239,24 @@ class _Frozen:
         self._weights = weights
         self._store = ParameterStore()
         self._lock = Lock()
-        self._held: dict[str, Any] = {}
+        self._held: dict[str, Array] = {}
         self._half = Half(with_parameters(program, dict(zip(weights, weights))), options, self._store)
 
-    def run(self, scope: dict[str, Any], device: str) -> list[Any]:
+    def run(self, scope: dict[str, Array], device: str) -> list[Array]:
         with self._lock:
-            if changed := {name: scope[name] for name in self._weights if scope[name] is not self._held.get(name)}:
+            changed = {name: scope[name] for name in self._weights if scope[name] is not self._held.get(name)}
+            if changed:
                 self._store.adopt({name: np.asarray(array, order="C") for name, array in changed.items()})
                 self._held |= changed
             return self._half.run(scope, device)
 
 
 def with_parameters(program: Program, names: dict[str, str]) -> Program:
-    """A copy in which some inputs are parameters, of these names."""
+    """Copy a program, and turn some of its inputs into parameters. `names` maps the old names to the new."""
     program = program.clone()
     for op in program.input_ops:
-        if (name := names.get(op.attrs["name"])) is not None:
+        name = names.get(op.attrs["name"])
+        if name is not None:
             b = Builder(program.block, op)
             op.result.replace_uses_with(b.get_parameter(name=name, shape=op.attrs["shape"], dtype=op.attrs["dtype"]))
             op.erase()

@@ -1,10 +1,10 @@
-"""What a converted function hands back: the outputs of its program, and how Python values are made from them."""
+"""What a converted function gives back: the outputs of its program, and recipes that make Python values of them."""
 
 from __future__ import annotations
 
 import copy
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from types import SimpleNamespace
 from typing import Any, TypeAlias
 
@@ -13,10 +13,10 @@ import numpy as np
 from newir.dygraph import Number, Tensor
 from newir.dygraph.conversion.arrays import HostArray, HostScalar
 from newir.dygraph.conversion.converter import Converter
-from newir.dygraph.conversion.holders import CONTENTS, MISSING, Holder, Items, slots_of
+from newir.dygraph.conversion.mutables import CONTENTS, MISSING, Entries, ListItems, Mutable, slots_of
 from newir.dygraph.conversion.objects import is_library, is_plain, is_record
 from newir.dygraph.conversion.snapshot import Snapshot
-from newir.dygraph.conversion.values import Rows, Spill, Steps, Unusable, choice_of
+from newir.dygraph.conversion.values import DynamicSequence, Segment, TupleSegment, Unusable, choice_of
 from newir.dygraph.trace import operand
 from newir.ir.core import Value
 from newir.ir.runtime.reference import Undefined
@@ -24,39 +24,44 @@ from newir.support.errors import OpError
 
 
 class Run:
-    """One call: what the guards found, the program's outputs as tensors, and the objects made so far."""
+    """What the recipes of one call work from."""
 
-    __slots__ = ("found", "made", "outputs")
+    __slots__ = ("made", "outer", "outputs")
 
-    def __init__(self, found: list[Any], outputs: list[Any]) -> None:
-        self.found = found
+    def __init__(self, outer: list[Any], outputs: list[Any]) -> None:
+        #: The objects from outside, as the guards found them for this call.
+        self.outer = outer
+        #: The program's outputs: tensors, lists of tensors, and `Undefined`.
         self.outputs = outputs
-        self.made: dict[int, Any] = {}
+        #: The containers that have been made so far, by the id of the traced one that each stands for.
+        self.made: dict[int, object] = {}
 
 
-#: Makes one Python value for a call.
-Maker: TypeAlias = Callable[[Run], Any]
+#: Makes a call's own counterpart of one value that the trace returned or stored.
+Recipe: TypeAlias = Callable[[Run], Any]
 
 
 class Results:
+    """Turns traced values into recipes, and collects the outputs and the outer objects that those need."""
+
     def __init__(self, trace: Converter, snapshot: Snapshot) -> None:
         self._trace = trace
         self._snapshot = snapshot
         #: The outputs, each with whether it may have a gradient.
         self.outputs: list[tuple[Value, bool]] = []
         #: The objects from outside, for which a later call may have others.
-        self.wanted: list[Any] = []
+        self.outer: list[Any] = []
         #: Whether the run chooses among any of the values so far.
         self.has_choice = False
         self._columns: dict[tuple[int, bool], int] = {}
-        self._makers: dict[int, tuple[Any, Maker]] = {}
+        self._recipes: dict[int, tuple[Any, Recipe]] = {}
         self._positions: dict[int, int] = {}
 
-    def position(self, outer: Any) -> int:
-        """The position in `Run.found` of an object from outside."""
+    def position(self, outer: object) -> int:
+        """The position in `Run.outer` of an object from outside."""
         if id(outer) not in self._positions:
-            self._positions[id(outer)] = len(self.wanted)
-            self.wanted.append(outer)
+            self._positions[id(outer)] = len(self.outer)
+            self.outer.append(outer)
         return self._positions[id(outer)]
 
     def output(self, tensor: Tensor, *, cut: bool = False) -> int:
@@ -69,33 +74,31 @@ class Results:
             self.outputs.append((value, has_gradient))
         return self._columns[id(tensor), cut]
 
-    def maker(self, value: Any) -> Maker:
-        """How each call makes its counterpart of a traced value."""
-        if id(value) not in self._makers:
-            self._makers[id(value)] = value, _circular
-            self._makers[id(value)] = value, self._maker(value)
-        return self._makers[id(value)][1]
+    def recipe(self, value: object) -> Recipe:
+        """The recipe for a traced value, which is made once for each object."""
+        if id(value) not in self._recipes:
+            self._recipes[id(value)] = value, _circular  # which the value's own parts get, if they lead back to it
+            self._recipes[id(value)] = value, self._recipe(value)
+        return self._recipes[id(value)][1]
 
-    def _maker(self, value: Any) -> Maker:
+    def _recipe(self, value: Any) -> Recipe:
         if is_plain(value) or value is MISSING:
             return lambda run: value
-        if isinstance(value, (Unusable, Steps)):
+        if isinstance(value, (Unusable, DynamicSequence)):
             value.refuse()
         if (choice := choice_of(value)) is not None:
             self.has_choice = True
-            selector = self.maker(choice.selector)
-            options = [self._tensor(each) if each is value else self.maker(each) for each in choice.options]
+            selector = self.recipe(choice.selector)
+            options = [self._tensor(each) if each is value else self.recipe(each) for each in choice.options]
             return lambda run: options[selector(run)](run)
         if isinstance(value, Tensor) and (value not in self._snapshot and type(value._data) is Value):
             return self._tensor(value)
         if isinstance(value, Tensor) or (value in self._snapshot and type(value) is not tuple):
             position = self.position(value)
-            return lambda run: run.found[position]
-        make = self._container(value)
-        key = id(value)  # an object that is in two places is made once
-        return lambda run: run.made[key] if key in run.made else run.made.setdefault(key, make(run))
+            return lambda run: run.outer[position]
+        return _once_per_call(id(value), self._container(value))
 
-    def _tensor(self, tensor: Tensor) -> Maker:
+    def _tensor(self, tensor: Tensor) -> Recipe:
         position = self.output(tensor)
         if isinstance(tensor, Number):
             return lambda run: _defined(run.outputs[position]).item()
@@ -105,27 +108,48 @@ class Results:
             return lambda run: _defined(run.outputs[position]).numpy()
         return lambda run: _defined(run.outputs[position])
 
-    def items(self, items: Any) -> Maker:
-        """Of a new list with these elements."""
-        parts = [self._spill(each) if isinstance(each, Spill) else self.maker(each) for each in items]
-        if not any(isinstance(each, Spill) for each in items):
+    def items(self, items: Collection[object]) -> Recipe:
+        """The recipe for a new list with these items."""
+        parts = [self._segment(each) if isinstance(each, Segment) else self.recipe(each) for each in items]
+        are_segments = [isinstance(each, Segment) for each in items]
+        if not any(are_segments):
             return lambda run: [part(run) for part in parts]
-        spread = [isinstance(each, Spill) for each in items]
-        return lambda run: [x for part, many in zip(parts, spread) for x in (part(run) if many else [part(run)])]
 
-    def _spill(self, spill: Spill) -> Maker:
-        if isinstance(spill, Rows):
-            kind = spill.kind
-            columns = [self.items(each) for each in spill.columns]
+        def make(run: Run) -> list[object]:
+            elements: list[object] = []
+            for part, is_segment in zip(parts, are_segments):
+                elements += part(run) if is_segment else [part(run)]
+            return elements
+
+        return make
+
+    def _segment(self, segment: Segment) -> Recipe:
+        if isinstance(segment, TupleSegment):
+            kind = segment.kind
+            columns = [self.items(each) for each in segment.columns]
             return lambda run: [tuple.__new__(kind, row) for row in zip(*(each(run) for each in columns))]
-        whole = self.maker(spill.array) if spill.array is not None else spill.refuse()
-        return (lambda run: [each.item() for each in whole(run)]) if spill.holds_numbers else whole
+        if segment.array is None:
+            segment.refuse()
+        tensors = self.recipe(segment.array)
+        if segment.holds_numbers:
+            return lambda run: [tensor.item() for tensor in tensors(run)]
+        return tensors
 
-    def _entries(self, entries: dict[Any, Any]) -> Maker:
-        makers = [(self.maker(key), self.maker(each)) for key, each in entries.items()]
-        return lambda run: {key(run): each for key, make in makers if (each := make(run)) is not MISSING}
+    def _entries(self, entries: Entries) -> Recipe:
+        """The recipe for a new dict. It lacks the entries that the call's path did not set."""
+        recipes = [(self.recipe(key), self.recipe(value)) for key, value in entries.items()]
 
-    def _container(self, value: Any) -> Maker:
+        def make(run: Run) -> Entries:
+            made = {}
+            for make_key, make_value in recipes:
+                value = make_value(run)
+                if value is not MISSING:
+                    made[make_key(run)] = value
+            return made
+
+        return make
+
+    def _container(self, value: Any) -> Recipe:
         kind = type(value)
         if kind is list:
             return self.items(value)
@@ -141,20 +165,24 @@ class Results:
             return lambda run: value
         return self._record(value)
 
-    def _record(self, value: Any) -> Maker:
-        """An object of the user's own class, or of a subclass of a container. None of its methods is run."""
+    def _record(self, value: Any) -> Recipe:
+        """The recipe for an object of the user's class, or of a container's subclass. It runs no user code."""
         kind: Any = type(value)
         base: Any = next(each for each in (dict, list, deque, SimpleNamespace, object) if isinstance(value, each))
         own = self._entries(getattr(value, "__dict__", {}))
         slots = self._entries(slots_of(value))
-        contents = self._entries(dict(value)) if base is dict else self.items(value) if base in (list, deque) else None
+        contents = None
+        if base is dict:
+            contents = self._entries(dict(value))
+        elif base in (list, deque):
+            contents = self.items(value)
 
         def make(run: Run) -> Any:
             made = copy.copy(value) if is_library(kind.__module__) else base.__new__(kind)
             if contents and base is dict:
-                Holder(made).restore(contents(run))
+                Mutable(made).restore(contents(run))
             elif contents:
-                Items(made).put(made, CONTENTS, contents(run))
+                ListItems(made).put(made, CONTENTS, contents(run))
             if attributes := own(run):
                 object.__getattribute__(made, "__dict__").update(attributes)
             for name, each in slots(run).items():
@@ -164,11 +192,22 @@ class Results:
         return make
 
 
-def _circular(run: Run) -> Any:
+def _once_per_call(key: int, recipe: Recipe) -> Recipe:
+    """An object that the trace left in two places is one object in each call too."""
+
+    def make(run: Run) -> object:
+        if key not in run.made:
+            run.made[key] = recipe(run)
+        return run.made[key]
+
+    return make
+
+
+def _circular(run: Run) -> object:
     raise OpError("a converted function cannot return an object that contains itself")
 
 
-def _defined(output: Any) -> Any:
+def _defined(output: object) -> Any:
     if isinstance(output, Undefined):
         raise OpError("a result has no value on the path that this call took")
     return output

@@ -1,4 +1,4 @@
-"""Which of the sizes that only the run will tell are the same.
+"""Symbolic sizes: which of the sizes that are known only at run time are the same.
 
 A type says only that a size is unknown. Model code reads sizes again and again and compares them, and each read would
 be a few ops and each comparison a branch. So a size is traced back to the value that it first appeared in, and is read
@@ -41,7 +41,7 @@ class Sizes:
         self._symbols: dict[Value, Symbol] = {}
 
     def of(self, value: Value) -> list[int | Symbol]:
-        """Of a tensor of known rank."""
+        """The sizes of a tensor whose rank is known."""
         while cut := value.producer("builtin.stop_gradient"):
             value = cut.inputs[0]
         sizes = [Symbol(value, axis) if dim is None else dim for axis, dim in enumerate(value.tensor.dims)]
@@ -51,6 +51,7 @@ class Sizes:
         return sizes
 
     def scalar(self, b: Builder, symbol: Symbol) -> Value:
+        """The 0-D value that holds a size. It is built unless an earlier one can be used here."""
         found = self._scalars.get(symbol)
         if found is None or not self._is_visible(found):
             found = self._scalars[symbol] = b.reshape(dim_of(b, *symbol), [])
@@ -58,7 +59,7 @@ class Sizes:
         return found
 
     def note(self, op: Operation, results: Sequence[Value]) -> None:
-        """`results` are the op's first result, or the elements of that."""
+        """Record which sizes an op passes on. `results` are its first result, or the elements of that."""
         if all(_has_rank(each) and None in each.tensor.dims for each in results):
             sizes = self._rule(op, results[0].tensor.rank)
             self._inherited.update(dict.fromkeys(results, sizes))
@@ -102,7 +103,7 @@ class Sizes:
         return [*_broadcast([x[:-2], y[:-2]], rank - 2), rows, columns]
 
     def _reshaped(self, op: Operation) -> Sequence[Size]:
-        """Only for entries that are sizes themselves. Any other number might be -1."""
+        """The entries of the new shape that are sizes themselves. Any other number might be -1."""
         packed = op.operand("shape").producer("builtin.pack_ints")
         entries = packed.inputs[0].producer("builtin.combine") if packed else None
         return [self._symbols.get(entry) for entry in entries.inputs] if entries else ()
@@ -119,7 +120,8 @@ def _keeps_image_size(conv: Operation) -> bool:
         return False
     paddings = attrs["paddings"]
     totals = [2 * each for each in paddings] if len(paddings) == 2 else [sum(paddings[:2]), sum(paddings[2:])]
-    return totals == [spacing * (taps - 1) for spacing, taps in zip(attrs["dilations"], window[2:])]  # type: ignore[operator]
+    spans = [spacing * (taps - 1) for spacing, taps in zip(attrs["dilations"], window[2:]) if taps is not None]
+    return totals == spans
 
 
 def _broadcast(shapes: Sequence[Sequence[int | Symbol]], rank: int) -> list[Size]:

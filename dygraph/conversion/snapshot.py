@@ -8,15 +8,15 @@ from types import CodeType, FunctionType
 from typing import Any, TypeAlias
 
 from newir.dygraph.conversion.heap import Heap, Route
-from newir.dygraph.conversion.holders import MISSING, Holder
+from newir.dygraph.conversion.mutables import MISSING, Entries, Mutable
 from newir.dygraph.conversion.names import Names
 
 #: What some mutable objects hold, by their ids.
-Contents: TypeAlias = dict[int, dict[Any, Any]]
+Contents: TypeAlias = dict[int, Entries]
 
 
 class Snapshot(Heap):
-    """`before` has the contents of each holder as they were when the snapshot was taken."""
+    """A walk that can undo changes. `before` has what each mutable object held when the snapshot was taken."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self.before: Contents = {}
@@ -44,13 +44,13 @@ class Snapshot(Heap):
         self.reports.append(report)
         report(self)
 
-    def hold(self, route: Route, holder: Holder) -> None:
-        if id(holder.target) not in self.holders:
-            self.before[id(holder.target)] = holder.read()
-        super().hold(route, holder)
+    def track(self, route: Route, mutable: Mutable) -> None:
+        if id(mutable.target) not in self.mutables:
+            self.before[id(mutable.target)] = mutable.read()
+        super().track(route, mutable)
 
     def entry(self, route: Route, owner: object, name: str, value: object) -> None:
-        """A module's globals are held one by one, as code names them. One that was not named has not changed."""
+        """Save a global when code first names it. Until then nothing can have changed it."""
         if id(owner) in self.globals:
             for contents in (self.before, *self._undone):
                 contents.get(id(owner), {}).setdefault(name, value)
@@ -62,12 +62,12 @@ class Snapshot(Heap):
         return before is not None and table.get(name, MISSING) is before.get(name, MISSING)
 
     def undo(self) -> Contents:
-        """Put everything back. Returns what each holder that had changed held."""
+        """Put everything back. Returns what each mutable that had changed held."""
         changes = {}
-        for key, holder in self.holders.items():
-            now = holder.read()
-            if holder.changed_keys(self.before[key], now):
+        for key, mutable in self.mutables.items():
+            now = mutable.read()
+            if mutable.changed_keys(self.before[key], now):
                 changes[key] = now
-                holder.restore(self.before[key])
+                mutable.restore(self.before[key])
         self._undone.append(changes)
         return changes

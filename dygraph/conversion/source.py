@@ -1,4 +1,4 @@
-"""From a function to its converted twin, which has the same globals, cells, file name and line numbers."""
+"""Rewrite a function. The new one has the same globals, cells, file name and line numbers."""
 
 from __future__ import annotations
 import __future__
@@ -21,19 +21,20 @@ def is_converted(code: CodeType) -> bool:
 
 
 def converted(function: FunctionType, runtime: ModuleType) -> FunctionType:
-    """The twin, or the function itself if it has no source text or is converted already."""
+    """The rewritten function, or the function itself if it has no source text or is rewritten already."""
     code = function.__code__
     if is_converted(code):
         return function
     definition = definition_of(function)
-    if definition is None or (new := _converted_code(definition, code)) is None:
+    new = None if definition is None else _converted_code(definition, code)
+    if new is None:
         return function
     cells = {RUNTIME: CellType(runtime), **dict(zip(code.co_freevars, function.__closure__ or ()))}
     closure = tuple(cells[name] for name in new.co_freevars)
-    twin = FunctionType(new, function.__globals__, function.__name__, function.__defaults__, closure)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    twin.__qualname__ = function.__qualname__
-    return twin
+    rewritten = FunctionType(new, function.__globals__, function.__name__, function.__defaults__, closure)
+    rewritten.__kwdefaults__ = function.__kwdefaults__
+    rewritten.__qualname__ = function.__qualname__
+    return rewritten
 
 
 @lru_cache(maxsize=4096)
@@ -46,7 +47,7 @@ def _converted_code(definition: Definition, code: CodeType) -> CodeType | None:
 
 
 def _plain(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
-    """A copy without what was evaluated when the function was defined."""
+    """Copy a definition without what was evaluated when it was defined: its decorators and its defaults."""
     node = copy.deepcopy(node)
     function: ast.FunctionDef = template(f"def {_ORIGINAL}(): pass", node)[0]
     function.args = node.args
@@ -66,7 +67,7 @@ def _compiled(function: ast.FunctionDef, owner: str, like: CodeType) -> CodeType
 
 
 def _renamed(code: CodeType, name: str) -> CodeType:
-    """So that a traceback shows a body under the name of its function."""
+    """Give each nested body the name of its function, which is what a traceback should show."""
     name = name if code.co_name == _ORIGINAL or code.co_name.startswith(BODY) else code.co_name
     constants = tuple(_renamed(each, name) if isinstance(each, CodeType) else each for each in code.co_consts)
     return code.replace(co_name=name, co_consts=constants)

@@ -1,56 +1,64 @@
-"""What a Python variable may hold during a conversion, where the run decides what it would have held."""
+"""The dynamic values that a Python variable may hold during a conversion: those that are known only at run time."""
 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeAlias, TypeGuard
 
 from newir.dygraph import Tensor
 from newir.dygraph.conversion.converter import current, refuse
-from newir.dygraph.conversion.holders import MISSING, slots_of
+from newir.dygraph.conversion.mutables import MISSING, slots_of
 from newir.dygraph.conversion.objects import is_record, sorted_keys
+
+#: Python's own where the value is known, and otherwise a `Number`.
+Int: TypeAlias = int | Tensor
+Bool: TypeAlias = bool | Tensor
+Scalar: TypeAlias = int | float | Tensor
 
 
 class Choice:
-    """The option that a `Number` selects. Using it runs the use on each option, in a branch of its own.
+    """One of several options, selected at run time. Using it runs the use on each option, in a branch of its own.
 
     Where the options are a tensor and None, the variable holds that tensor, with the choice as its `_choice`.
     """
 
     _parts = ("options",)
 
-    def __init__(self, selector: Any, options: list[Any]) -> None:
-        self.selector, self.options = selector, options
+    def __init__(self, selector: Tensor, options: list[object]) -> None:
+        self.selector = selector
+        self.options = options
 
-    def position_of(self, option: Any) -> int:
+    def position_of(self, option: object) -> int:
+        """The value of the selector that gives this very object, or -1 if none does."""
         return next((index for index, each in enumerate(self.options) if each is option), -1)
 
     def each(self, use: Callable[[Any], Any]) -> Any:
+        """Trace `use` on each option, and merge the results."""
         options = self.options
         return current().switch(self.selector, range(len(options)), lambda index: use(options[index]))
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, *args: object, **kwargs: object) -> object:
         return self.each(lambda option: current().converted(option)(*args, **kwargs))
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
         if all(callable(getattr(option, name, None)) for option in self.options):
             return Choice(self.selector, [getattr(option, name) for option in self.options])
         return self.each(lambda option: getattr(option, name))
 
-    def __setattr__(self, name: str, value: Any) -> None:
+    def __setattr__(self, name: str, value: object) -> None:
         if name in ("selector", "options"):
             object.__setattr__(self, name, value)
         else:
             self.each(lambda option: setattr(option, name, value))
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: object) -> Any:
         return self.each(lambda option: option == other)
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: object) -> Any:
         return self.each(lambda option: option != other)
 
     def __iter__(self) -> Iterator[Any]:
@@ -59,7 +67,7 @@ class Choice:
             self._refuse()
         return iter(items)
 
-    def _refuse(self, *args: Any) -> NoReturn:
+    def _refuse(self, *args: object) -> NoReturn:
         kinds = " or ".join(dict.fromkeys(type(option).__name__ for option in self.options))
         refuse(f"which value this is ({kinds}) depends on a tensor", "use it inside the branch that sets it")
 
@@ -67,26 +75,30 @@ class Choice:
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = __mod__ = _refuse
 
 
-def choice_of(value: Any) -> Choice | None:
+def choice_of(value: object) -> Choice | None:
+    """The choice that a value stands for, if it is one or is an optional tensor."""
     if type(value) is Choice:
         return value
     return vars(value).get("_choice") if isinstance(value, Tensor) else None
 
 
-def may_be_missing(value: Any) -> bool:
-    return (choice := choice_of(value)) is not None and choice.position_of(MISSING) >= 0
+def may_be_missing(value: object) -> bool:
+    """Whether it is an attribute or an entry of a dict that only some paths have set."""
+    choice = choice_of(value)
+    return choice is not None and choice.position_of(MISSING) >= 0
 
 
 class Unusable:
-    """What the paths left in a variable has no common form. That is an error only if it is used."""
+    """What a variable holds when the paths' values cannot be merged. That is an error only if the variable is used."""
 
     def __init__(self, problem: str, instead: str) -> None:
-        self.problem, self.instead = problem, instead
+        self.problem = problem
+        self.instead = instead
 
-    def refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
+    def refuse(self, *args: object, **kwargs: object) -> NoReturn:
         refuse(self.problem, self.instead)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> object:
         if name.startswith("__"):
             raise AttributeError(name)
         self.refuse()
@@ -95,33 +107,42 @@ class Unusable:
     __eq__ = __ne__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __index__ = refuse
 
 
-class Spill(Unusable):
-    """In a list, any number of elements: those of a tensor array. The list stays the object that the user made."""
+class Segment(Unusable):
+    """An item of a Python list that stands for any number of elements, which are in a tensor array.
+
+    The list stays the object that the user made: after `xs = []` and a loop that appends, `xs` is `[Segment(array)]`.
+    `array` is None if no tensor array can hold the elements.
+    """
 
     def __init__(self, array: Tensor | None, holds_numbers: bool = False) -> None:
-        instead = "use len, indexing, for, pop, sum, stack or concat on it"
-        instead = "keep only tensors, only numbers, or tuples of those in it" if array is None else instead
+        if array is None:
+            instead = "keep only tensors, only numbers, or tuples of those in it"
+        else:
+            instead = "use len, indexing, for, pop, sum, stack or concat on it"
         super().__init__("the length of this list depends on a tensor", instead)
-        self.array, self.holds_numbers = array, holds_numbers
+        self.array = array
+        self.holds_numbers = holds_numbers
 
 
-class Rows(Spill):
-    """Any number of tuples of one `kind`, as a list for each of their places."""
+class TupleSegment(Segment):
+    """A segment whose elements are tuples of one class and length. `columns` has a list for each of their fields."""
 
-    def __init__(self, kind: type, columns: list[list[Any]]) -> None:
+    def __init__(self, kind: type, columns: list[list[object]]) -> None:
         super().__init__(None)
-        self.kind, self.columns = kind, columns
+        self.kind = kind
+        self.columns = columns
 
 
-def tensors_in(value: Any) -> Iterator[Tensor]:
-    """All those in a value, in the order in which Paddle flattens it: those of a dict by key."""
+def tensors_in(value: object) -> Iterator[Tensor]:
+    """Every tensor in a value, in the order in which Paddle flattens it: a dict goes by sorted key."""
     if isinstance(value, Tensor):
         yield value
         return
+    parts: Iterable[object]
     if type(value) is Choice:
         parts = [value.selector, *value.options]
-    elif isinstance(value, Spill):
-        parts = value.columns if isinstance(value, Rows) else [value.array]
+    elif isinstance(value, Segment):
+        parts = value.columns if isinstance(value, TupleSegment) else [value.array]
     elif isinstance(value, dict):
         parts = [dict.__getitem__(value, key) for key in sorted_keys(value)]
     elif isinstance(value, (list, tuple, deque)):
@@ -134,20 +155,24 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
         yield from tensors_in(part)
 
 
-def is_spilled(value: Any) -> bool:
-    return type(value) in (list, tuple) and any(isinstance(each, Spill) for each in value)
+def has_dynamic_length(value: object) -> TypeGuard[list[Any]]:
+    """Whether it is a list or a tuple with a `Segment` in it."""
+    if type(value) is not list and type(value) is not tuple:
+        return False
+    return any(isinstance(each, Segment) for each in value)
 
 
-def spill_in(items: Any) -> Spill:
-    return next(each for each in items if isinstance(each, Spill))
+def segment_in(items: Iterable[object]) -> Segment:
+    return next(each for each in items if isinstance(each, Segment))
 
 
 @dataclass
-class Steps:
-    """A sequence whose length only the run will tell: a range, the rows of a tensor, or one made from those."""
+class DynamicSequence:
+    """A sequence of dynamic length: a range, the rows of a tensor, or one that is made from those."""
 
-    length: Any
-    at: Callable[[Any], Any]
+    length: Int
+    #: Gives the item at an index.
+    at: Callable[[Int], object]
     _parts = ("at",)
 
     def refuse(self) -> NoReturn:

@@ -1,4 +1,4 @@
-"""The backward pass: visit ops from last to first, and add up what each value's users hand back."""
+"""The backward pass: visit ops from last to first, and add up the gradients that each value gets from its users."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import reduce
 from itertools import zip_longest
-from typing import Any
+from typing import TypeGuard
 
 from newir.ir.autodiff.rules import Cotangent, apply_rule, zeros_like
-from newir.ir.autodiff.tracking import depending, reads_any, recording
+from newir.ir.autodiff.tracking import active_values, reads_any, recording
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
 from newir.ir.schema import Effect
@@ -17,15 +17,21 @@ from newir.ir.types import ListType, TensorType
 from newir.support.errors import GradientError
 
 
-def _is_typed(cotangent: Cotangent) -> bool:
+def _can_be_masked(cotangent: Cotangent) -> TypeGuard[Value]:
+    """Whether it is one tensor that is known to hold floats, which `where` can take."""
     return isinstance(cotangent, Value) and isinstance(cotangent.type, TensorType) and cotangent.type.kind == "f"
 
 
 def _may_be_undefined(cotangent: Cotangent) -> bool:
-    if not isinstance(cotangent, Value) or (op := cotangent.producer()) is None:
-        return isinstance(cotangent, Value)
+    """Whether some path through the ops that made this gradient leaves it without a value."""
+    if not isinstance(cotangent, Value):
+        return False
+    op = cotangent.producer()
+    if op is None:  # an argument of a backward loop's body
+        return True
     if op.name == "pd.if":
-        return any(_may_be_undefined(region.block.yielded[op.results.index(cotangent)]) for region in op.regions)
+        position = op.results.index(cotangent)
+        return any(_may_be_undefined(region.block.yielded[position]) for region in op.regions)
     if op.name == "cf.accumulate":
         return all(map(_may_be_undefined, op.inputs))
     return op.name in ("builtin.undefined", "pd.while", "pd.select_input")
@@ -34,39 +40,58 @@ def _may_be_undefined(cotangent: Cotangent) -> bool:
 class BackwardPass(ABC):
     """Build the gradients of some ops, from the last op to the first. A subclass handles the ops that have regions.
 
-    A gradient that comes out of a branch or a loop is *loose*: on a path that does not use the value, it is undefined
-    at run time, and ordinary ops get zeros in its place.
+    A value that only one side of a branch uses has no gradient when the other side runs. So a gradient that comes out
+    of a branch or a loop is *optional*: it may be `undefined` at run time, and ordinary ops get zeros in its place.
 
-    Such zeros times an infinite slope, as that of sqrt at 0, would be NaN. So a gradient that may be all zeros for this
-    reason, an *idle* one, is tested at run time, and what is computed from it alone is masked where the test fails.
+    Zeros alone are not safe: the derivative of sqrt at 0 is infinite, and 0 * inf is NaN. So what is computed only from
+    such a gradient is masked with `where(any(gradient != 0), result, 0)`.
     """
 
     def __init__(self, b: Builder, ops: Sequence[Operation], sources: Iterable[Value]) -> None:
-        self._b, self._ops, self._active = b, ops, depending(ops, sources)
+        self._b = b
+        self._ops = ops
+        #: The values that depend on a source. No other needs a gradient.
+        self._active = active_values(ops, sources)
+        #: The sum so far of each value's gradients.
         self._cotangents: dict[Value, Cotangent] = {}
-        self._loose: set[Value] = set()
-        self._idle: set[Value] = set()
-        #: For a gradient that is yet to be dropped, the test that it must pass.
-        self._tests: dict[Value, Value] = {}
+        #: The values whose gradient is optional.
+        self._optional: set[Value] = set()
+        #: The values whose gradient comes from optional ones alone, and so may be zeros that stand for none.
+        self._may_be_zeros: set[Value] = set()
+        #: The condition of each mask that is yet to be applied. Putting it off lets a chain of ops share one mask.
+        self._pending_masks: dict[Value, Value] = {}
 
-    def run(self, seeds: Iterable[tuple[Value, Cotangent]], *, loose: bool = False) -> None:
-        self._add(seeds, loose)
+    def run(self, seeds: Iterable[tuple[Value, Cotangent]], *, optional: bool = False) -> None:
+        """Propagate the gradients of some results back through all the ops."""
+        self._accumulate(seeds, optional=optional)
         for op in reversed(self._ops):
-            if not any(result in self._cotangents for result in op.results) or not reads_any(op, self._active):
+            has_gradient = any(result in self._cotangents for result in op.results)
+            if not has_gradient or not reads_any(op, self._active):
                 continue
             b = Builder(self._b.block, self._b.before, self._b.location or op.location)
             if op.regions:
-                cotangents = [self._tested(result) for result in op.results]
-                self._add(self.through_regions(b, op, cotangents, self._active), loose=True)
-            elif op.name == "pd.assign":  # the value that it passes on may be undefined too
-                self._add([(op.inputs[0], self._tested(op.result))], op.result in self._loose, op.result in self._idle)
-            elif op.name == "pd.select_input":  # and so may those that it does not select
-                mask, *choices = op.inputs
-                for at, choice in enumerate(choices):
-                    options = [self.loosely(op.result) if i == at else b.undefined() for i in range(len(choices))]
-                    self._add([(choice, b.select_input(mask, *options))], loose=True)
+                cotangents = [self._masked_gradient(result) for result in op.results]
+                self._accumulate(self.through_regions(b, op, cotangents, self._active), optional=True)
+            elif op.name == "pd.assign":
+                self._through_assign(op)
+            elif op.name == "pd.select_input":
+                self._through_select(b, op)
             else:
-                self._plain(b, op)
+                self._through_ordinary_op(b, op)
+
+    def gradient(self, value: Value) -> Cotangent:
+        """The gradient of a value, with zeros on the paths where it has none."""
+        cotangent = self._masked_gradient(value)
+        if value in self._optional:
+            cotangent = self._b.call("cf.accumulate", cotangent, zeros_like(self._b, value))
+        return cotangent
+
+    def optional_gradient(self, value: Value) -> Value:
+        """The gradient of a value, which is `undefined` on the paths where it has none."""
+        cotangent = self._masked_gradient(value)
+        return cotangent if isinstance(cotangent, Value) else self._b.undefined()
+
+    # The gradients of one op's operands.
 
     @abstractmethod
     def through_regions(
@@ -74,60 +99,38 @@ class BackwardPass(ABC):
     ) -> Iterable[tuple[Value, Value]]:
         """Each `active` value that a branch or a loop reads, with its gradient."""
 
-    def _plain(self, b: Builder, op: Operation) -> None:
+    def _through_assign(self, op: Operation) -> None:
+        """Pass the gradient on as it is. No zeros can be made for it, since the value may be undefined too."""
+        self._accumulate(
+            [(op.inputs[0], self._masked_gradient(op.result))],
+            optional=op.result in self._optional,
+            may_be_zeros=op.result in self._may_be_zeros,
+        )
+
+    def _through_select(self, b: Builder, op: Operation) -> None:
+        """Give the gradient to the operand that was selected, and an undefined one to the others."""
+        selector, *choices = op.inputs
+        positions = range(len(choices))
+        for selected, choice in enumerate(choices):
+            options = [self.optional_gradient(op.result) if each == selected else b.undefined() for each in positions]
+            self._accumulate([(choice, b.select_input(selector, *options))], optional=True)
+
+    def _through_ordinary_op(self, b: Builder, op: Operation) -> None:
         seeded = [result for result in op.results if result in self._cotangents]
-        is_idle, test = self._idle.issuperset(seeded), self._tests.get(seeded[0]) if len(seeded) == 1 else None
-        cotangents = [*map(self._cotangents.get if test else self.gradient, op.results)]
-        given = [each for each in cotangents if each is not None]
-        if is_idle and test is None and all(map(_is_typed, given)):
-            test = reduce(b.logical_or, (b.any(b.not_equal(each, 0)) for each in given))
-        self._add(self._through(b, op, cotangents), False, is_idle, test)
+        may_be_zeros = self._may_be_zeros.issuperset(seeded)
+        mask = self._pending_masks.get(seeded[0]) if len(seeded) == 1 else None
+        if mask is not None:  # it is put off again, until after this op
+            cotangents = [self._cotangents.get(result) for result in op.results]
+        else:
+            cotangents = [self.gradient(result) for result in op.results]
+            given = [each for each in cotangents if each is not None]
+            if may_be_zeros and all(map(_can_be_masked, given)):
+                mask = reduce(b.logical_or, (b.any(b.not_equal(each, 0)) for each in given))
+        self._accumulate(self._operand_gradients(b, op, cotangents), may_be_zeros=may_be_zeros, mask=mask)
 
-    def _dropped_unless(self, test: Value | None, cotangent: Cotangent) -> Any:
-        if test is not None and isinstance(cotangent, list):
-            return [self._dropped_unless(test, each) for each in cotangent]
-        return self._b.where(test, cotangent, 0) if test is not None and _is_typed(cotangent) else cotangent
-
-    def _tested(self, value: Value) -> Cotangent:
-        if value in self._tests:
-            self._cotangents[value] = self._dropped_unless(self._tests.pop(value), self._cotangents[value])
-        return self._cotangents.get(value)
-
-    def gradient(self, value: Value) -> Cotangent:
-        found = self._tested(value)
-        return self._b.call("cf.accumulate", found, zeros_like(self._b, value)) if value in self._loose else found
-
-    def loosely(self, value: Value) -> Value:
-        found = self._tested(value)
-        return found if isinstance(found, Value) else self._b.undefined()
-
-    def _add(
-        self, gradients: Iterable[tuple[Value, Cotangent]], loose: bool, idle: bool = False, test: Value | None = None
-    ) -> None:
-        for value, cotangent in gradients:
-            if cotangent is None or value not in self._active:
-                continue
-            earlier, was_loose = self._tested(value), value in self._loose
-            is_idle = (earlier is None or value in self._idle) and (idle or (loose and _may_be_undefined(cotangent)))
-            (self._idle.add if is_idle else self._idle.discard)(value)
-            if test is not None and earlier is None and _is_typed(cotangent):
-                self._tests[value] = test
-            else:
-                cotangent = self._dropped_unless(test, cotangent)
-            if not isinstance(cotangent, Value):
-                assert not isinstance(earlier, Value)
-                pairs = zip_longest(earlier or (), cotangent)
-                cotangent = [self._b.add(x, y) if x and y else x or y for x, y in pairs]
-            elif earlier is not None:
-                plain = not (loose or was_loose) and isinstance(value.type, TensorType)
-                cotangent = self._b.call("pd.add" if plain else "cf.accumulate", earlier, cotangent)
-            self._cotangents[value] = cotangent
-            if loose and (earlier is None or was_loose):
-                self._loose.add(value)
-            else:
-                self._loose.discard(value)
-
-    def _through(self, b: Builder, op: Operation, cotangents: Sequence[Cotangent]) -> Iterable[tuple[Value, Cotangent]]:
+    def _operand_gradients(
+        self, b: Builder, op: Operation, cotangents: Sequence[Cotangent]
+    ) -> Iterable[tuple[Value, Cotangent]]:
         first = cotangents[0]
         if op.name == "builtin.combine":
             assert isinstance(first, list)
@@ -139,16 +142,77 @@ class BackwardPass(ABC):
             return [(whole, [first if index == op.attrs["index"] else None for index in range(count)])]
         if op.definition.derivative:
             return apply_rule(b, op, cotangents)
-        # A second expansion would draw other random numbers than the first.
-        if (expand := op.definition.expand) and not op.definition.effects & Effect.RANDOM:
-            found, ops = recording(b, lambda: expand(b, *op.operands, **op.attrs))
-            sources = [value for value in dict.fromkeys(op.inputs) if value in self._active]
-            inner = type(self)(b, ops, sources)
-            results = [found] if isinstance(found, Value) else found
-            inner.run(zip(results, cotangents))
-            handed_back = [(source, inner.gradient(source)) for source in sources]
-            for again, result in zip(results, op.results):
-                if again is not None and again.owner in ops:
-                    again.replace_uses_with(result)
-            return handed_back
+        # A second expansion of a random op would draw other numbers than the first.
+        if op.definition.expand and not op.definition.effects & Effect.RANDOM:
+            return self._through_decomposition(b, op, cotangents)
         raise GradientError(f"{op.name} has no gradient rule")
+
+    def _through_decomposition(
+        self, b: Builder, op: Operation, cotangents: Sequence[Cotangent]
+    ) -> list[tuple[Value, Cotangent]]:
+        """Differentiate the ops that `op` decomposes into, and let their gradients read the op's own results."""
+        expand = op.definition.expand
+        assert expand is not None
+        expanded, parts = recording(b, lambda: expand(b, *op.operands, **op.attrs))
+        results = [expanded] if isinstance(expanded, Value) else expanded
+        sources = [value for value in dict.fromkeys(op.inputs) if value in self._active]
+        inner = type(self)(b, parts, sources)
+        inner.run(zip(results, cotangents))
+        gradients = [(source, inner.gradient(source)) for source in sources]
+        for recomputed, result in zip(results, op.results):
+            if recomputed is not None and recomputed.owner in parts:
+                recomputed.replace_uses_with(result)
+        return gradients
+
+    # Sums and masks.
+
+    def _accumulate(
+        self,
+        gradients: Iterable[tuple[Value, Cotangent]],
+        *,
+        optional: bool = False,
+        may_be_zeros: bool = False,
+        mask: Value | None = None,
+    ) -> None:
+        """Add each gradient to its value's sum. A sum is optional, or may be zeros, only if all of its terms are."""
+        for value, term in gradients:
+            if term is None or value not in self._active:
+                continue
+            earlier = self._masked_gradient(value)
+            is_first = earlier is None
+            was_optional = value in self._optional
+            term_may_be_zeros = may_be_zeros or (optional and _may_be_undefined(term))
+            _mark(self._may_be_zeros, value, term_may_be_zeros and (is_first or value in self._may_be_zeros))
+            _mark(self._optional, value, optional and (is_first or was_optional))
+            if mask is not None and is_first and _can_be_masked(term):
+                self._pending_masks[value] = mask
+            elif mask is not None:
+                term = self._masked(mask, term)
+            is_plain_sum = isinstance(value.type, TensorType) and not (optional or was_optional)
+            self._cotangents[value] = self._sum(earlier, term, "pd.add" if is_plain_sum else "cf.accumulate")
+
+    def _sum(self, earlier: Cotangent, term: Cotangent, add: str) -> Cotangent:
+        """Add two gradients of one value with the op `add`. Those of a list are added element by element."""
+        if isinstance(term, list):
+            assert not isinstance(earlier, Value)
+            return [self._b.add(x, y) if x and y else x or y for x, y in zip_longest(earlier or (), term)]
+        total: Cotangent = term if earlier is None else self._b.call(add, earlier, term)
+        return total
+
+    def _masked_gradient(self, value: Value) -> Cotangent:
+        """The sum of a value's gradients, once its pending mask has been applied."""
+        if value in self._pending_masks:
+            self._cotangents[value] = self._masked(self._pending_masks.pop(value), self._cotangents[value])
+        return self._cotangents.get(value)
+
+    def _masked(self, mask: Value, cotangent: Cotangent) -> Cotangent:
+        if isinstance(cotangent, list):
+            return [self._b.where(mask, each, 0) if _can_be_masked(each) else each for each in cotangent]
+        return self._b.where(mask, cotangent, 0) if _can_be_masked(cotangent) else cotangent
+
+
+def _mark(values: set[Value], value: Value, is_member: bool) -> None:
+    if is_member:
+        values.add(value)
+    else:
+        values.discard(value)

@@ -12,28 +12,31 @@ from typing import TypeAlias
 
 import numpy as np
 
-from newir.ir.autodiff.control import carry, result_like, yield_too
+from newir.ir.autodiff.control import append_carried, append_result, append_yielded
 from newir.ir.autodiff.rules import is_constant, is_differentiable
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Operation, Value
 from newir.ir.types import BOOL, TensorType
 
-#: The union of some sources, by position, and of those that some masks mark.
+#: A set of sources. An int is one source's position. A value is a mask, with a bool for each source, known at run time.
 Reach: TypeAlias = frozenset["int | Value"]
 _NONE: Reach = frozenset()
 
 
 def reach(block: Block, sources: Sequence[Value], results: Sequence[Value]) -> list[frozenset[int] | Value]:
-    """For each result the positions of its sources or, where the path decides, a mask that the block now computes."""
+    """For each result, the positions of its sources. Where the path decides them, a mask that is added to the block."""
     analysis = _Analysis(block, sources)
-    found = [analysis.of(result) for result in results]
-    return [
-        analysis.mask(Builder(block), each) if any(isinstance(part, Value) for part in each) else each  # type: ignore[misc]
-        for each in found
-    ]
+    answers: list[frozenset[int] | Value] = []
+    for result in results:
+        reached = analysis.of(result)
+        positions = frozenset(part for part in reached if isinstance(part, int))
+        answers.append(positions if positions == reached else analysis.mask(Builder(block), reached))
+    return answers
 
 
 class _Analysis:
+    """A forward dataflow analysis. Branches and loops gain results that carry its masks."""
+
     def __init__(self, block: Block, sources: Sequence[Value]) -> None:
         self._count = len(sources)
         self._found: dict[Value, Reach] = {source: frozenset([index]) for index, source in enumerate(sources)}
@@ -42,10 +45,12 @@ class _Analysis:
     def of(self, value: Value) -> Reach:
         return self._found.get(value, _NONE)
 
-    def mask(self, b: Builder, found: Reach) -> Value:
-        masks = [part for part in found if isinstance(part, Value)]
-        if len(masks) < len(found) or not masks:
-            masks.append(b.constant(np.array([index in found for index in range(self._count)], BOOL)))
+    def mask(self, b: Builder, reached: Reach) -> Value:
+        """Build one mask for the whole set."""
+        masks = [part for part in reached if isinstance(part, Value)]
+        has_positions = len(masks) < len(reached)
+        if has_positions or not masks:
+            masks.append(b.constant(np.array([index in reached for index in range(self._count)], BOOL)))
         return reduce(b.logical_or, masks)
 
     def _block(self, ops: Iterable[Operation]) -> None:
@@ -70,21 +75,25 @@ class _Analysis:
                 self._found[result] = found.pop() if found else _NONE
                 continue
             for block, end in zip(blocks, ends):
-                yield_too(block, self.mask(Builder(block, block.last, op.location), self.of(end)))
-            self._found[result] = frozenset([result_like(op, Value(TensorType(BOOL, (self._count,)), op))])
+                append_yielded(block, self.mask(Builder(block, block.last, op.location), self.of(end)))
+            self._found[result] = frozenset([append_result(op, Value(TensorType(BOOL, (self._count,)), op))])
 
     def _loop(self, op: Operation) -> None:
-        assert op.block is not None
-        body, before = op.regions[0].block, Builder(op.block, op, op.location)
-        positions = [index for index, arg in enumerate(body.args) if is_differentiable(arg.type)]
         if not any(self.of(value) for inner in op.walk() for value in inner.inputs):
             return
+        assert op.block is not None
+        body = op.regions[0].block
+        before = Builder(op.block, op, op.location)
+        positions = [index for index, arg in enumerate(body.args) if is_differentiable(arg.type)]
         for index in positions:
-            mask = carry(op, self.mask(before, self.of(op.inputs[1 + index])), TensorType(BOOL, (self._count,)))
-            self._found[body.args[index]], self._found[op.results[index]] = frozenset(body.args[-1:]), frozenset([mask])
+            initial_mask = self.mask(before, self.of(op.inputs[1 + index]))
+            final_mask = append_carried(op, initial_mask, TensorType(BOOL, (self._count,)))
+            self._found[body.args[index]] = frozenset([body.args[-1]])
+            self._found[op.results[index]] = frozenset([final_mask])
         self._block(body)
+        end = Builder(body, body.last, op.location)
         for index in positions:
-            yield_too(body, self.mask(Builder(body, body.last, op.location), self.of(body.yielded[1 + index])))
+            append_yielded(body, self.mask(end, self.of(body.yielded[1 + index])))
 
 
 def _is_inside(value: Value, op: Operation) -> bool:

@@ -1,4 +1,4 @@
-"""Reverse-mode differentiation, as the rest of newir calls it."""
+"""The entry points of reverse-mode differentiation."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from newir.ir.autodiff.control import StructuredPass
 from newir.ir.autodiff.rules import Cotangent
-from newir.ir.autodiff.tracking import depending, erase_dead, recording
+from newir.ir.autodiff.tracking import active_values, erase_dead, recording
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
 
-__all__ = ["backpropagate", "depending", "erase_dead", "gradients", "recording"]
+__all__ = ["active_values", "backpropagate", "erase_dead", "gradients", "recording"]
 
 
 def gradients(b: Builder, seeds: Mapping[Value, Value], sources: Sequence[Value]) -> list[Value | None]:

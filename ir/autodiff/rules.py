@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Value
@@ -14,6 +14,9 @@ from newir.ir.types import ArrayType, ListType, TensorType, Type
 
 #: The gradient of a tensor or of a tensor array, or those of a list's tensors. None stands for zeros.
 Cotangent: TypeAlias = "Value | list[Value | None] | None"
+
+#: What a rule is given for an operand or a result. None is an optional operand that was left out.
+_Argument: TypeAlias = Value | list[Value] | None
 
 
 def is_differentiable(type_: Type) -> bool:
@@ -47,46 +50,72 @@ def _conjugated(b: Builder, cotangent: Cotangent) -> Cotangent:
 
 
 def _apply_rule(b: Builder, op: Operation, cotangents: Sequence[Cotangent]) -> Iterator[tuple[Value, Cotangent]]:
-    definition, derivative = op.definition, op.definition.derivative
-    assert derivative is not None
-    _, *parameters = inspect.signature(derivative.rule).parameters.values()
-    operands: dict[str, Any] = dict(zip(definition.positions, op.operands))
+    definition = op.definition
+    assert definition.derivative is not None
+    operands: dict[str, _Argument] = dict(zip(definition.positions, op.operands))
     if definition.variadic:
-        operands[definition.operands[-1].name] = list(op.operands[len(definition.operands) - 1 :])
-    values = dict(zip(derivative.results, op.results)) | operands
-    seeds = {f"d{name}": pair for name, pair in zip(derivative.results, zip(op.results, cotangents))}
-    if all(seeds[each.name][1] is None for each in parameters if each.name in seeds):
+        rest = op.operands[len(definition.operands) - 1 :]
+        operands[definition.operands[-1].name] = [value for value in rest if value is not None]
+    arguments = _rule_arguments(b, op, operands, cotangents)
+    if arguments is None:
         return
-    arguments: dict[str, Any] = {}
-    for each in parameters:
-        if each.kind is each.VAR_KEYWORD:
-            arguments |= op.attrs
-        elif each.kind is each.KEYWORD_ONLY:
-            arguments[each.name] = op.attrs[each.name]
-        elif each.name in values:
-            arguments[each.name] = _unpacked(b, values[each.name])
-        elif each.name not in seeds:
-            like = _unpacked(b, values[each.name.removesuffix("_like")])
-            arguments[each.name] = (
-                [blank_like(b, x) for x in like] if type(like) is list else like and blank_like(b, like)
-            )
-        elif seeds[each.name][1] is not None or each.default is each.empty:
-            arguments[each.name] = _filled(b, *seeds[each.name])
-    tensors = [v for slot, v in zip(definition.slots(len(op.operands)), op.operands) if v and not slot.kind.host]
-    for name, gradient in derivative.rule(b, **arguments).items():
+    slots = definition.slots(len(op.operands))
+    tensors = [value for slot, value in zip(slots, op.operands) if value is not None and not slot.kind.host]
+    for name, gradient in definition.derivative.rule(b, **arguments).items():
         operand = operands[name]
         if operand is None or gradient is None:
             continue
         if isinstance(operand, list):
             yield from zip(operand, gradient, strict=True)
-        elif definition.elementwise and len(tensors) > 1:
-            yield operand, sum_to(b, gradient, operand, [each for each in tensors if each is not operand])
+        elif definition.elementwise and len(tensors) > 1:  # undo the broadcast
+            others = [each for each in tensors if each is not operand]
+            yield operand, sum_to(b, gradient, operand, others)
+        elif isinstance(operand.type, ListType) and isinstance(gradient, Value):
+            yield operand, [*b.elements(gradient)]
         else:
-            is_list = isinstance(operand.type, ListType) and isinstance(gradient, Value)
-            yield operand, [*b.elements(gradient)] if is_list else gradient
+            yield operand, gradient
 
 
-def _unpacked(b: Builder, value: Any) -> Any:
+def _rule_arguments(
+    b: Builder, op: Operation, operands: dict[str, _Argument], cotangents: Sequence[Cotangent]
+) -> dict[str, object] | None:
+    """The keyword arguments of the op's rule, or None if there is none of the gradients that it takes.
+
+    A parameter's name says what it is: an operand or a result `x`, the gradient `dx` of a result, or `x_like`, which
+    has only the shape and the element type of `x`. Keyword-only parameters are attributes.
+    """
+    derivative = op.definition.derivative
+    assert derivative is not None
+    _builder, *parameters = inspect.signature(derivative.rule).parameters.values()
+    results = dict(zip(derivative.results, op.results))
+    values = results | operands
+    seeds = {f"d{name}": cotangent for name, cotangent in zip(results, cotangents)}
+    if all(seeds.get(parameter.name) is None for parameter in parameters):
+        return None
+    arguments: dict[str, object] = {}
+    for parameter in parameters:
+        name = parameter.name
+        if parameter.kind is parameter.VAR_KEYWORD:
+            arguments |= op.attrs
+        elif parameter.kind is parameter.KEYWORD_ONLY:
+            arguments[name] = op.attrs[name]
+        elif name in values:
+            arguments[name] = _unpacked(b, values[name])
+        elif name not in seeds:
+            arguments[name] = _blanks_like(b, _unpacked(b, values[name.removesuffix("_like")]))
+        elif seeds[name] is not None or parameter.default is parameter.empty:
+            arguments[name] = _filled(b, results[name.removeprefix("d")], seeds[name])
+    return arguments
+
+
+def _blanks_like(b: Builder, like: _Argument) -> _Argument:
+    if isinstance(like, list):
+        return [blank_like(b, each) for each in like]
+    return None if like is None else blank_like(b, like)
+
+
+def _unpacked(b: Builder, value: _Argument) -> _Argument:
+    """Turn a value of list type into a Python list of its elements."""
     if not (isinstance(value, Value) and isinstance(value.type, ListType)):
         return value
     combine = value.producer("builtin.combine")
@@ -94,6 +123,7 @@ def _unpacked(b: Builder, value: Any) -> Any:
 
 
 def _filled(b: Builder, result: Value, cotangent: Cotangent) -> Value | list[Value]:
+    """The gradient of a result, with zeros wherever it has none."""
     if isinstance(cotangent, Value):
         return cotangent
     if not isinstance(result.type, ListType):

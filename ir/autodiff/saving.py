@@ -9,31 +9,34 @@ from newir.ir.types import ListType
 from newir.support.errors import GradientError
 
 
-def borrowed(backward: Block, forward: Block) -> list[Value]:
-    """The values of the forward block that the backward one needs, once it asks for as little as it can.
+def values_to_save(backward: Block, forward: Block) -> list[Value]:
+    """The values of the forward block that the backward one reads, after it has been made to read as few as it can.
 
-    Where it needs only a shape or an element of a list, that is taken before the forward block's last op.
+    Where it needs only a value's shape or one element of a list, the forward block takes that. Constants are copied.
     """
     erase_dead(list(backward))
-    own = {*forward.args, *(result for op in forward for result in op.results)}
+    forward_values = {*forward.args, *(result for op in forward for result in op.results)}
     for op in list(backward.walk()):
-        if op.name in ("pd.shape64", "builtin.slice") and op.inputs[0] in own:
+        if op.name in ("pd.shape64", "builtin.slice") and op.inputs[0] in forward_values:
             assert op.block is not None
             op.block.remove(op)
             forward.insert(op, forward.last)
-            own.add(op.result)
-    start, found = Builder(backward, backward.first), []
-    for value in dict.fromkeys(value for op in backward.walk() for value in op.inputs if value in own):
+            forward_values.add(op.result)
+    read = dict.fromkeys(value for op in backward.walk() for value in op.inputs if value in forward_values)
+    start = Builder(backward, backward.first)
+    saved = []
+    for value in read:
         if constant := value.producer("builtin.constant"):
             redirect(backward, value, start.constant(constant.attrs["value"]))
         elif isinstance(value.type, ListType):
             raise GradientError("a gradient rule reads a list whose length is not known before the run")
         else:
-            found.append(value)
-    return found
+            saved.append(value)
+    return saved
 
 
 def redirect(block: Block, old: Value, new: Value) -> None:
+    """Replace the uses of a value inside one block, and leave its other uses."""
     for op in block.walk():
         if op in old.users:
             op.set_operands([new if operand is old else operand for operand in op.operands])

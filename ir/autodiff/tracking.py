@@ -16,7 +16,8 @@ T = TypeVar("T")
 def recording(b: Builder, build: Callable[[], T]) -> tuple[T, list[Operation]]:
     """What `build` returns, and the ops that it made through `b`."""
     earlier = b.block.last if b.before is None else b.before.previous
-    found, ops = build(), []
+    found = build()
+    ops = []
     op = b.block.first if earlier is None else earlier.next
     while op is not None and op is not b.before:
         ops.append(op)
@@ -30,7 +31,7 @@ def erase_dead(ops: Sequence[Operation], kept: Collection[Value] = ()) -> None:
             op.erase()
 
 
-def depending(ops: Iterable[Operation], sources: Iterable[Value]) -> set[Value]:
+def active_values(ops: Iterable[Operation], sources: Iterable[Value]) -> set[Value]:
     """The sources and what these ops compute from them, as far as it can have a gradient."""
     found = {source for source in sources if is_differentiable(source.type)}
     for op in ops:
@@ -40,4 +41,5 @@ def depending(ops: Iterable[Operation], sources: Iterable[Value]) -> set[Value]:
 
 
 def reads_any(op: Operation, values: set[Value]) -> bool:
+    """Whether the op, or any op in its regions, reads one of the values."""
     return any(value in values for inner in op.walk() for value in inner.inputs)

@@ -5,6 +5,7 @@ import pytest
 
 import newir as pd
 from newir import CompileOptions, nn
+from newir.executor.dialect import launch
 from newir.executor.legacy import LegacyExecutor
 from newir.ir.verifier import verify
 from newir.jit import to_static
@@ -36,8 +37,8 @@ def runner(converted, half):
     return found
 
 
-def kernels(converted, half=None):
-    return {op.kernel.name.split(".")[0] for op in runner(converted, half).program.walk()}
+def launches_kernels(converted, half=None):
+    return any(op.definition is launch for op in runner(converted, half).program.walk())
 
 
 @pytest.mark.parametrize(
@@ -50,10 +51,10 @@ def kernels(converted, half=None):
 def test_each_role_has_its_options(given):
     net, x = to_static(nn.Linear(4, 4), **given), pd.rand([2, 4])
     (trained := net(x)).sum().backward()
-    assert "native" not in kernels(net.forward, "forward") | kernels(net.forward, "backward")
+    assert not launches_kernels(net.forward, "forward") and not launches_kernels(net.forward, "backward")
     with pd.no_grad():
         assert_alike([net(x)], [trained])
-    assert "native" in kernels(net.forward) and runner(net.forward, None).runtime.plans > 1000
+    assert launches_kernels(net.forward) and net.forward._entries[0].replay.plain.options.mode == "reduce-overhead"
     with pd.flags_guard(OFF):
         assert_alike([net(x)], [trained])
 

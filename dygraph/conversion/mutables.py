@@ -1,80 +1,101 @@
-"""The Python objects that code can change, each as a table that can be read and put back."""
+"""The Python objects that code can change. Each is seen as a dict of entries, which can be read and put back."""
 
 from __future__ import annotations
 
 import operator
 from collections import OrderedDict, deque
 from collections.abc import Collection
+from contextlib import suppress
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+from newir.ir.types import Array
+
+#: What a mutable object holds. The keys and the values are the user's own objects.
+Entries: TypeAlias = dict[Any, Any]
+
+
+class _Missing:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
 #: The value of an entry that is not there.
-MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
-#: The only key of a holder that changes as a whole.
+MISSING = _Missing()
+#: The only key of a mutable that changes as a whole.
 CONTENTS = "contents"
 
 
-class Holder:
-    """A plain one is a dict: one of the user's, an object's attributes, or those `names` of a module's globals."""
+class Mutable:
+    """A mutable object, `target`. This base class is for a dict: the user's own, or the attributes of an object.
+
+    For the globals of a module, `names` has the only entries that matter.
+    """
 
     def __init__(self, target: Any, names: Collection[str] | None = None) -> None:
-        self.target, self.names = target, names
+        self.target = target
+        self.names = names
 
-    def read(self) -> dict[Any, Any]:
+    def read(self) -> Entries:
         if self.names is not None:
             return {name: self.target[name] for name in self.names if name in self.target}
         return dict(dict_type(self.target).items(self.target))
 
-    def put(self, target: Any, key: Any, value: Any) -> None:
-        """`target` may be another object of the same kind, which a later call has in its place."""
+    def put(self, target: Any, key: Any, value: object) -> None:
+        """Set an entry, or delete it if `value` is `MISSING`. A later call may have another `target`."""
         if value is not MISSING:
             dict_type(target).__setitem__(target, key, value)
         elif dict.__contains__(target, key):
             dict_type(target).__delitem__(target, key)
 
-    def is_same(self, a: Any, b: Any) -> bool:
+    def is_same(self, a: object, b: object) -> bool:
         return a is b
 
-    def changed_keys(self, before: dict[Any, Any], after: dict[Any, Any]) -> list[Any]:
+    def changed_keys(self, before: Entries, after: Entries) -> list[Any]:
         return [key for key in before | after if not self.is_same(before.get(key, MISSING), after.get(key, MISSING))]
 
-    def restore(self, contents: dict[Any, Any]) -> None:
+    def restore(self, contents: Entries) -> None:
+        """Give the target these entries again. A dict gets their order too."""
         for key in self.changed_keys(self.read(), contents):
             self.put(self.target, key, contents.get(key, MISSING))
-        if type(self) is Holder and self.names is None and list(self.read()) != list(contents):
+        is_whole_dict = type(self) is Mutable and self.names is None
+        if is_whole_dict and list(self.read()) != list(contents):
             for key, value in contents.items():
                 self.put(self.target, key, MISSING)
                 self.put(self.target, key, value)
 
 
-def dict_type(mapping: Any) -> Any:
-    """Whose methods to call, so that none of a user's subclass runs."""
+def dict_type(mapping: object) -> Any:
+    """The built-in class whose methods to call on a dict, so that no method of a user's subclass runs."""
     return OrderedDict if isinstance(mapping, OrderedDict) else dict
 
 
-def sequence_type(sequence: Any) -> Any:
+def sequence_type(sequence: object) -> Any:
+    """As `dict_type`, for a list, a tuple or a deque."""
     return next(kind for kind in (list, tuple, deque) if isinstance(sequence, kind))
 
 
-class Cell(Holder):
+class Cell(Mutable):
     """A variable that functions share. `names` has its name."""
 
-    def read(self) -> dict[Any, Any]:
+    def read(self) -> Entries:
         try:
             return {CONTENTS: self.target.cell_contents}
         except ValueError:
             return {}
 
-    def put(self, target: Any, key: Any, value: Any) -> None:
+    def put(self, target: Any, key: object, value: Any) -> None:
         target.cell_contents = value
         if value is MISSING:
             del target.cell_contents
 
 
-class Class(Holder):
-    def read(self) -> dict[Any, Any]:
+class Class(Mutable):
+    """The attributes of a class."""
+
+    def read(self) -> Entries:
         return {name: value for name, value in vars(self.target).items() if not name.startswith("__")}
 
     def put(self, target: Any, key: Any, value: Any) -> None:
@@ -83,8 +104,10 @@ class Class(Holder):
             type.__delattr__(target, key)
 
 
-class Slots(Holder):
-    def read(self) -> dict[Any, Any]:
+class Slots(Mutable):
+    """The attributes that an instance keeps in `__slots__`."""
+
+    def read(self) -> Entries:
         return slots_of(self.target)
 
     def put(self, target: Any, key: Any, value: Any) -> None:
@@ -93,25 +116,26 @@ class Slots(Holder):
             object.__delattr__(target, key)
 
 
-def slots_of(instance: Any) -> dict[str, Any]:
-    found = {}
+def slots_of(instance: object) -> dict[str, object]:
+    """The slots of an instance that are set."""
+    values = {}
     for owner in type(instance).__mro__:
-        for name, member in vars(owner).items() if "__slots__" in vars(owner) else ():
+        if "__slots__" not in vars(owner):
+            continue
+        for name, member in vars(owner).items():
             if isinstance(member, MemberDescriptorType):
-                try:
-                    found[name] = member.__get__(instance)
-                except AttributeError:
-                    continue
-    return found
+                with suppress(AttributeError):
+                    values[name] = member.__get__(instance)
+    return values
 
 
-class Items(Holder):
+class ListItems(Mutable):
     """A list or a deque."""
 
-    def read(self) -> dict[Any, Any]:
+    def read(self) -> Entries:
         return {CONTENTS: list(sequence_type(self.target).__iter__(self.target))}
 
-    def put(self, target: Any, key: Any, value: Any) -> None:
+    def put(self, target: object, key: object, value: object) -> None:
         sequence_type(target).clear(target)
         sequence_type(target).extend(target, value)
 
@@ -119,32 +143,32 @@ class Items(Holder):
         return len(a) == len(b) and all(map(operator.is_, a, b))
 
 
-class Members(Holder):
+class SetMembers(Mutable):
     """A set."""
 
-    def read(self) -> dict[Any, Any]:
+    def read(self) -> Entries:
         return {CONTENTS: set(self.target)}
 
-    def put(self, target: Any, key: Any, value: Any) -> None:
+    def put(self, target: Any, key: object, value: Any) -> None:
         set.clear(target)
         set.update(target, value)
 
-    def is_same(self, a: Any, b: Any) -> bool:
+    def is_same(self, a: object, b: object) -> bool:
         return bool(a == b)
 
 
-class Elements(Holder):
+class ArrayElements(Mutable):
     """A NumPy array."""
 
-    def read(self) -> dict[Any, Any]:
+    def read(self) -> Entries:
         return {CONTENTS: self.target.copy()}
 
-    def put(self, target: Any, key: Any, value: Any) -> None:
+    def put(self, target: Any, key: object, value: object) -> None:
         target[...] = value
 
-    def is_same(self, a: Any, b: Any) -> bool:
+    def is_same(self, a: object, b: object) -> bool:
         return same_array(a, b)
 
 
-def same_array(a: Any, b: Any) -> bool:
+def same_array(a: object, b: Array) -> bool:
     return isinstance(a, np.ndarray) and (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
