@@ -30,6 +30,7 @@ from newir.support.limits import get_limits, set_limits
 
 if TYPE_CHECKING:
     from newir import extend, inference
+    from newir.compiled.model import CompiledModel, load_compiled
     from newir.lod import LoDTensor, create_lod_tensor
     from newir.model import Model, load_model
 
@@ -37,6 +38,7 @@ __all__ = [
     "CPUPlace",
     "CUDAPlace",
     "CompileOptions",
+    "CompiledModel",
     "Device",
     "DeviceError",
     "DeviceType",
@@ -64,6 +66,7 @@ __all__ = [
     "get_limits",
     "inference",
     "is_compiled_with_cuda",
+    "load_compiled",
     "load_model",
     "set_device",
     "set_flags",
@@ -71,6 +74,8 @@ __all__ = [
 ]
 #: Names that live in a subpackage, beside all those of `newir.tensor`.
 _HOMES = {
+    "CompiledModel": "compiled.model",
+    "load_compiled": "compiled.model",
     "DataParallel": "distributed",
     "LoDTensor": "lod",
     "create_lod_tensor": "lod",
@@ -91,7 +96,7 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     """Each part is imported when it is first used."""
     if name == "__version__":
-        return importlib.import_module("importlib.metadata").version(__name__)
+        return importlib.import_module("newir.release").VERSION
     if not name.isidentifier() or name.startswith("_"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if importlib.util.find_spec(f"{__name__}.{name}"):

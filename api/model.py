@@ -162,6 +162,21 @@ class Model:
             parameters = {name: self._store.read(name) for name in parameter_names(self.program)}
         save_program(self.program, parameters, path)
 
+    def compile(
+        self,
+        path: str | os.PathLike[str],
+        cpu: str | Sequence[str] | None = None,
+        system: str | Sequence[str] | None = None,
+    ) -> None:
+        """Write one file for `load_compiled`, with the parameters as they are now and machine code for every size.
+
+        cpu:    one class of processor or several: "avx512", "avx2", "sse2", "neon". By default, this machine's.
+        system: one or several of "linux", "windows" and "macos". By default, this one.
+        """
+        from newir.compiled.writing import write_compiled
+
+        write_compiled(path, self.program, self._store, self.options, cpu, system)
+
     def with_shapes(self, shapes: Shapes) -> Model:
         """The model loaded again, from the files that it has open, with other declared shapes for these inputs."""
         return Model(reshaped(self._saved, shapes), self.device, self.options, self.executor == "new_ir")

@@ -16,6 +16,6 @@ cudnn = xpu = cinn = cuda
 
 
 def show() -> None:
-    from importlib.metadata import version
+    from newir.release import VERSION
 
-    print(f"full_version: {full_version}, as newir {version('newir')} stands in for it")
+    print(f"full_version: {full_version}, as newir {VERSION} stands in for it")

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from newir.ir.core import Region
 from newir.ir.runtime.reference import Reference
-from newir.ir.schema import OpDef
 from newir.ir.types import I32, I64, MAX_KNOWN, ListType, TensorType, Type
 from newir.support.errors import FAILURES
+
+if TYPE_CHECKING:
+    from newir.ir.schema import OpDef
 
 # Stands for an unknown element while an op moves it about. A real element of this value merely becomes unknown.
 _HOLE = -(2**31) + 7

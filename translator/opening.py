@@ -11,7 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias
 
-from newir.support.errors import ModelFileError
+from newir.support.errors import ModelFileError, OptionError
 from newir.support.limits import enough_memory
 from newir.translator.files.formats import Format, identify
 from newir.translator.files.layouts import layout_at, layout_of
@@ -24,6 +24,16 @@ from newir.translator.saved import SavedModel
 File: TypeAlias = str | os.PathLike[str] | bytes | bytearray | memoryview
 
 
+class TrustedPath(str):
+    """The path of a file that the user vouches for. If that is a compiled model, the IR in it is opened."""
+
+
+def is_trusted_compiled(file: File) -> bool:
+    return (
+        isinstance(file, TrustedPath) and os.path.isfile(file) and identify(FileSource(Path(file))) is Format.COMPILED
+    )
+
+
 @enough_memory()
 def open_model(
     model: File, params: File | None = None, outputs: Sequence[str] | None = None, *, needs_params: bool = True
@@ -34,6 +44,13 @@ def open_model(
     outputs:      replaces the graph's own.
     needs_params: if false, a graph with no params file opens too, to be looked at. Reading a parameter then raises.
     """
+    if is_trusted_compiled(model):
+        from newir.translator.embedded_source import open_source
+
+        if params is not None:
+            raise OptionError(f"{model!s} is compiled, and holds its own parameters")
+        saved = open_source(Path(str(model)))
+        return saved if outputs is None else saved.with_outputs(outputs)
     if isinstance(model, (str, os.PathLike)):
         layout = layout_at(Path(model))
     else:

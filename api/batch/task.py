@@ -24,6 +24,7 @@ from newir.support.flags import CHECK_NAN, NEW_IR, flag, flags_guard
 from newir.support.limits import get_limits, set_limits
 from newir.support.locks import Lock
 from newir.tools.arrays import named
+from newir.translator.opening import TrustedPath
 from newir.translator.saved import SavedModel
 
 _KEPT = 8  # models in a process: a worker may outlive many batches
@@ -103,7 +104,8 @@ _run_once = functools.cache(runpy.run_path)
 def _absolute(path: object) -> str:
     if not isinstance(path, (str, os.PathLike)):
         raise OptionError(f"a task needs a path, which each worker opens for itself; got a {type(path).__name__}")
-    return str(os.path.abspath(path))
+    absolute = str(os.path.abspath(path))
+    return TrustedPath(absolute) if isinstance(path, TrustedPath) else absolute
 
 
 def _digest(saved: SavedModel, program: Program) -> str:

@@ -15,6 +15,7 @@ import numpy as np
 
 from newir.cli.batch import batch
 from newir.cli.bench import bench
+from newir.cli.compile import compile_
 from newir.cli.debug import COMMANDS
 from newir.cli.inspection import inspect
 from newir.cli.options import (
@@ -32,6 +33,7 @@ from newir.cli.selftest import selftest
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.feeds import describe
 from newir.ir.types import Array
+from newir.release import VERSION
 from newir.support.errors import Error, FeedError, OptionError
 from newir.support.flags import CHECK_NAN, flag, flags_guard
 from newir.support.writing import whole_file
@@ -66,7 +68,7 @@ class _Group(click.Group):
 
 
 @click.group(cls=_Group, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
-@click.version_option(package_name="newir")
+@click.version_option(VERSION)
 @click.option(
     "--plugin",
     "plugins",
@@ -92,6 +94,7 @@ for _command in COMMANDS:
     main.add_command(_command)
 main.add_command(batch)
 main.add_command(bench)
+main.add_command(compile_)
 main.add_command(inspect)
 main.add_command(selftest)
 
@@ -133,7 +136,8 @@ def run(
     """
     opening.spare(output)
     started, options = time.perf_counter(), CompileOptions(backend=backend, precision=precision, threads=threads)
-    model = opening.load(device, options, new_ir)
+    check_nan = check_nan or flag(CHECK_NAN)
+    model = opening.load(device, options, new_ir) if check_nan else opening.load_to_run(device, options, new_ir)
     loading = time.perf_counter() - started
     feed = feeding.feed(model, opening)
     check_nan = check_nan or flag(CHECK_NAN)

@@ -57,7 +57,7 @@ def bench(
     """
     started = time.perf_counter()
     options = CompileOptions(backend=backend, precision=precision, mode=mode, threads=threads)
-    model = opening.load(device, options, new_ir=None)
+    model = opening.load_to_run(device, options, new_ir=None)
     loading = time.perf_counter() - started
     feed = dataclasses.replace(feeding, random=True).feed(model, opening)
     timing = time_calls(lambda: model.run(feed), seconds)

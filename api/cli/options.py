@@ -13,6 +13,7 @@ from typing import Any, TypeAlias
 import click
 import numpy as np
 
+from newir.compiled.model import CompiledModel, load_compiled
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import BACKENDS, PRECISIONS, CompileOptions
 from newir.executor.runtime.feeds import describe
@@ -25,6 +26,7 @@ from newir.tools.inputs import read_inputs
 from newir.tools.terminal import say
 from newir.translator.files.formats import MODEL_FILES, identify
 from newir.translator.files.sources import FileSource
+from newir.translator.opening import TrustedPath, is_trusted_compiled
 from newir.translator.saved import SavedModel
 
 Command: TypeAlias = Callable[..., None]
@@ -45,6 +47,21 @@ class Opening:
 
     def load(self, device: str, options: CompileOptions | None = None, new_ir: bool | None = True) -> Model:
         return load_model(device=device, options=options, new_ir=new_ir, **vars(self))
+
+    def load_to_run(self, device: str, options: CompileOptions, new_ir: bool | None) -> Model | CompiledModel:
+        """A compiled file runs its own machine code, unless an option asks for something else."""
+        is_whole = not (self.params or self.inputs or self.outputs or self.shapes)
+        is_usual = (
+            device == DEFAULT_DEVICE and new_ir is not False and options == CompileOptions(threads=options.threads)
+        )
+        if self.is_compiled and is_whole and is_usual:
+            return load_compiled(self.path, options.threads, verify=True)
+        return self.load(device, options, new_ir)
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it is a compiled file, and the user has said that it is trusted."""
+        return is_trusted_compiled(self.path)
 
     def spare(self, output: Path | None) -> None:
         """Refuse to write a command's output over a file of this model, or of any other."""
@@ -85,7 +102,9 @@ class Feeding(Picturing):
     free_size: int
     seed: int
 
-    def feed(self, model: Model, opening: Opening, defaults: Mapping[str, Array] | None = None) -> dict[str, Array]:
+    def feed(
+        self, model: Model | CompiledModel, opening: Opening, defaults: Mapping[str, Array] | None = None
+    ) -> dict[str, Array]:
         """`defaults` serve for the inputs that no file gives."""
         descriptions: list[str] = []
         feed = {**(defaults or {}), **read_inputs(self.files, model.inputs, self.reader(opening), descriptions.append)}
@@ -155,9 +174,25 @@ def parse_names(ctx: click.Context, parameter: click.Parameter, arguments: Seque
     return [name.strip() for argument in arguments for name in argument.split(",")] or None
 
 
+def _note_trust(ctx: click.Context, parameter: click.Parameter, is_trusted: bool) -> None:
+    ctx.meta["newir.trust"] = is_trusted
+
+
+def _mark_if_trusted(ctx: click.Context, parameter: click.Parameter, path: str) -> str:
+    return TrustedPath(path) if ctx.meta.get("newir.trust") else path
+
+
 takes_model = _grouped(
     Opening,
-    click.argument("path", metavar="MODEL"),
+    click.argument("path", metavar="MODEL", callback=_mark_if_trusted),
+    click.option(
+        "--trust",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=_note_trust,
+        help="Accept a file from `newir compile`. It holds machine code.",
+    ),
     click.option("--params", metavar="FILE", help="The params file, if it cannot be found from MODEL."),
     click.option(
         "--inputs",

@@ -21,9 +21,9 @@ __all__ = [
 
 
 def get_version() -> str:
-    from importlib.metadata import version
+    from newir.release import VERSION
 
-    return f"version: newir {version('newir')}\n"
+    return f"version: newir {VERSION}\n"
 
 
 def get_trt_compile_version() -> tuple[int, int, int]:

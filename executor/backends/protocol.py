@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias
 
 from newir.executor.runtime.frame import Frame, Weights
 from newir.ir.core import Program
-from newir.ir.passes.manager import Pass
 
 if TYPE_CHECKING:
     from newir.executor.runtime.probe import Probe
+    from newir.ir.passes.manager import Pass
 
 #: Runs a program once, from the frame's feeds to its outputs. Threads may share it.
 Executable: TypeAlias = Callable[[Frame], object]

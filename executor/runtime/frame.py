@@ -12,7 +12,6 @@ from newir.executor.runtime.failures import failure
 from newir.executor.runtime.store import ParameterStore, read_only
 from newir.ir.core import Operation, Value
 from newir.ir.runtime.checks import Pending, at_once
-from newir.ir.runtime.expansion import evaluator
 from newir.ir.runtime.transfer import device_of
 from newir.ir.types import Array
 from newir.support.errors import FAILURES
@@ -41,6 +40,8 @@ class Weights(dict[Value, Any]):
         return self.setdefault(wanted, ready(_protected(found[wanted])))
 
     def _evaluate(self, op: Operation, operands: list[Any]) -> list[Any]:
+        from newir.ir.runtime.expansion import evaluator  # it imports the ops, which a compiled model does without
+
         if op.name == "builtin.frozen_parameter":
             return [self._frozen.read(op.attrs["name"])]
         try:

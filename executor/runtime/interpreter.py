@@ -14,8 +14,8 @@ from newir.executor.compiler.passes.buffers import free_buffers
 from newir.executor.runtime.checks import running_on, settle
 from newir.executor.runtime.failures import ShapeFailure
 from newir.executor.runtime.frame import Frame, Weights
-from newir.executor.runtime.results import Deliver, hand_over
-from newir.executor.runtime.store import ParameterStore, read_only
+from newir.executor.runtime.results import Deliver, commit
+from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.passes.manager import PassManager
 from newir.ir.runtime.transfer import to_host
@@ -78,9 +78,4 @@ class Interpreter:
             if checks:
                 settle(checks)
                 outputs = outputs if deliver else to_host(outputs)
-            # The store takes its arrays first, so that an output which is also written gets copied.
-            written = dict(zip(frame.written, map(read_only, hand_over([*frame.written.values()]))))
-            results = (deliver or hand_over)(outputs)
-            if written:
-                self._store.adopt(written)
-        return results
+            return commit(frame, outputs, deliver)

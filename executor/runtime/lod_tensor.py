@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from newir.ir.builder import Builder
 from newir.ir.core import Program, TensorSpec
 from newir.ir.rules.sequences import LOD, SequenceSpec, check_levels, levels_of, offsets_of, packed
 from newir.ir.types import I64, Array
@@ -109,6 +108,8 @@ def fetching_lods(program: Program) -> Program:
         op.name == "builtin.shadow_output" and op.attrs["name"].endswith(LOD) for op in program.block
     ):
         return program
+    from newir.ir.builder import Builder  # it imports the ops, which a compiled model does without
+
     program = program.clone()
     b = Builder(program.block)
     lods = {op.attrs["name"]: op.inputs[0] for op in program.block if op.name == "builtin.shadow_output"}

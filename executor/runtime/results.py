@@ -9,11 +9,23 @@ import numpy as np
 
 from newir.executor.backends.cpu.recycling import is_owner
 from newir.executor.backends.gpu.card import current, namespace
+from newir.executor.runtime.frame import Frame
+from newir.executor.runtime.store import read_only
 from newir.ir.runtime.reference import Tensors, Undefined
 from newir.support.errors import OpError
 
 #: Takes the place of `hand_over`, for a caller that keeps some of the outputs as they are.
 Deliver: TypeAlias = Callable[[list[Any]], list[Any]]
+
+
+def commit(frame: Frame, outputs: list[Any], deliver: Deliver | None = None) -> list[Any]:
+    """End a run that has succeeded: store the parameters that it wrote, and give its outputs."""
+    # The store takes its arrays first, so that an output which is also written gets copied.
+    written = dict(zip(frame.written, map(read_only, hand_over([*frame.written.values()]))))
+    results = (deliver or hand_over)(outputs)
+    if written:
+        frame.store.adopt(written)
+    return results
 
 
 def hand_over(results: Sequence[Any]) -> list[Any]:

@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from newir.ir.signature import Xp
 from newir.ir.types import BOOL, Array
 from newir.support.errors import OpError
+
+if TYPE_CHECKING:
+    from newir.ir.signature import Xp
 
 #: A function is called only if the check has failed, so it may read arrays to name the offending value.
 Message: TypeAlias = str | Callable[[], str]

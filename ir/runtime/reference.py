@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from newir.ir.schema import OpDef, Operand
-from newir.ir.signature import Xp
 from newir.ir.types import UNDEFINED, UNKNOWN, ArrayType, ListType, TensorType, Type, compatible
 from newir.support.errors import OpError
 from newir.support.limits import require_countable
+
+if TYPE_CHECKING:
+    from newir.ir.schema import OpDef, Operand
+    from newir.ir.signature import Xp
 
 
 class Undefined:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import sys
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from newir.ir.core import Operation
 from newir.ir.runtime.reference import Tensors, Undefined
-from newir.ir.schema import OpDef, Operand
-from newir.ir.signature import Xp
 from newir.ir.types import ArrayType, ListType, TensorType, Type
+
+if TYPE_CHECKING:
+    from newir.ir.schema import OpDef, Operand
+    from newir.ir.signature import Xp
 
 HOST = "cpu"
 #: They read a size, which the host knows wherever the tensor is.

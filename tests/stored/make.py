@@ -3,7 +3,6 @@
 python -m tests.stored.make
 """
 
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -64,12 +63,13 @@ def record(path, feed, outputs):
 
 
 def main():
-    (folder := Path(__file__).with_name(version("newir"))).mkdir()  # what a release has stored never changes
+    (folder := Path(__file__).with_name(newir.__version__)).mkdir()  # what a release has stored never changes
 
     model = (flow := inference()).load()
     model.save(folder / "model")
     text = print_program(newir.load_model(folder / "model").program, locations=True)
     (folder / "text.ir").write_text(text, encoding="utf-8")
+    newir.load_model(folder / "model").compile(folder / "model.newir", cpu="sse2,neon", system="linux")
     record(folder / "model.npz", flow.feeds, model.run(flow.feeds))
 
     legacy, executor = training(), static.Executor()

@@ -1,7 +1,6 @@
 """What each release stored must open in this one and mean the same. Never change its files to make these pass."""
 
 import re
-from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +8,8 @@ import pytest
 
 import newir
 from newir import static
+from newir.kernels.cpu.processor import HOST_SYSTEM
+from newir.translator.opening import TrustedPath
 from tests.programs import WAYS, assert_same
 from tests.stored.make import learn, learner
 
@@ -24,7 +25,7 @@ def recorded(path):
 
 
 def test_this_release_has_stored_its_formats():
-    assert version("newir") in RELEASES, "run `python -m tests.stored.make`"
+    assert newir.__version__ in RELEASES, "run `python -m tests.stored.make`"
 
 
 @releases
@@ -38,6 +39,18 @@ def test_a_saved_model(folder, way):
 def test_ir_text(folder):
     feed, want = recorded(folder / "model.npz")
     assert_same(newir.load_model(folder / "text.ir", params=folder / "model").run(feed), want)
+
+
+@releases
+@pytest.mark.filterwarnings("ignore:.*so it is compiled again")
+def test_a_compiled_model(folder):
+    """Its machine code runs in the release that wrote it, and its IR in every other."""
+    if folder.name == "0.1.0":
+        pytest.skip("this release had no compiled files")
+    feed, want = recorded(folder / "model.npz")
+    assert_same(newir.load_model(TrustedPath(folder / "model.newir")).run(feed), want)
+    if HOST_SYSTEM == "linux":
+        assert_same(newir.load_compiled(folder / "model.newir").run(feed), want)
 
 
 @releases

@@ -29,6 +29,10 @@ class Format(enum.Enum):
     UTF16 = "text in UTF-16, which must be saved as UTF-8"
     LITE = "a Paddle-Lite model (.nb); give the inference model that it was converted from"
     ONNX = "probably an ONNX model; give the Paddle inference model that it was converted from"
+    COMPILED = (
+        "a compiled model, which holds machine code and so can do anything when it is opened. If you trust its source, "
+        "open it with newir.load_compiled, or give a command --trust"
+    )
     UNKNOWN = "in no format that newir knows"
 
 
@@ -40,6 +44,7 @@ ARCHIVES = (Format.TAR, Format.ZIP, Format.GZIP, Format.BZIP2, Format.XZ)
 DAMAGE = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 _BINARY_SIGNATURES = {
+    Format.COMPILED: rb"\x89newir\r\n",
     Format.TAR: rb".{257}ustar(\x0000|  \0)",
     Format.PROGRAM_DESC: rb"\n[\x80-\xff]{0,5}[\0-\x7f]\x08\0\x10",  # a block, its length, index 0, a parent
     Format.TENSORS: rb"\0{4}[\0-\x10]\0{7}",

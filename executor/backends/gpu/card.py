@@ -7,15 +7,17 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from newir.ir.runtime.transfer import HOST, is_on_gpu, moved
-from newir.ir.signature import Xp
 from newir.ir.types import Array
 from newir.support.errors import DeviceError
 from newir.support.locks import in_forked_child
+
+if TYPE_CHECKING:
+    from newir.ir.signature import Xp
 
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for a driver older than 580"
 _DLPACK_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
