@@ -1,4 +1,4 @@
-"""Compare every op and every tuned kernel on a device with its reference on the CPU."""
+"""Compare every op and every generated kernel on a device with its reference on the CPU."""
 
 from __future__ import annotations
 

@@ -4,10 +4,8 @@ import re
 import subprocess
 import sys
 
-import pytest
-
 import newir
-from newir.ir.schema import OPS
+from newir.kernels.emitter import KERNELS
 from tests.manual.pages import read
 
 
@@ -18,13 +16,9 @@ def test_the_page_of_ops_is_current():
     assert read("docs/ops.md").splitlines() == page, "run `make docs`"
 
 
-@pytest.mark.parametrize(
-    ("trait", "heading"), [("host", "These ops run on the CPU"), ("syncs", "These run on the card")]
-)
-def test_the_lists_of_ops_on_a_gpu_are_whole(trait, heading):
-    table = read("docs/gpu.md").partition(heading)[2].split("\n\n")[1]
-    marked = {name.partition(".")[2] for name, op in OPS.items() if getattr(op, trait)}
-    assert set(re.findall(r"`(\w+)`", table)) == marked
+def test_the_list_of_cuda_kernels_is_whole():
+    listed = set(re.findall(r"`(cuda\.\w+)`", read("docs/cuda.md")))
+    assert listed == {name for name in KERNELS if name.startswith("cuda.")}
 
 
 def test_the_limits_have_their_defaults():
