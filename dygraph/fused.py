@@ -14,13 +14,13 @@ from newir.dygraph.tensor import Tensor
 from newir.dygraph.trace import Trace
 from newir.dygraph.writes import rebind
 from newir.executor.options import CompileOptions
-from newir.executor.pairs import Half
+from newir.executor.pairs import CompiledProgram
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import DType
 
 
 class _Traced(NamedTuple):
-    program: Half
+    program: CompiledProgram
     #: The name of the input for each tensor.
     names: list[str]
     #: The positions of the tensors that the program gives new values for.
@@ -60,4 +60,4 @@ def _traced(
         for column, position in enumerate(written):
             trace.builder().fetch(trace.value(blanks[position]), name=f"output.{column}", col=column)
     names = [op.attrs["name"] for op in trace.program.input_ops][::-1]  # each input was put before the earlier ones
-    return _Traced(Half(trace.program, CompileOptions()), names, written)
+    return _Traced(CompiledProgram(trace.program, CompileOptions()), names, written)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from newir.executor.compiler.eligibility import formula_of
 from newir.executor.options import CompileOptions
-from newir.executor.pairs import Half
+from newir.executor.pairs import CompiledProgram
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.formulas import cost
@@ -54,7 +54,7 @@ class Compiled:
         self._results = [value for value in dict.fromkeys(results) if value.owner in ops]
         for column, value in enumerate(self._results):
             self._builder.fetch(self._copies[value], name=f"result.{column}", col=column)
-        self._half = Half(program, CompileOptions())
+        self._compiled = CompiledProgram(program, CompileOptions())
 
     def _copy(self, op: Operation) -> None:
         operands = [None if value is None else self._operand(value) for value in op.operands]
@@ -74,5 +74,5 @@ class Compiled:
     def run(self, values: dict[Value | None, Array]) -> dict[Value | None, Array]:
         """Read the inputs from `values`, and add the results to it."""
         feeds = {name: values[value] for name, value in self._inputs.items()}
-        values.update(zip(self._results, self._half.run(feeds, HOST)))
+        values.update(zip(self._results, self._compiled.run(feeds, HOST)))
         return values

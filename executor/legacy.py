@@ -5,8 +5,8 @@ Each op is translated alone, for the types that its variables have at that momen
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -20,7 +20,8 @@ from newir.ir.builder import Builder
 from newir.ir.core import Block, Program, TensorSpec
 from newir.ir.passes.decompose import decompose
 from newir.ir.rules.sequences import caller_inputs, packed
-from newir.ir.runtime.reference import type_of
+from newir.ir.runtime.checks import Pending
+from newir.ir.runtime.reference import RunValue, type_of
 from newir.ir.runtime.transfer import HOST, place_of, to_host
 from newir.ir.types import Array, TensorType, Type, placed
 from newir.support.errors import OpError
@@ -34,11 +35,12 @@ if TYPE_CHECKING:
     from newir.executor.runtime.probe import Probe
 
 
-class Scope(dict[str, Any]):
+class Scope(dict[str, RunValue]):
     """The variables of one run, with its feeds and, on a GPU, the checks that it has yet to read."""
 
-    def __init__(self, feeds: Mapping[str, Array], checks: Any) -> None:
-        self.feeds, self.checks = feeds, checks
+    def __init__(self, feeds: Mapping[str, Array], checks: Pending | None) -> None:
+        self.feeds = feeds
+        self.checks = checks
 
 
 class _Compiled(NamedTuple):
@@ -51,6 +53,8 @@ class _Compiled(NamedTuple):
 
 
 class LegacyExecutor:
+    """Runs a legacy program. `stored` has the types of the variables that live in the store."""
+
     def __init__(
         self,
         program: LegacyProgram,
@@ -59,85 +63,95 @@ class LegacyExecutor:
         probe: Probe | None = None,
         device: str = HOST,
     ) -> None:
-        require_supported(program := simplified(program))
-        self._probe, self._device = probe, device
-        self._program, self._stored, self._store = program, stored, store
+        program = simplified(program)
+        require_supported(program)
+        self._program = program
+        self._stored = stored
+        self._store = store
+        self._probe = probe
+        self._device = device
         self._blocks = Blocks(program)
         self._compiled: dict[LegacyOp, _Compiled] = {}
         self._output_ops = [op for op in output_ops(program) if op.reads]
-        self.inputs = list({op.writes[0]: self._input(op) for op in input_ops(program) if op.writes}.values())
-        self.outputs = [self._declared(op) for op in self._output_ops]
+        inputs_by_name = {op.writes[0]: self._input(op) for op in input_ops(program) if op.writes}
+        self.inputs = list(inputs_by_name.values())
+        self.outputs = [self._output(op) for op in self._output_ops]
 
     def _input(self, op: LegacyOp) -> TensorSpec:
         b = Builder(Block())
         Translation(self._program, b, self._stored).op(b, op)
         return caller_inputs(Program(b.block).inputs)[0]
 
-    def _declared(self, op: LegacyOp) -> TensorSpec:
+    def _output(self, op: LegacyOp) -> TensorSpec:
+        """What the file declares of an output."""
+        name = op.attrs.get("name") or op.reads[0]
         var = self._program.var(op.reads[0])
-        return TensorSpec(
-            op.attrs.get("name") or op.reads[0], *((DTYPES.get(var.dtype_code), var.shape) if var else (None, None))
-        )
+        if var is None:
+            return TensorSpec(name, None, None)
+        return TensorSpec(name, DTYPES.get(var.dtype_code), var.shape)
 
-    def run(self, feeds: Mapping[str, Array], deliver: Deliver | None = None) -> list[Any]:
-        """As `Interpreter.run`. If any output has LoD, that of each follows them all."""
-        results: dict[LegacyOp, list[Any]] = {}
+    def run(self, feeds: Mapping[str, Array], deliver: Deliver | None = None) -> list[Array]:
+        """Run the program once, as `Interpreter.run` does. If any output has LoD, that of each follows them all."""
         with self._store.lock, np.errstate(all="ignore"), running_on(self._device) as checks:
             scope = Scope(feeds, checks)
-            for op in self._program.blocks[0].ops:
-                results[op] = self._run(op, scope)
-            if checks:
-                settle(checks)
-            fetched = [results[op] for op in self._output_ops]
-            outputs = [value for value, *_ in fetched]
-            if any(lod for _, *lod in fetched):
-                outputs += [lod[0] if lod else packed([]) for _, *lod in fetched]
-            outputs = deliver(outputs) if deliver else hand_over(to_host(outputs))
-            if written := {name: value for name, value in scope.items() if name in self._stored}:
+            fetched = {op: self._run(op, scope) for op in self._program.blocks[0].ops}
+            settle(checks)
+            outputs = _values_then_lod([fetched[op] for op in self._output_ops])
+            results = deliver(outputs) if deliver else hand_over(to_host(outputs))
+            written = {name: value for name, value in scope.items() if name in self._stored}
+            if written:
                 self._store.update(written)
-        return outputs
+        return results
 
-    def _run(self, op: LegacyOp, scope: Scope) -> list[Any]:
-        """Returns what the op fetched, if anything: a value, and perhaps its LoD."""
+    def _run(self, op: LegacyOp, scope: Scope) -> list[RunValue]:
+        """Run one op. Returns what it fetched, if anything: a value, and perhaps its LoD."""
         if op.type not in REGION_OPS:
             return self._run_plain(op, scope)
         while self._enters(op, scope):
             check_deadline()
-            local = with_lod_names(self._blocks.local(op))
-            hidden = {name: scope.pop(name) for name in local if name in scope}
-            for inner in self._blocks.body(op).ops:
-                self._run(inner, scope)
-            for name in local:
-                scope.pop(name, None)
-            scope.update(hidden)
+            self._run_body(op, scope)
             if op.type != "while":
                 break
         return []
 
+    def _run_body(self, op: LegacyOp, scope: Scope) -> None:
+        """Run the body of a branch or a loop once. Meanwhile its own variables hide outer ones of the same names."""
+        local = with_lod_names(self._blocks.local(op))
+        hidden = {name: scope.pop(name) for name in local if name in scope}
+        for inner in self._blocks.body(op).ops:
+            self._run(inner, scope)
+        for name in local:
+            scope.pop(name, None)
+        scope.update(hidden)
+
     def _enters(self, op: LegacyOp, scope: Scope) -> bool:
         """Whether the body of a branch or a loop is to run now."""
-        scalar = op.type == "while" or op.attrs.get("is_scalar_condition")
-        names = op.inputs.get("Condition" if op.type == "while" else "Cond" if scalar else "Input", [])
-        if scope.checks:
-            settle(scope.checks)
-        found = [self._store[n] if n not in scope and n in self._stored else to_host(scope.get(n)) for n in names]
-        if not all(isinstance(each, np.ndarray) for each in found):
-            raise OpError(f"{op.location}: the condition has no value, or is not a tensor")
-        tensors: list[Array] = found
-        if not scalar:
-            return all(tensor.size for tensor in tensors)
+        settle(scope.checks)
+        if op.type == "while":
+            tensors = self._conditions(op, "Condition", scope)
+        elif op.attrs.get("is_scalar_condition"):
+            tensors = self._conditions(op, "Cond", scope)
+        else:
+            return all(tensor.size for tensor in self._conditions(op, "Input", scope))
         if len(tensors) != 1 or tensors[0].size != 1 or tensors[0].dtype != bool:
             raise OpError(f"{op.location}: a condition must be a single bool")
         return bool(tensors[0].item())
 
-    def _run_plain(self, op: LegacyOp, scope: Scope) -> list[Any]:
+    def _conditions(self, op: LegacyOp, slot: str, scope: Scope) -> list[Array]:
+        """The tensors of one of the op's inputs, on the host."""
+        tensors = []
+        for name in op.inputs.get(slot, []):
+            is_parameter = name not in scope and name in self._stored
+            value = self._store[name] if is_parameter else to_host(scope.get(name))
+            if not isinstance(value, np.ndarray):
+                raise OpError(f"{op.location}: the condition has no value, or is not a tensor")
+            tensors.append(value)
+        return tensors
+
+    def _run_plain(self, op: LegacyOp, scope: Scope) -> list[RunValue]:
+        """Run an op that has no body. It is translated again whenever the types of its variables change."""
         reads = [*op.reads, *op.writes] if op.type == "write_to_array" else op.reads
-        types = {name: type_of(scope[name]) for name in with_lod_names(reads) if name in scope}
-        if scope.checks:
-            types = {
-                name: placed(type_, place_of(scope[name]) if isinstance(type_, TensorType) else self._device)
-                for name, type_ in types.items()
-            }
+        types = {name: self._type_of(scope[name]) for name in with_lod_names(reads) if name in scope}
         compiled = self._compiled.get(op)
         if compiled is None or compiled.types != types:
             compiled = self._compiled[op] = self._compile(op, types)
@@ -149,23 +163,42 @@ class LegacyExecutor:
         scope.update(zip(compiled.writes, values))
         return list(frame.outputs.values())
 
+    def _type_of(self, value: RunValue) -> Type:
+        """The value's type, which on a GPU also says where it is."""
+        type_ = type_of(value)
+        if self._device == HOST:
+            return type_
+        return placed(type_, place_of(value) if isinstance(type_, TensorType) else self._device)
+
     def _compile(self, op: LegacyOp, types: dict[str, Type]) -> _Compiled:
+        """Translate one op into a block that takes the variables that it reads, and yields those that it writes."""
         block = Block(types.values())
         b = Builder(block)
         translation = Translation(self._program, b, self._stored)
         for name, arg in zip(types, block.args):
-            translation.values[name], arg.name = arg, name
+            arg.name = name
+            translation.values[name] = arg
         translation.op(b, op)
         written = {name: value for name in with_lod_names(op.writes) if (value := translation.values.get(name))}
         b.call("cf.yield", *written.values())
-        decompose(program := Program(block))
+        program = Program(block)
+        decompose(program)
         if self._device != HOST:
-            block = lower(program, self._device).block
-        return _Compiled(types, Body(block, self._probe), list(written), Weights(self._store))
+            program = lower(program, self._device)
+        return _Compiled(types, Body(program.block, self._probe), list(written), Weights(self._store))
+
+
+def _values_then_lod(fetched: Sequence[Sequence[RunValue]]) -> list[RunValue]:
+    """Each output's value, and then the LoD of each if any has one."""
+    values = [value for value, *_ in fetched]
+    lods = [lod for _, *lod in fetched]
+    if not any(lods):
+        return values
+    return values + [lod[0] if lod else packed([]) for lod in lods]
 
 
 def exported_half(program: Program, store: ParameterStore, device: str) -> LegacyExecutor:
-    """Runs one of a forward and a backward program by way of the legacy format."""
+    """Export a forward or a backward program to the legacy format, and make the executor that runs that."""
     from newir.translator.export.emit import parameter_names, to_legacy_half
 
     stored = {name: TensorType.of(store.read(name), contents=False) for name in parameter_names(program)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 
@@ -17,12 +17,12 @@ from newir.executor.modes import interpreter_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.feeds import check_feed
 from newir.executor.runtime.recent import Recent
-from newir.executor.runtime.results import hand_over, kept_on
+from newir.executor.runtime.results import Deliver, hand_over, kept_on
 from newir.executor.runtime.store import ParameterStore, read_only, snapshot
 from newir.ir.autodiff.pairs import GRAD, without_seeds
 from newir.ir.core import Program, TensorSpec
 from newir.ir.ops.builtin import INPUT_OPS
-from newir.ir.runtime.reference import Tensors, Undefined
+from newir.ir.runtime.reference import RunValue, Tensors, Undefined
 from newir.ir.runtime.transfer import HOST, place_of
 from newir.ir.types import Array
 from newir.support.errors import FeedError
@@ -31,31 +31,44 @@ from newir.support.locks import Lock
 _MAX_VARIANTS = 8  # of a backward program, each for another set of results that have no gradient
 
 
-class Half:
+class Runner(Protocol):
+    """An interpreter, or the flag-off executor."""
+
+    def run(self, feeds: Mapping[str, Array], deliver: Deliver | None = None) -> list[Array]: ...
+
+
+class CompiledProgram:
     """A program whose inputs and outputs go by name. It is compiled once for each device and set of input places.
 
-    With `new_ir` false it is exported as a legacy program, and the legacy executor runs that.
+    With `new_ir` false it is exported as a legacy program, and the flag-off executor runs that.
     """
 
     def __init__(
         self, program: Program, options: CompileOptions, store: ParameterStore | None = None, new_ir: bool = True
     ) -> None:
-        self.program, self.options, self._store, self._new_ir = program, options, store or ParameterStore(), new_ir
-        self.inputs, self.outputs = program.inputs, [spec.name for spec in program.outputs]
+        self.program = program
+        self.options = options
+        self.inputs = program.inputs
+        self.outputs = [spec.name for spec in program.outputs]
+        #: The names of its inputs, and of the saved values that it reads.
         self.reads = [op.attrs["name"] for op in program.block if op.name in INPUT_OPS]
-        self.runners: dict[tuple[str, ...], Any] = {}
+        #: By the device, and then on a GPU the place of each input.
+        self.runners: dict[tuple[str, ...], Runner] = {}
+        self._store = store or ParameterStore()
+        self._new_ir = new_ir
         self._lock = Lock()
 
-    def run(self, scope: Mapping[str, Any], device: str) -> list[Any]:
-        """Nothing is checked or copied, so nobody may write into an input or an output."""
-        key = (device,) if device == HOST else (device, *(place_of(scope[spec.name]) for spec in self.inputs))
-        if (runner := self.runners.get(key)) is None:
+    def run(self, scope: Mapping[str, RunValue], device: str) -> list[Array]:
+        """Run it once. Nothing is checked or copied, so nobody may write into an input or an output."""
+        places = [] if device == HOST else [place_of(scope[spec.name]) for spec in self.inputs]
+        key = (device, *places)
+        if key not in self.runners:
             with self._lock:
-                runner = self.runners[key] = self.runners.get(key) or self._compile(*key)
-        outputs: list[Any] = runner.run(scope, list)
-        return outputs
+                if key not in self.runners:
+                    self.runners[key] = self._compile(device, places)
+        return self.runners[key].run(scope, list)
 
-    def _compile(self, device: str, *places: str) -> Any:
+    def _compile(self, device: str, places: Sequence[str]) -> Runner:
         program = _with_places(self.program, places)
         if not self._new_ir:
             return exported_half(program, self._store, device)
@@ -64,9 +77,10 @@ class Half:
 
 
 class Pair:
-    """Two programs that meet by name. `results` are the forward outputs that the caller gets; the rest are saved.
+    """A forward program and its backward one, which meet by name.
 
-    On a GPU, results, gradients and what is saved stay there.
+    `results` are the forward outputs that the caller gets, and the rest are saved for the backward program. On a GPU,
+    results, gradients and what is saved stay there.
     """
 
     def __init__(
@@ -78,74 +92,100 @@ class Pair:
         store: ParameterStore | None = None,
         new_ir: bool = True,
     ) -> None:
-        self._half = partial(Half, options=options, store=store or ParameterStore(), new_ir=new_ir)
-        self.forward, self.backward, self.results = self._half(forward), self._half(backward), results
-        self._unseeded: Recent[tuple[str, ...], Half] = Recent(_MAX_VARIANTS)
-        given = {*self.forward.outputs, *self.forward.reads}
-        self._saved = [name for name in self.backward.reads if name in given]
-        self._seeds = [name for name in results if name + GRAD in self.backward.reads]
-        unread = set(self.backward.reads) - given - {name + GRAD for name in results}
-        if missing := sorted(unread | (set(results) - set(self.forward.outputs))):
-            raise FeedError(f"the forward program does not give {', '.join(map(repr, missing))}")
+        self._compiled = partial(CompiledProgram, options=options, store=store or ParameterStore(), new_ir=new_ir)
+        self.forward = self._compiled(forward)
+        self.backward = self._compiled(backward)
+        self.results = results
+        #: By the results that have no gradient, a backward program that leaves their work out.
+        self._variants: Recent[tuple[str, ...], CompiledProgram] = Recent(_MAX_VARIANTS)
+        known_after_forward = {*self.forward.outputs, *self.forward.reads}
+        self._saved = [name for name in self.backward.reads if name in known_after_forward]
+        #: The results whose gradients the backward program reads.
+        self._seeded = [name for name in results if name + GRAD in self.backward.reads]
 
-    def __call__(self, inputs: Mapping[str, Any], device: DeviceLike = DEFAULT_DEVICE) -> Call:
-        """For a caller who may change the inputs and the results."""
-        device = resolve_device(device)
-        checked = check_feed(self.forward.inputs, inputs, device)
-        scope = self.run_forward({name: _snapshot(inputs[name], x) for name, x in checked.items()}, device)
-        return Call(self, device, {name: read_only(value) for name, value in scope.items()})
+        missing = set(self.backward.reads) - known_after_forward - {name + GRAD for name in results}
+        missing |= set(results) - set(self.forward.outputs)
+        if missing:
+            raise FeedError(f"the forward program does not give {', '.join(map(repr, sorted(missing)))}")
 
-    def run_forward(self, inputs: dict[str, Any], device: str) -> dict[str, Any]:
-        """The results and what the backward program reads, by name. See `Half.run`."""
-        scope = inputs | dict(zip(self.forward.outputs, self.forward.run(inputs, device)))
+    def __call__(self, inputs: Mapping[str, Array], device: DeviceLike = DEFAULT_DEVICE) -> Call:
+        """Check the inputs and run forward, for a caller who may then change the inputs and the results."""
+        place = resolve_device(device)
+        checked = check_feed(self.forward.inputs, inputs, place)
+        snapshots = {name: _snapshot(inputs[name], array) for name, array in checked.items()}
+        scope = self.run_forward(snapshots, place)
+        return Call(self, place, {name: read_only(value) for name, value in scope.items()})
+
+    def run_forward(self, inputs: dict[str, Array], device: str) -> dict[str, Array]:
+        """Run forward, with no checks or copies. Returns the results and what the backward program reads, by name."""
+        outputs = self.forward.run(inputs, device)
+        scope = inputs | dict(zip(self.forward.outputs, outputs))
         return {name: scope[name] for name in (*self.results, *self._saved)}
 
-    def run_backward(self, scope: dict[str, Any], gradients: Mapping[str, Any], device: str) -> list[Any]:
-        """The backward program's outputs. `gradients` go by the names of the results that have one."""
-        absent = tuple([name for name in self._seeds if name not in gradients])
-        if (half := self._unseeded.get(absent) if absent and gradients else self.backward) is None:
-            half = self._half(without_seeds(self.backward.program, [name + GRAD for name in absent]))
-            self._unseeded.add(absent, half)
-        seeds = {name + GRAD: gradients[name] if name in gradients else _zeros(scope[name]) for name in self._seeds}
-        return half.run(scope | seeds, device)
+    def run_backward(self, scope: dict[str, Array], gradients: Mapping[str, Array], device: str) -> list[Array]:
+        """Run backward from what `run_forward` gave. `gradients` go by the names of the results that have one."""
+        absent = tuple([name for name in self._seeded if name not in gradients])
+        backward = self._backward_without(absent) if absent and gradients else self.backward
+        seeds = {name + GRAD: _zeros(scope[name]) if name in absent else gradients[name] for name in self._seeded}
+        return backward.run(scope | seeds, device)
+
+    def _backward_without(self, absent: tuple[str, ...]) -> CompiledProgram:
+        variant = self._variants.get(absent)
+        if variant is None:
+            program = without_seeds(self.backward.program, [name + GRAD for name in absent])
+            variant = self._variants.add(absent, self._compiled(program))
+        return variant
 
 
 class Call:
     """One forward run. It owns what it saved, so calls may overlap, and dropping it frees that."""
 
-    def __init__(self, pair: Pair, device: str, scope: dict[str, Any]) -> None:
-        self._pair, self._device, self._scope = pair, device, scope
+    def __init__(self, pair: Pair, device: str, scope: dict[str, Array]) -> None:
+        self._pair = pair
+        self._device = device
+        self._scope = scope
         self.results = kept_on(device, [scope[name] for name in pair.results])
 
-    def backward(self, gradients: Sequence[Any]) -> dict[str, Array]:
-        """Takes a gradient, or None, for each result. Gives the backward program's outputs by name."""
+    def backward(self, gradients: Sequence[Array | None]) -> dict[str, Array]:
+        """Run backward from a gradient, or None, for each result. Returns the backward program's outputs by name."""
         if len(gradients) != len(self.results):
             raise FeedError(f"there are {len(self.results)} results, but {len(gradients)} gradients")
-        given = {name + GRAD: each for name, each in zip(self._pair.results, gradients) if each is not None}
-        specs = [TensorSpec(name + GRAD, x.dtype, x.shape) for name, x in zip(self._pair.results, self.results)]
-        checked = check_feed([spec for spec in specs if spec.name in given], given, self._device)
-        seeds = {name.removesuffix(GRAD): each for name, each in checked.items()}
-        found = self._pair.run_backward(self._scope, seeds, self._device)
-        found = hand_over(found) if self._device == HOST else kept_on(self._device, found)
-        return dict(zip(self._pair.backward.outputs, found))
+        outputs = self._pair.run_backward(self._scope, self._checked(gradients), self._device)
+        owned = hand_over(outputs) if self._device == HOST else kept_on(self._device, outputs)
+        return dict(zip(self._pair.backward.outputs, owned))
+
+    def _checked(self, gradients: Sequence[Array | None]) -> dict[str, Array]:
+        """The gradients that are given, by the names of their results. Each must have its result's type."""
+        specs = []
+        feed = {}
+        for name, result, gradient in zip(self._pair.results, self.results, gradients):
+            if gradient is not None:
+                specs.append(TensorSpec(name + GRAD, result.dtype, result.shape))
+                feed[name + GRAD] = gradient
+        checked = check_feed(specs, feed, self._device)
+        return {name.removesuffix(GRAD): gradient for name, gradient in checked.items()}
 
 
-def _zeros(like: Any) -> Any:
-    if isinstance(like, (Tensors, Undefined)):
-        return Tensors([]) if isinstance(like, Tensors) else like
-    with current(place := place_of(like)):
+def _zeros(like: Array | Tensors | Undefined) -> RunValue:
+    """The gradient of a result that has none."""
+    if isinstance(like, Tensors):
+        return Tensors([])
+    if isinstance(like, Undefined):
+        return like
+    place = place_of(like)
+    with current(place):
         return namespace(place).zeros(like.shape, like.dtype)
 
 
 def _with_places(program: Program, places: Sequence[str]) -> Program:
-    """Inputs whose places are declared need no `shadow_feed`, and sizes saved on the host are known to be there."""
+    """Declare where each input is. It then needs no `shadow_feed`, and a size saved on the host stays there."""
     program = program.clone() if places else program
     for op, place in zip(program.input_ops, places):
         op.attrs = {**op.attrs, "place": place}
     return program
 
 
-def _snapshot(given: Any, checked: Array) -> Array:
-    """The caller may change an input before the backward run, unless it is read-only and no view of another."""
+def _snapshot(given: object, checked: Array) -> Array:
+    """Copy an input that the caller may change before the backward run: any but a read-only one that is no view."""
     is_frozen = isinstance(given, np.ndarray) and is_owner(given) and not given.flags.writeable
     return checked if is_frozen else snapshot(checked)

@@ -17,7 +17,7 @@ from newir.dygraph.devices import device_of, moved_like, on_device, to_host
 from newir.dygraph.modes import modes
 from newir.dygraph.tape import Gradients, Node, edge_of
 from newir.executor.options import CompileOptions
-from newir.executor.pairs import Half, Pair
+from newir.executor.pairs import CompiledProgram, Pair
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.autodiff.pairs import split_pair
 from newir.ir.autodiff.reach import reach
@@ -107,8 +107,8 @@ class Replay:
         return by_column
 
     @cached_property
-    def plain(self) -> Half:
-        return Half(self.program, self.options, new_ir=self._new_ir)
+    def plain(self) -> CompiledProgram:
+        return CompiledProgram(self.program, self.options, new_ir=self._new_ir)
 
     @cached_property
     def _frozen(self) -> _Frozen:
@@ -240,7 +240,7 @@ class _Frozen:
         self._store = ParameterStore()
         self._lock = Lock()
         self._held: dict[str, Array] = {}
-        self._half = Half(with_parameters(program, dict(zip(weights, weights))), options, self._store)
+        self._compiled = CompiledProgram(with_parameters(program, dict(zip(weights, weights))), options, self._store)
 
     def run(self, scope: dict[str, Array], device: str) -> list[Array]:
         with self._lock:
@@ -248,7 +248,7 @@ class _Frozen:
             if changed:
                 self._store.adopt({name: np.asarray(array, order="C") for name, array in changed.items()})
                 self._held |= changed
-            return self._half.run(scope, device)
+            return self._compiled.run(scope, device)
 
 
 def with_parameters(program: Program, names: dict[str, str]) -> Program:

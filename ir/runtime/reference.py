@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 
 import numpy as np
 
-from newir.ir.types import UNDEFINED, UNKNOWN, ArrayType, ListType, TensorType, Type, compatible
+from newir.ir.types import UNDEFINED, UNKNOWN, Array, ArrayType, ListType, TensorType, Type, compatible
 from newir.support.errors import OpError
 from newir.support.limits import require_countable
 
@@ -60,6 +60,10 @@ class Tensors:
         items += [None] * (index + 1 - len(items))
         items[index] = tensor
         return Tensors(items)
+
+
+#: What a variable holds while a program runs: a tensor, a list of them, a tensor array, or nothing.
+RunValue: TypeAlias = Array | list[Array] | Tensors | Undefined
 
 
 def type_of(value: Any, *, contents: bool = False) -> Type:

@@ -10,23 +10,21 @@ from newir.kernels.cpu import vecmath
 from newir.kernels.cpu.kernel import Fault, KernelCode
 from newir.kernels.cpu.values import Bool, Span, Vec
 
-#: For floats, and for integers and bools.
-_OPCODES = {
-    "add": ("fadd contract", "add"),
-    "subtract": ("fsub contract", "sub"),
-    "multiply": ("fmul contract", "mul"),
-    "rounded_product": ("fmul", ""),
-    "divide": ("fdiv", ""),
-    "and": ("", "and"),
-    "or": ("", "or"),
-    "xor": ("", "xor"),
+_FLOAT_OPCODES = {
+    "add": "fadd contract",
+    "subtract": "fsub contract",
+    "multiply": "fmul contract",
+    "rounded_product": "fmul",
+    "divide": "fdiv",
 }
+#: They serve bools too.
+_INTEGER_OPCODES = {"add": "add", "subtract": "sub", "multiply": "mul", "and": "and", "or": "or", "xor": "xor"}
 _RELATIONS = {"less": "lt", "less_equal": "le", "equal": "eq", "not_equal": "ne"}
 _INTRINSICS = ("copysign", "floor", "ceil", "trunc", "rint", "sqrt")
 
 
 def evaluate(k: KernelCode, formula: Expression, inputs: Sequence[Vec], span: Span) -> list[Vec]:
-    """The results of an elementwise formula."""
+    """Emit an elementwise formula of some vectors, and return its results."""
     values: dict[Expression, Vec] = {}
     for node in nodes(formula):
         if isinstance(node, Input):
@@ -37,15 +35,16 @@ def evaluate(k: KernelCode, formula: Expression, inputs: Sequence[Vec], span: Sp
 
 
 def render(k: KernelCode, node: Expression, arguments: Sequence[Vec], span: Span) -> Vec:
-    """A constant or a call. Lanes outside the span hold anything, and must not fault."""
+    """Emit a constant or a call. Lanes outside the span hold anything, and must not fault."""
     if isinstance(node, Constant):
         return k.constant(node.value, span.width, node.dtype)
     assert isinstance(node, Call)
     name = node.name
     x, *others = arguments
     is_float = x.dtype.kind == "f"
-    if name in _OPCODES:
-        return x.binary(_OPCODES[name][not is_float], others[0])
+    opcodes = _FLOAT_OPCODES if is_float else _INTEGER_OPCODES
+    if name in opcodes:
+        return x.binary(opcodes[name], others[0])
     if name in _RELATIONS:
         return Vec(k, BOOL, x.width, x.compare(_RELATIONS[name], others[0]).name)
     if name in _INTRINSICS:
@@ -60,14 +59,15 @@ def render(k: KernelCode, node: Expression, arguments: Sequence[Vec], span: Span
         case "min":
             return x.at_most(others[0])
         case "negate":
-            return -x if is_float else x.lift(0).binary("sub", x)
+            return -x if is_float else _negated(x)
         case "abs":
-            return x.intrinsic("fabs") if is_float else (x < 0).select(x.lift(0).binary("sub", x), x)
+            return x.intrinsic("fabs") if is_float else (x < 0).select(_negated(x), x)
         case "not":
             return x.binary("xor", -1)
-        case "shift_left" | "shift_right":
-            opcode = "shl" if name == "shift_left" else "ashr" if x.dtype.kind == "i" else "lshr"
-            return x.binary(opcode, others[0].binary("and", 8 * x.dtype.itemsize - 1))
+        case "shift_left":
+            return _shifted(x, "shl", others[0])
+        case "shift_right":
+            return _shifted(x, "ashr" if x.dtype.kind == "i" else "lshr", others[0])
         case "floor_divide" | "modulo":
             quotient, remainder = _divide(k, x, others[0], span)
             return quotient if name == "floor_divide" else remainder
@@ -78,11 +78,23 @@ def render(k: KernelCode, node: Expression, arguments: Sequence[Vec], span: Span
     return _from_library(k, name, arguments)
 
 
+def _negated(integers: Vec) -> Vec:
+    return integers.lift(0).binary("sub", integers)
+
+
+def _shifted(x: Vec, opcode: str, count: Vec) -> Vec:
+    """The count is taken modulo the width, since LLVM leaves a larger one undefined."""
+    width = 8 * x.dtype.itemsize
+    return x.binary(opcode, count.binary("and", width - 1))
+
+
 def _active(k: KernelCode, lanes: Bool, span: Span) -> Bool:
+    """Those of the lanes that are inside the span."""
     return lanes if span.is_whole else lanes & k.mask(span)
 
 
 def _checked(k: KernelCode, index: Vec, low: Vec, high: Vec, span: Span) -> Vec:
+    """End the run unless `low <= index < high`."""
     outside = _active(k, (index < low) | index.compare("ge", high), span)
     with k.when(outside.any()):
         lane = outside.first()
@@ -96,15 +108,18 @@ def _divide(k: KernelCode, x: Vec, y: Vec, span: Span) -> tuple[Vec, Vec]:
     with k.when(_active(k, is_zero, span).any()):
         k.fail(Fault.DIVISION)
     if x.dtype.kind == "u":
-        quotient = x.binary("udiv", is_zero.select(y.lift(1), y))
+        divisor = is_zero.select(y.lift(1), y)
+        quotient = x.binary("udiv", divisor)
         return quotient, x.binary("sub", quotient.binary("mul", y))
     negates = y.compare("eq", -1)  # the processor would trap on the least integer over -1
-    truncated = x.binary("sdiv", (is_zero | negates).select(y.lift(1), y))
-    truncated = negates.select(x.lift(0).binary("sub", x), truncated)
+    divisor = (is_zero | negates).select(y.lift(1), y)
+    truncated = negates.select(_negated(x), x.binary("sdiv", divisor))
     rest = x.binary("sub", truncated.binary("mul", y))
-    is_too_high = rest.compare("ne", 0) & (rest.binary("xor", y) < 0)
+    signs_differ = rest.binary("xor", y) < 0
+    is_too_high = rest.compare("ne", 0) & signs_differ
     quotient = is_too_high.select(truncated.binary("sub", 1), truncated)
-    return quotient, is_too_high.select(rest.binary("add", y), rest)
+    remainder = is_too_high.select(rest.binary("add", y), rest)
+    return quotient, remainder
 
 
 def _from_library(k: KernelCode, name: str, arguments: Sequence[Vec]) -> Vec:

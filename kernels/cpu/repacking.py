@@ -1,4 +1,4 @@
-"""The layouts of `packing.py` as launches, for filters that change from run to run."""
+"""Pack a filter that changes from run to run, by launches. The layouts are those of `packing.py`."""
 
 from __future__ import annotations
 
@@ -18,43 +18,55 @@ from newir.kernels.windows import Filter
 
 
 def _copy(e: CpuEmitter, out: Buffer, x: Buffer) -> None:
-    """Read forwards, so that a flipped filter is still transposed by whole vectors."""
+    """Copy, reading forwards, so that a flipped filter is still transposed by whole vectors."""
     backwards = [axis for axis, stride in enumerate(x.strides) if isinstance(stride, int) and stride < 0]
     emit_copy(e, out.flipped(backwards), x.flipped(backwards))
 
 
 def _emit_panels(e: CpuEmitter, matrices: Buffer, width: int, padded: int) -> Buffer:
-    """`[groups, *depth, columns]` as each group's panels."""
+    """Cut each group of `[groups, *depth, columns]` into panels of `width` columns, with zeros up to `padded`."""
     groups, *depth, columns = cast(tuple[int, ...], matrices.shape)  # only a filter of a known shape is packed
     rows = math.prod(depth)
-    whole, tail = divmod(columns, width)
+    whole_panels, tail = divmod(columns, width)
+    whole_columns = whole_panels * width
     out = e.empty((groups, rows * padded))
-    if whole:
-        group_step, *steps = matrices.strides
-        panels = matrices.view((groups, whole, *depth, width), (group_step, steps[-1] * width, *steps))
-        _copy(e, reshaped(e, out.narrowed(1, 0, whole * rows * width), panels.shape), panels)
+    if whole_panels:
+        group_stride, *strides = matrices.strides
+        panel_stride = strides[-1] * width
+        panels = matrices.view((groups, whole_panels, *depth, width), (group_stride, panel_stride, *strides))
+        target = reshaped(e, out.narrowed(1, 0, rows * whole_columns), panels.shape)
+        _copy(e, target, panels)
     if tail:
-        room = padded - whole * width
-        last = reshaped(e, out.narrowed(1, whole * rows * width, rows * room), (groups, *depth, room))
-        emit_map(e, [last.narrowed(-1, tail, room - tail)], [], constant(0))
-        _copy(e, last.narrowed(-1, 0, tail), matrices.narrowed(-1, whole * width, tail))
+        last_width = padded - whole_columns
+        last = reshaped(e, out.narrowed(1, rows * whole_columns, rows * last_width), (groups, *depth, last_width))
+        emit_map(e, [last.narrowed(-1, tail, last_width - tail)], [], constant(0))
+        _copy(e, last.narrowed(-1, 0, tail), matrices.narrowed(-1, whole_columns, tail))
     return out.view((out.size,))
 
 
 def emit_pack(e: CpuEmitter, filter: Buffer, f: Filter, algorithm: Algorithm) -> Buffer:
+    """Pack a filter, `[outputs, inputs, rows, columns]`, as the algorithm's kernel reads it."""
     if algorithm == "depthwise":
         lanes = e.target.lanes
-        return _emit_panels(e, filter.transposed((1, 2, 3, 0)), lanes, round_up(f.groups, lanes))
-    layout = filter_tiling(f, e.target)
+        return _emit_panels(e, filter.moved(0, -1), lanes, round_up(f.groups, lanes))
+    tiling = filter_tiling(f, e.target)
     grouped = reshaped(e, filter, (f.groups, f.outputs, *filter.shape[1:]))
-    taps = _emit_panels(e, grouped.transposed((0, 3, 4, 2, 1)), layout.width, layout.padded)
+    matrices = grouped.transposed((0, 3, 4, 2, 1))  # [groups, rows, columns, inputs, outputs]
+    panels = _emit_panels(e, matrices, tiling.width, tiling.padded)
     if algorithm == "gemm":
-        return taps
-    out = e.empty((packed_size(f, algorithm, e.target),))
-    points, window = winograd_transform().shape
+        return panels
+    return _emit_winograd_panels(e, panels, f, tiling.width, tiling.padded)
+
+
+def _emit_winograd_panels(e: CpuEmitter, panels: Buffer, f: Filter, width: int, padded: int) -> Buffer:
+    """Transform the taps of each of a GEMM's panels into Winograd's points."""
+    out = e.empty((packed_size(f, "winograd", e.target),))
+    points, taps = winograd_transform().shape
     transform = e.constant(winograd_transform())
-    for start in range(0, layout.padded, layout.width):
-        size = f.inputs * min(layout.width, layout.padded - start)
-        target = out.view((points, size), offset=points * f.inputs * start)
-        emit_matmul(e, target, transform, taps.view((window, size), offset=window * f.inputs * start))
+    for first_column in range(0, padded, width):
+        per_tap = f.inputs * min(width, padded - first_column)
+        before = f.inputs * first_column  # of each tap or point, in the earlier panels
+        source = panels.view((taps, per_tap), offset=taps * before)
+        target = out.view((points, per_tap), offset=points * before)
+        emit_matmul(e, target, transform, source)
     return out

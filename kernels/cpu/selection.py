@@ -12,17 +12,20 @@ from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
 from newir.kernels.cpu.values import SCALAR, Bool, Index, Int, Pointer, Span, Vec, View
 
-_FIRST_TRY = 3  # times as many candidates as boxes are wanted; if too few survive, four times as many again
+_FIRST_TRY = 3  # times as many candidates as boxes are wanted
+_RETRY = 4  # times as many again, if too few survive
+_ROW = 6  # floats in a row of the result: the class, the score and four corners
 
 
 def _rank(values: Vec, largest: bool) -> Vec:
-    """Signed integers that order as the values do, the best highest. NaN is above infinity, and -0.0 equals 0.0."""
+    """Map values to signed integers, the best highest. NaN is above infinity, and -0.0 equals 0.0."""
     if values.dtype.kind == "f":
         signed = np.dtype(f"int{8 * values.dtype.itemsize}")
-        bits = values.binary("fadd", 0.0).convert("bitcast", signed)
         highest = np.iinfo(signed).max
-        bits = (bits < 0).select(bits.binary("xor", highest), bits)
-        values = values.compare("ne", values).select(bits.lift(highest), bits)
+        bits = values.binary("fadd", 0.0).convert("bitcast", signed)  # the sum turns -0.0 into 0.0
+        ordered = (bits < 0).select(bits.binary("xor", highest), bits)  # a negative float's bits run backwards
+        is_nan = values.compare("ne", values)
+        values = is_nan.select(ordered.lift(highest), ordered)
     return values if largest else values.binary("xor", -1)
 
 
@@ -31,7 +34,7 @@ class _Entry(NamedTuple):
     position: Int
 
     def is_worse(self, other: _Entry) -> Bool:
-        """Of equals, the later one is."""
+        """Of two equal ranks, the later position is the worse."""
         return (self.rank < other.rank) | (self.rank.equals(other.rank) & (self.position > other.position))
 
 
@@ -54,14 +57,14 @@ class _Best:
         self._memory[index * self.WORDS + 1] = entry.position
 
     def offer(self, ranks: Vec, eligible: Bool, first: Int) -> None:
-        """The lanes are the elements from the position `first` on. Positions must be offered in order."""
+        """Consider the eligible lanes, which are the elements from `first` on. Positions must be offered in order."""
         k = self._k
         has_room = self.count.value < self._capacity
         beats_worst = ranks > self[0].rank.vector(ranks.width, ranks.dtype)
         lanes = Variable(has_room.select(eligible, eligible & beats_worst).bits())
         for _ in k.loop_while(lambda: lanes.value > 0):
             lane = lanes.value.trailing_zeros()
-            lanes.value &= lanes.value - 1
+            lanes.value &= lanes.value - 1  # clears that lane's bit
             entry = _Entry(ranks.integer(lane), first + lane)
             for is_filling in k.either(self.count.value < self._capacity):
                 if is_filling:
@@ -71,7 +74,7 @@ class _Best:
                         self._sink(entry, self.count.value)
 
     def sort(self) -> None:
-        """The best first."""
+        """Turn the heap into a list with the best first."""
         count = self.count.value
         for done in self._k.range(1, count):
             last = self[count - done]
@@ -79,6 +82,7 @@ class _Best:
             self._sink(last, count - done)
 
     def _rise(self, entry: _Entry) -> None:
+        """Add an entry at the heap's end, and sift it up."""
         hole = Variable(self.count.value)
         self.count.value += 1
 
@@ -91,7 +95,7 @@ class _Best:
         self[hole.value] = entry
 
     def _sink(self, entry: _Entry, count: Int) -> None:
-        """Put it in the root's place, among the first `count`."""
+        """Replace the root of the first `count` entries, and sift the new one down."""
         hole = Variable(self._k.int(0))
         for again in self._k.repeat():
             left = (2 * hole.value + 1).at_most(count - 1)
@@ -112,14 +116,17 @@ def _vectors(k: KernelCode, count: Int) -> Iterator[tuple[Int, Span]]:
 
 @CpuKernel
 def top_k(k: KernelCode, x: View, values: View, positions: Pointer, *, largest: bool) -> None:
-    """Of each row. All are dense."""
+    """The best elements of each row, in order, and their positions. All three arrays are dense."""
     rows, length = x.shape
     wanted = values.shape[1]
     k.skip_if(wanted.equals(0))
-    for row in k.items(rows, rows * (length + wanted * 100), scratch=wanted * (2 * _Best.WORDS)):
+    cycles = rows * (length + wanted * 100)
+    heap_floats = wanted * (2 * _Best.WORDS)  # scratch is counted in floats, two to a word
+    for row in k.items(rows, cycles, scratch=heap_floats):
         best = _Best(k, k.scratch, wanted)
         for offset, span in _vectors(k, length):
-            best.offer(_rank((x.at(row) + offset).load(span), largest), k.mask(span), offset)
+            elements = (x.at(row) + offset).load(span)
+            best.offer(_rank(elements, largest), k.mask(span), offset)
         best.sort()
         for index in k.range(0, wanted):
             position = best[index].position
@@ -137,6 +144,41 @@ class Suppression(NamedTuple):
     background_label: int
 
 
+class _Classes:
+    """For each class, how many of its candidates have been seen, and how much two of its boxes may overlap."""
+
+    FIELDS = 2
+
+    def __init__(self, k: KernelCode, memory: Pointer, count: Int, most_seen: Int, rule: Suppression) -> None:
+        self._k = k
+        self._count = count
+        self._most_seen = most_seen
+        self._rule = rule
+        self._seen = memory.to(I32)
+        self._limits = memory + count
+
+    def reset(self) -> None:
+        for label in self._k.range(0, self._count):
+            (self._seen + label).store_integer(0)
+            (self._limits + label).store(self._k.constant(self._rule.nms_threshold, 1), SCALAR)
+
+    def admits_another(self, label: Int) -> Bool:
+        """Count a candidate, and say whether it is among the first `most_seen` of its class."""
+        earlier = (self._seen + label).integer()
+        (self._seen + label).store_integer(earlier + 1)
+        return earlier < self._most_seen
+
+    def limit(self, label: Int) -> Vec:
+        return (self._limits + label).broadcast(self._k.lanes)
+
+    def lower_limit(self, label: Int) -> None:
+        """Adaptive suppression: each box that is kept multiplies a limit above 0.5 by `nms_eta`."""
+        if self._rule.nms_eta < 1:
+            limit = self.limit(label)
+            lowered = (limit > 0.5).select(limit * self._rule.nms_eta, limit)
+            (self._limits + label).store(lowered.narrowed(1), SCALAR)
+
+
 class _Survivors:
     """The boxes kept so far, best first. Each field is an array, so that a vector of them meets a new box at once."""
 
@@ -144,35 +186,47 @@ class _Survivors:
 
     def __init__(self, k: KernelCode, memory: Pointer, capacity: Int, normalized: bool) -> None:
         self._k = k
+        self._capacity = capacity
         self._pixel = 0.0 if normalized else 1.0
         *self.corners, self._areas, labels, numbers = (memory + capacity * field for field in range(self.FIELDS))
         self.labels = labels.to(I32)
         self.numbers = numbers.to(I32)
         self.count = Variable(k.int(0))
 
+    def has_room(self) -> Bool:
+        return self.count.value < self._capacity
+
     def _area(self, box: list[Vec]) -> Vec:
-        width, height = box[2] - box[0], box[3] - box[1]
+        left, top, right, bottom = box
+        width, height = right - left, bottom - top
         is_inside_out = (width < 0.0) | (height < 0.0)
-        return is_inside_out.select(width.lift(0.0), (width + self._pixel).binary("fmul", height + self._pixel))
+        area = (width + self._pixel).binary("fmul", height + self._pixel)
+        return is_inside_out.select(width.lift(0.0), area)
+
+    def _overlaps(self, box: list[Vec], area: Vec, first: Int, span: Span) -> Vec:
+        """The intersection over union of a box with each of a vector of survivors."""
+        left, top, right, bottom = box
+        other_left, other_top, other_right, other_bottom = ((corner + first).load(span) for corner in self.corners)
+        are_apart = (other_left > right) | (other_right < left) | (other_top > bottom) | (other_bottom < top)
+        width = right.at_most(other_right) - left.at_least(other_left) + self._pixel
+        height = bottom.at_most(other_bottom) - top.at_least(other_top) + self._pixel
+        shared = width.binary("fmul", height)  # not contracted, so that it rounds as Paddle's does
+        union = area + (self._areas + first).load(span) - shared
+        return are_apart.select(shared.lift(0.0), shared / union)
 
     def suppresses(self, box: list[Vec], label: Int, limit: Vec) -> Bool:
-        """Whether one of its class overlaps the box by more than the limit."""
+        """Whether a survivor of the box's class overlaps it by more than the limit."""
         k = self._k
         area = self._area(box)
         offset = Variable(k.int(0))
         found = Variable(k.int(0))
         for _ in k.loop_while(lambda: (offset.value < self.count.value) & found.value.equals(0)):
             span = Span(k.lanes, self.count.value - offset.value)
-            rivals = (self.labels + offset.value).load(span).compare("eq", label.vector(k.lanes, I32)) & k.mask(span)
+            labels = (self.labels + offset.value).load(span)
+            rivals = labels.compare("eq", label.vector(k.lanes, I32)) & k.mask(span)
             with k.when(rivals.any()):
-                other = [(corner + offset.value).load(span) for corner in self.corners]
-                apart = (other[0] > box[2]) | (other[2] < box[0]) | (other[1] > box[3]) | (other[3] < box[1])
-                width = box[2].at_most(other[2]) - box[0].at_least(other[0]) + self._pixel
-                height = box[3].at_most(other[3]) - box[1].at_least(other[1]) + self._pixel
-                shared = width.binary("fmul", height)  # not contracted, so that it rounds as Paddle's does
-                union = area + (self._areas + offset.value).load(span) - shared
-                overlap = apart.select(shared.lift(0.0), shared / union)
-                found.value = (rivals & ~overlap.compare("le", limit)).bits()
+                overlaps = self._overlaps(box, area, offset.value, span)
+                found.value = (rivals & ~overlaps.compare("le", limit)).bits()  # so a NaN suppresses
             offset.value += k.lanes
         return found.value > 0
 
@@ -200,54 +254,64 @@ def multiclass_nms(
     *,
     rule: Suppression,
 ) -> None:
-    """Scores are dense `[images, classes, boxes]`. `candidates` has room for an entry for each of an image's.
+    """Keep each image's best boxes that no better box of their class overlaps.
 
-    No box is suppressed by a worse one. So only the very best are looked at, and more if too few of them survive.
+    Scores are dense `[images, classes, boxes]`, and `candidates` has room for an entry for each of an image's. No box
+    is suppressed by a worse one, so only the very best are looked at, and more if too few of them survive.
     """
-    images, classes, box_count = scores.shape
-    seen = k.scratch.to(I32)  # of each class
-    limits = k.scratch + classes
-    scratch = 2 * classes + most_of_image * _Survivors.FIELDS
-    for _ in k.items(1, scores.size + images * most_of_image * 1000, scratch=scratch):
+    images, classes, _ = scores.shape
+    cycles = scores.size + images * most_of_image * 1000
+    class_floats = classes * _Classes.FIELDS
+    for _ in k.items(1, cycles, scratch=class_floats + most_of_image * _Survivors.FIELDS):
         written = Variable(k.int(0))
         for image in k.range(0, images):
-            kept = _Survivors(k, k.scratch + 2 * classes, most_of_image, rule.normalized)
+            states = _Classes(k, k.scratch, classes, most_of_class, rule)
+            kept = _Survivors(k, k.scratch + class_floats, most_of_image, rule.normalized)
             tried = Variable(most_of_image * _FIRST_TRY)
             for again in k.repeat():
                 best = _best_candidates(k, scores, image, _Best(k, candidates, tried.value), rule)
-                kept.count.value = k.int(0)
-                for label in k.range(0, classes):
-                    (seen + label).store_integer(0)
-                    (limits + label).store(k.constant(rule.nms_threshold, 1), SCALAR)
-                for index in k.range(0, best.count.value):
-                    label, number = divmod(best[index].position, box_count)
-                    place = (seen + label).integer()
-                    (seen + label).store_integer(place + 1)
-                    with k.when((place < most_of_class) & (kept.count.value < most_of_image)):
-                        box = [boxes.at(image, number, corner).broadcast(k.lanes) for corner in range(4)]
-                        limit = (limits + label).broadcast(k.lanes)
-                        with k.when(~kept.suppresses(box, label, limit)):
-                            kept.add(box, label, number)
-                            if rule.nms_eta < 1:
-                                lowered = (limit > 0.5).select(limit * rule.nms_eta, limit)
-                                (limits + label).store(lowered.narrowed(1), SCALAR)
-                again.value = (kept.count.value < most_of_image) & best.count.value.equals(tried.value)
-                tried.value *= 4
-            for label in k.range(0, classes):
-                for index in k.range(0, kept.count.value):
-                    with k.when((kept.labels + index).integer().equals(label)):
-                        number = (kept.numbers + index).integer()
-                        head = [label.vector(1, F32), scores.at(image, label, number).load(SCALAR)]
-                        for column, value in enumerate(head + [(each + index).load(SCALAR) for each in kept.corners]):
-                            (rows + written.value * 6 + column).store(value, SCALAR)
-                        (positions + written.value).store_integer(image * box_count + number)
-                        written.value += 1
+                _suppress(k, boxes, image, best, states, kept)
+                has_more_candidates = best.count.value.equals(tried.value)
+                again.value = kept.has_room() & has_more_candidates
+                tried.value *= _RETRY
+            _write_survivors(k, scores, image, kept, rows, positions, written)
             (counts + image).store_integer(kept.count.value)
         total.to(I64).store_integer(written.value)
 
 
+def _suppress(k: KernelCode, boxes: View, image: Int, best: _Best, classes: _Classes, kept: _Survivors) -> None:
+    """Go through the candidates from the best, and keep each that no survivor suppresses."""
+    kept.count.value = k.int(0)
+    classes.reset()
+    for index in k.range(0, best.count.value):
+        label, number = divmod(best[index].position, boxes.shape[1])
+        with k.when(classes.admits_another(label) & kept.has_room()):
+            box = [boxes.at(image, number, corner).broadcast(k.lanes) for corner in range(4)]
+            with k.when(~kept.suppresses(box, label, classes.limit(label))):
+                kept.add(box, label, number)
+                classes.lower_limit(label)
+
+
+def _write_survivors(
+    k: KernelCode, scores: View, image: Int, kept: _Survivors, rows: Pointer, positions: Pointer, written: Variable[Int]
+) -> None:
+    """Append an image's rows to the results, by class and then from the best."""
+    _, classes, box_count = scores.shape
+    for label in k.range(0, classes):
+        for index in k.range(0, kept.count.value):
+            with k.when((kept.labels + index).integer().equals(label)):
+                number = (kept.numbers + index).integer()
+                score = scores.at(image, label, number).load(SCALAR)
+                corners = [(corner + index).load(SCALAR) for corner in kept.corners]
+                row = rows + written.value * _ROW
+                for column, value in enumerate([label.vector(1, F32), score, *corners]):
+                    (row + column).store(value, SCALAR)
+                (positions + written.value).store_integer(image * box_count + number)
+                written.value += 1
+
+
 def _best_candidates(k: KernelCode, scores: View, image: Int, best: _Best, rule: Suppression) -> _Best:
-    """Of the scores above the threshold that are not the background's."""
+    """Fill `best`, in order, from an image's scores that are above the threshold and not the background's."""
     _, classes, box_count = scores.shape
     for label in k.range(0, classes):
         with k.when(~label.equals(rule.background_label)):
