@@ -35,6 +35,7 @@ from newir.translator.opening import File, open_model
 from newir.translator.saved import SavedModel
 
 if TYPE_CHECKING:
+    from newir.debug.graph import Dataflow
     from newir.executor.backends.cpu.autotune import TuningInterpreter
     from newir.executor.runtime.probe import Probe
 
@@ -148,6 +149,25 @@ class Model:
         if self.executor == "legacy":
             return self._probed(self._store, NanCheck())
         return Interpreter(lower(fetching_lods(self.program), self.device), self._store, probe=NanCheck())
+
+    def to_networkx(self, stage: str = "ir") -> Dataflow:
+        """The dataflow graph at the stage ir, optimized or kernel, as an acyclic `networkx.MultiDiGraph`.
+
+        Each op is a node, numbered in the order of the program, with these attributes:
+
+        name:      the op's, such as "pd.conv2d".
+        variables: the name of each result, or None, and `types` the type of each, as text.
+        location:  the op of the file that it came from, as text.
+        parent:    the node of the loop or the branch that it is in, and `region` "body", "then" or "else"; or None.
+        constant:  whether it only gives or prepares weights and constants.
+
+        Each operand is an edge whose key is its position, with a `variable` and a `type`. The IR's own objects are
+        there as a node's `op` and an edge's `value`; they may change from one release to the next.
+        """
+        from newir.debug.graph import dataflow
+        from newir.debug.stages import model_program
+
+        return dataflow(model_program(self, stage))
 
     def release_memory(self) -> int:
         """Free the working memory that no run is using, which all the models of a process share. Returns its bytes."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -237,15 +238,29 @@ def profile(
 @takes_model
 @click.option("-o", "--output", type=_FILE, help="Write it to this file, and not to standard output.")
 @click.option("--format", "form", type=click.Choice(["html", "dot"]), help="[default: dot for a .dot file, else html]")
+@takes_feed
 @takes_device
 @takes_backend
 @takes_precision
-def view(opening: Opening, output: Path | None, form: str | None, device: str, backend: str, precision: str) -> None:
+@takes_threads
+def view(
+    opening: Opening,
+    output: Path | None,
+    form: str | None,
+    feeding: Feeding,
+    device: str,
+    backend: str,
+    precision: str,
+    threads: int | None,
+) -> None:
     """Draw a model, as one HTML page that works offline.
 
+    With inputs, the model is run too: the page then has the real shapes, and colours the fused ops by their time.
+
     \b
-    Example:
+    Examples:
       newir view inference.pdmodel -o model.html
+      newir view det.tar -i x=page.png -o model.html
     """
     from newir import debug
 
@@ -253,7 +268,14 @@ def view(opening: Opening, output: Path | None, form: str | None, device: str, b
     if form == "html" and not output and sys.stdout.isatty():
         raise click.UsageError("name the page to write, as in -o model.html")
     opening.spare(output)
-    text = debug.view(opening.load(device, CompileOptions(backend=backend, precision=precision)), output, format=form)
+    model = opening.load(device, CompileOptions(backend=backend, precision=precision, threads=threads))
+    if feeding.files or feeding.random:
+        with redirect_stdout(sys.stdout if output else sys.stderr):
+            feed = feeding.feed(model, opening)
+    else:
+        feeding.require_unused()
+        feed = None
+    text = debug.view(model, output, format=form, feed=feed)
     if output:
         say(f"Wrote {output}.")
     else:

@@ -2,7 +2,7 @@
 
 from newir.debug.comparison import Diff, TensorDiff, diff
 from newir.debug.dumps import dump, dump_passes, opt
-from newir.debug.picture import view
 from newir.debug.profiler import KernelTime, Profile, profile
+from newir.debug.viewer import view
 
 __all__ = ["Diff", "KernelTime", "Profile", "TensorDiff", "diff", "dump", "dump_passes", "opt", "profile", "view"]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
 from newir.executor.compiler.pipeline import compile_program, optimize
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
@@ -10,6 +12,9 @@ from newir.ir.core import Program
 from newir.ir.printer import print_program
 from newir.support.errors import OptionError
 from newir.translator.saved import SavedModel
+
+if TYPE_CHECKING:
+    from newir.model import Model
 
 STAGES = {
     "legacy": "Paddle's program, as it is in the file",
@@ -45,3 +50,13 @@ def stage_program(saved: SavedModel, stage: str, options: CompileOptions, device
         return program
     compile_ = optimize if stage == "optimized" else compile_program
     return compile_(program, options, device, parameters=ParameterStore(saved.parameters))
+
+
+def model_program(model: Model, stage: str) -> Program:
+    """The program of a loaded model at a stage that is IR. The later stages are the very ones that it runs."""
+    if stage not in ("ir", "optimized", "kernel"):
+        raise OptionError(f"stage must be one of ir, optimized, kernel, got {stage!r}")
+    if stage == "ir":
+        return model.program
+    assert model.lowered.source is not None
+    return model.lowered if stage == "kernel" else model.lowered.source

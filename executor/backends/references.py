@@ -9,7 +9,7 @@ from newir.executor.backends.protocol import Executable, Settings
 from newir.executor.dialect import Target
 from newir.executor.runtime.body import Body
 from newir.executor.runtime.frame import Weights
-from newir.ir.core import Program
+from newir.ir.core import Origin, Program
 from newir.ir.passes.manager import Pass
 from newir.ir.runtime.transfer import HOST
 
@@ -22,6 +22,8 @@ class ReferenceBackend:
 
     def lower(self, program: Program, exports_all: bool = False) -> Program:
         lowered = Program(program.block.clone({}), source=program)
+        for op, call in zip(program.walk(), lowered.walk()):
+            call.origin = Origin(op, [], [], ())
         if self.device != HOST:
             from newir.executor.backends.gpu.copies import place_values
 

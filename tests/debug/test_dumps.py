@@ -112,4 +112,12 @@ def test_inference_imports_none_of_the_tools():
     code = f"import sys, newir; newir.load_model({str(network().save('.'))!r}); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "newir.model" in modules
-    assert not [name for name in modules if name.endswith(("debug", "probe", "nan_check", "surgery", "ir_text"))]
+    assert not [
+        name for name in modules if name.endswith(("networkx", "debug", "probe", "nan_check", "surgery", "ir_text"))
+    ]
+
+
+def test_the_command_line_imports_a_tools_libraries_only_when_it_is_used():
+    code = "import sys, newir.cli; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "newir.cli" in modules and not {"networkx", "PIL", "cv2", "yaml"} & set(modules)

@@ -40,8 +40,6 @@ def run(page, files, folder):
 
 @pytest.mark.parametrize("page", RUNNABLE, ids=lambda page: page.name)
 def test_its_examples_run(page, files, tmp_path):
-    if any(line.startswith("$ newir view") for line in read(page).splitlines()):
-        pytest.importorskip("pygraphviz")
     run(page, files, tmp_path)
 
 

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeAlias
 from newir.executor import dialect
 from newir.executor.compiler.lowering.emitter import ProgramEmitter, static_shape
 from newir.executor.compiler.lowering.library import Library
-from newir.ir.core import Block, Operation, Region, Value
+from newir.ir.core import Block, Operation, Origin, Region, Value
 from newir.ir.formulas import argument, cast
 from newir.ir.ops import builtin, control
 from newir.ir.runtime.transfer import HOST
@@ -143,7 +143,7 @@ class Values:
         """Keep an op as it is. Its results have been defined."""
         call = self._e.add(op.definition, operands, op.attrs, [value.type for value in op.results], level=level)
         call.location = op.location
-        call.origin = None
+        call.origin = Origin(op, [], [], self._e.variables)
         for value, result in zip(op.results, call.results):
             result.name = value.name
             self[value].tensor = result
