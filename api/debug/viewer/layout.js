@@ -128,7 +128,9 @@ function order(rows) {
 
 /** Give each cell the `x` of its centre, as near below and above its neighbours as the others in its row allow. */
 function spread(rows) {
-  const stiffness = ({upper, lower}) => upper.item && lower.item ? 4 : upper.item || lower.item ? 0.3 : 3;
+  // A link between two boxes or ports is kept straightest, then a long line, and last where that leaves a box.
+  const isEnd = cell => cell.item || cell.row === 0 || cell.row === rows.length - 1;
+  const stiffness = ({upper, lower}) => isEnd(upper) && isEnd(lower) ? 4 : isEnd(upper) || isEnd(lower) ? 0.3 : 3;
   const fromAbove = segment => [segment.upper.x + segment.upperOffset - segment.lowerOffset, stiffness(segment)];
   const fromBelow = segment => [segment.lower.x + segment.lowerOffset - segment.upperOffset, stiffness(segment)];
   for (const row of rows) fit(row, () => []);
