@@ -89,6 +89,8 @@ def _samplings(xp: Xp, boxes: Array, shape: Ints, attrs: Mapping[str, Any]) -> I
     for corner, size in zip(corners, sizes if attrs["aligned"] else np.maximum(sizes, 1)):
         rows, down = _sampling_weights(corner[1], size[1], attrs["pooled_height"], samples, shape[2])
         columns, across = _sampling_weights(corner[0], size[0], attrs["pooled_width"], samples, shape[3])
+        if np.isnan(across).any():  # no bin has a sample, not even one whose rows lie outside the map
+            down = np.full_like(down, np.nan)
         yield rows, xp.asarray(down), columns, xp.asarray(across)
 
 

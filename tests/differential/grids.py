@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import newir
-from tests.differential.oracle import Refused, ask_paddle
-from tests.programs import Legacy, assert_same
+from tests.differential.oracle import Refused, compare
+from tests.programs import Legacy
 
 FLOATS = ["float32", "float64"]
 INTS = ["int32", "int64"]
@@ -77,8 +77,7 @@ def _compare(op_type, release, inputs, outputs, attrs, *, sized):
 
     legacy.op(op_type, {slot: feed(x) for slot, x in inputs.items()}, outputs, **attrs)
     written = legacy.program.blocks[0].ops[-1].outputs
-    want = ask_paddle(legacy.fetch(*(written[slot][0] for slot in outputs if slot not in _FOR_GRADIENTS)))
-    assert_same(legacy.run(), want, atol=1e-4)
+    compare(legacy.fetch(*(written[slot][0] for slot in outputs if slot not in _FOR_GRADIENTS)), atol=1e-4)
 
 
 def _describe(x):

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.programs import Legacy, assert_same
+from tests.differential.cases import Case
+from tests.programs import Legacy
 
 TIMEOUT = 120  # seconds for one answer; the first includes Paddle's start
 _workers = {}
@@ -68,9 +69,12 @@ def ask_paddle(legacy):
             return [outputs[f"arr_{index}"] for index in range(len(outputs.files))]
 
 
+def compare(legacy, **tolerance):
+    """Run a program in Paddle and, every way, in newir. Raises `Refused` if Paddle does not run it."""
+    Case.of_program(legacy, [(legacy.feeds, ask_paddle(legacy))], **tolerance).check()
+
+
 def compare_op(op_type, inputs=(), outputs=("Out",), /, *, release=2, rtol=1e-4, atol=1e-5, **attrs):
-    """Run one legacy op in Paddle and, every way, in newir. Raises `Refused` if Paddle does not run it."""
     legacy = Legacy(release)
     names = legacy.op(op_type, inputs, outputs, **attrs)
-    want = ask_paddle(legacy.fetch(*([names] if isinstance(names, str) else names)))
-    assert_same(legacy.run(), want, rtol, atol)
+    compare(legacy.fetch(*([names] if isinstance(names, str) else names)), rtol=rtol, atol=atol)

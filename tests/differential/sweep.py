@@ -4,8 +4,9 @@ import os
 import random
 
 from newir.support.errors import Error
+from tests.differential.cases import Case
 from tests.differential.oracle import Refused, ask_paddle
-from tests.programs import Legacy, assert_same
+from tests.programs import Legacy
 
 COUNT = int(os.environ.get("NEWIR_SWEEP", "40"))
 
@@ -23,7 +24,7 @@ def sweep(generate, release, *, least=0.5, **tolerance):
             legacy = _program(release, op_type, inputs, outputs, attrs, sized=seed % 2)
             want = ask_paddle(legacy)
             if want[0].size or not all(x.size for x in legacy.feeds.values()):
-                assert_same(legacy.run(), want, **tolerance)
+                Case.of_program(legacy, [(legacy.feeds, want)], **tolerance).check()
             else:  # where a window does not fit, some releases give an empty result and newir an error
                 refusals.append("the result is empty")
         except Refused as error:

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import newir
 from tests.control_flow import Flow, RandomFlow
-from tests.differential.oracle import Refused, ask_paddle, paddle_python
-from tests.programs import WAYS, assert_same
+from tests.differential.cases import Case
+from tests.differential.oracle import Refused, compare, paddle_python
 
 pytestmark = pytest.mark.paddle
 
@@ -17,18 +16,16 @@ pytestmark = pytest.mark.paddle
 def agrees(flow):
     """False if Paddle does not run the program."""
     try:
-        want = ask_paddle(flow)
+        compare(flow)
     except Refused:
         return False
-    assert_same(flow.run(), want)
     return True
 
 
 @pytest.mark.parametrize("release", [1, 2, 3])
 @pytest.mark.parametrize("seed", range(25))
 def test_random_control_flow(release, seed):
-    flow = RandomFlow(random.Random(seed), release)
-    assert_same(flow.run(), ask_paddle(flow))
+    compare(RandomFlow(random.Random(seed), release))
 
 
 def with_array(release, shape=(2, 3)):
@@ -102,9 +99,8 @@ def test_functions_that_paddle_exports(tmp_path):
     subprocess.run(command, check=True, timeout=300)
     answers = sorted(tmp_path.glob("*.npz"))
     assert len(answers) >= 30
-    for path, way in itertools.product(answers, WAYS.values()):
+    for path in answers:
         with np.load(path) as saved:
             arrays = dict(saved)
         feed = {name: arrays.pop(name) for name in ("x", "n")}
-        model = newir.load_model(path.with_suffix("").with_suffix(".pdmodel"), **way)
-        assert_same(model.run(feed), list(arrays.values()))
+        Case.of_file(path.with_suffix("").with_suffix(".pdmodel"), [(feed, list(arrays.values()))]).check()

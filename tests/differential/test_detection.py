@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from tests.detections import boxes
-from tests.differential.oracle import ask_paddle, compare_op
-from tests.programs import Legacy, assert_same
+from tests.differential.oracle import compare, compare_op
+from tests.programs import Legacy
 
 pytestmark = pytest.mark.paddle
 
@@ -21,14 +21,6 @@ def start(seed):
 
 def counts(rng, images, least=0):
     return rng.integers(least, 6, images).astype("int32") + (np.arange(images, dtype="int32") == 0)
-
-
-def compare_rows(op_type, inputs, outputs, *, release, **attrs):
-    """1.8.5 fetches any empty tensor as an empty vector of float64."""
-    legacy = Legacy(release)
-    legacy.fetch(*np.ravel(legacy.op(op_type, inputs, outputs, **attrs)).tolist())
-    for got, want in zip(legacy.run(), ask_paddle(legacy), strict=True):
-        assert_same(got, want.astype(got.dtype).reshape(got.shape) if release == 1 and not want.size else want)
 
 
 def nms_attrs(pick):
@@ -51,7 +43,7 @@ def test_multiclass_nms(release, seed):
     found[:, ::7] = found[:, ::7, pick([0, 1, 2, 3], [2, 1, 0, 3])]
     versions = {"": ["Out"], "2": ["Out", "Index"], "3": ["Out", "Index", "NmsRoisNum"]}
     version = pick(*{1: ["", "2"], 2: ["", "2", "3"], 3: ["", "3"]}[release])
-    compare_rows(
+    compare_op(
         f"multiclass_nms{version}", {"BBoxes": found, "Scores": scores}, versions[version], release=release, **attrs
     )
 
@@ -64,7 +56,7 @@ def test_multiclass_nms_of_polygons(release, seed):
     points = np.stack([np.cos(angles), np.sin(angles)], axis=-1) * rng.uniform(2, 5, (2, 40, corners, 1))
     polygons = (points + rng.uniform(5, 15, (2, 40, 1, 2))).reshape(2, 40, -1).astype("float32")
     inputs = {"BBoxes": polygons, "Scores": rng.uniform(0, 1, (2, 3, 40)).astype("float32")}
-    compare_rows("multiclass_nms", inputs, ["Out"], release=release, nms_threshold=pick(0.1, 0.4), **nms_attrs(pick))
+    compare_op("multiclass_nms", inputs, ["Out"], release=release, nms_threshold=pick(0.1, 0.4), **nms_attrs(pick))
 
 
 @cases(2, 3)
@@ -84,7 +76,7 @@ def test_matrix_nms(release, seed):
     found[:, 5] = found[:, 6]
     inputs = {"BBoxes": found, "Scores": rng.uniform(0, 1, (2, 3, 30)).astype("float32")}
     outputs = ["Out", "Index", "RoisNum"][: 2 + (release > 1)]
-    compare_rows("matrix_nms", inputs, outputs, release=release, post_threshold=pick(0.0, 0.2), **attrs)
+    compare_op("matrix_nms", inputs, outputs, release=release, post_threshold=pick(0.0, 0.2), **attrs)
 
 
 @cases(2, 3, count=8)
@@ -225,4 +217,4 @@ def test_box_clip(release, seed):
     rows = legacy.op("multiclass_nms", inputs, score_threshold=0.0, nms_top_k=-1, keep_top_k=-1)
     corners = legacy.op("slice", {"Input": rows}, axes=[1], starts=[2], ends=[6])
     clipped = legacy.op("box_clip", {"Input": corners, "ImInfo": image}, ["Output"])
-    assert_same(legacy.fetch(clipped).run(), ask_paddle(legacy))
+    compare(legacy.fetch(clipped))

@@ -14,9 +14,10 @@ import numpy as np
 import pytest
 
 import newir
+from tests.differential.cases import Case
 from tests.differential.oracle import TIMEOUT, paddle_python
 from tests.functions.calls import HERE, LINES
-from tests.programs import WAYS, assert_same
+from tests.programs import assert_same
 
 pytestmark = pytest.mark.paddle
 
@@ -62,13 +63,10 @@ def test_export(line, release, tmp_path):
     if problem := ask(release, "export", line, tmp_path):
         pytest.skip(problem)
     want = list(arrays(tmp_path / "results.npz").values())
-    for way in WAYS.values():
-        if release == 2 or "new_ir" not in way:
-            model = newir.load_model(tmp_path / "model", **way)
-            feed = {spec.name: arrays(tmp_path / "feeds.npz")[spec.name] for spec in model.inputs}
-            assert_same(model.run(feed), want)
+    graph = tmp_path / ("model.pdmodel" if release == 2 else "model.json")
+    Case.of_file(graph, [(arrays(tmp_path / "feeds.npz"), want)]).check()
     try:
-        model.save(tmp_path / "saved")
+        newir.load_model(graph, options={"backend": "reference"}).save(tmp_path / "saved")
     except newir.UnsupportedError:
         assert release == 3  # which has ops that 2.6 lacks
         return

@@ -7,9 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import newir
+from tests.differential.cases import Case
 from tests.differential.oracle import paddle_python
-from tests.programs import assert_same
 
 pytestmark = pytest.mark.paddle
 
@@ -31,11 +30,10 @@ def exporter():
 def test_export(exporter, tmp_path, name):
     print(json.dumps([name, str(tmp_path)]), file=exporter.stdin, flush=True)
     assert json.loads(exporter.stdout.readline()) is None
-    for backend in ("native", "reference"):
-        model = newir.load_model(tmp_path, options={"backend": backend})
-        for run in ("run0.npz", "run1.npz"):
-            with np.load(tmp_path / run) as arrays:
-                x, *want = arrays.values()
-            for got, each in zip(model.run({"x": x}), want, strict=True):
-                # Untrained networks give outputs of any magnitude.
-                assert_same(got, each, rtol=1e-3, atol=1e-4 * np.abs(each[np.isfinite(each)]).max(initial=0))
+    runs = []
+    for run in ("run0.npz", "run1.npz"):
+        with np.load(tmp_path / run) as arrays:
+            x, *want = arrays.values()
+        runs.append(({"x": x}, want))
+    # Untrained networks give outputs of any magnitude.
+    Case.of_file(tmp_path / "model.json", runs, rtol=1e-3, atol=1e-4, is_scaled=True).check()

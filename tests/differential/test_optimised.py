@@ -6,9 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-import newir
+from tests.differential.cases import Case
 from tests.differential.oracle import paddle_python
-from tests.programs import WAYS, assert_same
 
 pytestmark = pytest.mark.paddle
 
@@ -19,11 +18,10 @@ def saved_by(script, release, folder):
     return sorted(folder.iterdir())
 
 
-def check(graph, answers, ways):
+def check(graph, answers):
     with np.load(answers) as arrays:
         x, *want = arrays.values()
-    for way in ways:
-        assert_same(newir.load_model(graph, **WAYS[way]).run({"x": x}), want, rtol=2e-4, atol=2e-4)
+    Case.of_file(graph, [({"x": x}, want)], rtol=2e-4, atol=2e-4).check()
 
 
 @pytest.mark.parametrize(("release", "name"), [(2, "_optimized.pdmodel"), (3, "_optimized.json")])
@@ -32,11 +30,11 @@ def test_optimised_graphs(release, name, tmp_path):
     graphs = sorted(tmp_path.glob(f"*/*/{name}"))
     assert len(graphs) > 1.8 * len(folders) > 0  # Paddle crashes on a few
     for graph in graphs:
-        check(graph, graph.parents[1] / "answers.npz", WAYS if release == 2 else ["native", "reference"])
+        check(graph, graph.parents[1] / "answers.npz")
 
 
 def test_quantised_models(tmp_path):
     folders = saved_by("paddle_quantisers.py", 2, tmp_path)
     assert len(folders) == 10
     for folder in folders:
-        check(folder / "model", folder / "answers.npz", WAYS)
+        check(folder / "model.pdmodel", folder / "answers.npz")

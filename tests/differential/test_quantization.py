@@ -3,8 +3,8 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.differential.oracle import ask_paddle, compare_op
-from tests.programs import Legacy, assert_same, random
+from tests.differential.oracle import compare, compare_op
+from tests.programs import Legacy, random
 
 pytestmark = [pytest.mark.paddle, pytest.mark.parametrize("release", [1, 2, 3])]
 
@@ -38,7 +38,7 @@ def test_moving_average(release, name):
         legacy, scale = Legacy(release), f32(2 ** (attrs["bit_length"] - 1) - 1)
         scale = legacy.parameter(scale)
         out, _ = legacy.op(name, {"X": X, "InScale": scale}, {"Out": 1, "OutScale": scale}, is_test=True, **attrs)
-        assert_same(legacy.fetch(out, scale).run(), ask_paddle(legacy))
+        compare(legacy.fetch(out, scale))
     inputs = {"X": random(3, 4), "InScale": f32(1), "InAccum": f32(2), "InState": f32(1.5)}
     compare_op(name, inputs, ["Out", "OutScale", "OutState", "OutAccum"], release=release, moving_rate=0.8)
 
@@ -51,7 +51,7 @@ def test_observer_and_range(release):
     out, _ = legacy.op(
         "fake_quantize_range_abs_max", {"X": X, "InScale": scale}, {"Out": 1, "OutScale": scale}, is_test=True
     )
-    assert_same(legacy.fetch(out).run(), ask_paddle(legacy))
+    compare(legacy.fetch(out))
 
 
 def test_dequantize(release):

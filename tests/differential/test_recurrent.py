@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from tests.detections import rnn_inputs
-from tests.differential.oracle import ask_paddle, compare_op
-from tests.programs import Legacy, assert_same
+from tests.differential.oracle import compare, compare_op
+from tests.programs import Legacy
 
 pytestmark = [pytest.mark.paddle, pytest.mark.parametrize("release", [2, 3])]
 
@@ -20,7 +20,7 @@ def test_rnn(release, mode, seed):
     legacy = Legacy(release)
     outputs = {"Reserve": 1, "DropoutState": 1, "Out": 1, "State": len(inputs["PreState"])}
     legacy.fetch(*legacy.op("rnn", inputs, outputs, **attrs)[2:])
-    assert_same(legacy.run(), ask_paddle(legacy))
+    compare(legacy)
 
 
 @pytest.mark.parametrize("seed", range(8))

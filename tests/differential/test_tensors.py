@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.differential.oracle import Refused, ask_paddle
+from tests.differential.oracle import Refused, compare
 from tests.differential.tensor_cases import GENERATORS, Draw
-from tests.programs import Legacy, assert_same
+from tests.programs import Legacy
 
 pytestmark = pytest.mark.paddle
 
@@ -27,8 +27,7 @@ def test_op(op_type, release):
     for seed in range(CASES):
         legacy = build(op_type, release, seed)
         try:
-            want = ask_paddle(legacy)
-            assert_same(legacy.run(), want)
+            compare(legacy)
         except Refused as refusal:
             refusals.append(refusal)
         except Exception as error:

@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 
 from newir.translator.legacy.program_desc import parse_program_desc
-from tests.differential.oracle import ask_paddle, paddle_python
-from tests.programs import WAYS, Legacy, assert_same, random
+from tests.differential.cases import Case
+from tests.differential.oracle import compare, paddle_python
+from tests.programs import Legacy, random
 
 pytestmark = pytest.mark.paddle
 
@@ -48,10 +49,8 @@ def test_steps(trainer, tmp_path, release, line):
         legacy.feed(value, name, [None, value.shape[1]])
     legacy.program.blocks[0].ops.sort(key=lambda op: op.type != "feed")
     legacy.fetch(*steps[0])
-    for way in WAYS.values():
-        model = legacy.load(**way)
-        for feed, want in zip(feeds, steps):
-            assert_same(model.run(feed), list(want.values()), rtol=1e-3, atol=1e-4)
+    runs = [(feed, list(want.values())) for feed, want in zip(feeds, steps)]
+    Case.of_program(legacy, runs, rtol=1e-3, atol=1e-4).check()
 
 
 ADAM = ["Moment1", "Moment2", "Beta1Pow", "Beta2Pow"]
@@ -75,5 +74,4 @@ def test_one_update(release, op_type, state, attrs):
     slots = {slot: legacy.parameter(value) for slot, value in values.items()}
     inputs = {**slots, "Grad": legacy.feed(random(2, 3)), "LearningRate": legacy.parameter(half)}
     legacy.op(op_type, inputs, {f"{slot}Out": name for slot, name in slots.items()}, **attrs)
-    want = ask_paddle(legacy.fetch(*slots.values()))
-    assert_same(legacy.run(), want)
+    compare(legacy.fetch(*slots.values()))

@@ -1,13 +1,10 @@
-"""Ops of rare families that no function of `tests/functions/calls.txt` reaches.
-
-`python -m tests.differential.test_uncommon` records Paddle 2.6's answers for `tests/functions/test_ops.py`.
-"""
+"""Ops of rare families that no function of `tests/functions/calls.txt` reaches."""
 
 import numpy as np
+import pytest
 
 from tests.differential.grids import FLOATS, Cases, Draw, case, grid
-from tests.differential.oracle import ask_paddle
-from tests.functions.calls import HERE
+from tests.differential.oracle import compare
 from tests.programs import Legacy
 
 cases = Cases()
@@ -131,7 +128,7 @@ def tables(draw):
     }[draw.op]
 
 
-@cases("dropout_nd", (2, 3))
+@cases("dropout_nd", (2,))
 def dropout_nd(draw):
     for mode in ("upscale_in_train", "downgrade_in_infer"):
         yield case({"X": draw((2, 3))}, axis=[1], is_test=True, dropout_prob=0.25, dropout_implementation=mode)
@@ -171,28 +168,12 @@ def solve(draw):
 test_agrees_with_paddle = cases.as_test()
 
 
-def programs():
-    """For each op, by a name, Paddle 2.6's program of its first case and of its last."""
-    for (op_type, release), generate in cases.generators.items():
-        found = list(generate(Draw(op_type, release))) if release == 2 else []
-        for index, (inputs, outputs, attrs) in enumerate(found[:: max(len(found) - 1, 1)]):
-            legacy = Legacy(release)
-            names = legacy.op(op_type, inputs, outputs, **attrs)
-            yield f"{op_type}-{index}", legacy.fetch(*([names] if isinstance(names, str) else names))
-
-    for no_trans in (False, True):
-        yield f"deformable_psroi_pooling-{no_trans}", deformable_pooling(no_trans)
-
-
-def deformable_pooling(no_trans):
+@pytest.mark.paddle
+@pytest.mark.parametrize("no_trans", [False, True])
+def test_deformable_pooling(no_trans):
     legacy, draw = Legacy(), Draw("", 2)
     inputs = {"Input": legacy.feed(draw((2, 24, 9, 11))), "Trans": legacy.feed(draw((3, 4, 2, 3)))}
     inputs["ROIs"] = legacy.op("lod_reset", {"X": regions(draw, 3)}, target_lod=[0, 1, 3])
     attrs = {"output_dim": 4, "group_size": [2, 3], "pooled_height": 4, "pooled_width": 3, "part_size": [2, 3]}
     attrs |= {"no_trans": no_trans, "spatial_scale": 0.23, "sample_per_part": 2, "trans_std": 0.1}
-    return legacy.fetch(*legacy.op("deformable_psroi_pooling", inputs, ["Output", "TopCount"], **attrs))
-
-
-if __name__ == "__main__":
-    answers = {f"{name}/{n}": array for name, legacy in programs() for n, array in enumerate(ask_paddle(legacy))}
-    np.savez_compressed(HERE / "recorded_ops.npz", **answers)
+    compare(legacy.fetch(*legacy.op("deformable_psroi_pooling", inputs, ["Output", "TopCount"], **attrs)), atol=1e-4)

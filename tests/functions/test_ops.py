@@ -1,4 +1,4 @@
-"""Ops of rare families give the answers that Paddle 2.6 did, and those that it lacks give what their formulas do."""
+"""Ops of rare families that Paddle 2.6 lacks, or that draw random numbers, give what their formulas do."""
 
 import math
 
@@ -7,20 +7,9 @@ import pytest
 
 import newir
 from newir.dygraph import apply, ops
-from tests.differential.test_uncommon import programs
-from tests.functions.calls import HERE
 from tests.programs import Legacy, assert_same, random, run_op
 
-PROGRAMS = dict(programs())
 tensor = newir.to_tensor
-
-
-@pytest.mark.parametrize("name", PROGRAMS)
-def test_recorded(name, tmp_path):
-    with np.load(HERE / "recorded_ops.npz") as file:
-        want = [file[key] for key in file if key.startswith(f"{name}/")]
-    model = PROGRAMS[name].load(options={"backend": "reference"})
-    assert_same(model.run(PROGRAMS[name].feeds), want, atol=1e-4)
 
 
 def test_a_legacy_program_trains_through_ctc():
