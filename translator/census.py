@@ -19,7 +19,7 @@ REFUSED = {
         square_sr uniform_random_batch_size_like_sr""",
     "They serve another device, and Paddle's CPU kernel only raises an error": """alloc_float_status bilateral_slice
         clear_float_status correlation cudnn_lstm fused_seqpool_cvm get_float_status margin_cross_entropy
-        rank_attention""",
+        rank_attention unzip""",
     "They use a layout or an integer format of oneDNN or of CUDA": """dequantize onednn_to_paddle_layout quantize
         requantize transfer_layout weight_quantize""",
     "They belong to Paddle's executor or to its eager mode, which share and lay out memory": """check_memory_continue
@@ -41,7 +41,6 @@ REFUSED = {
         pd_op.fused_embedding_fc_lstm pd_op.fusion_gru pd_op.fusion_lstm pd_op.fusion_seqconv_eltadd_relu
         pd_op.fusion_seqpool_concat pd_op.fusion_seqpool_cvm_concat pd_op.gru pd_op.lod_reset pd_op.lstm
         pd_op.match_matrix_tensor pd_op.sequence_conv pd_op.sequence_expand pd_op.sequence_pool
-        pd_op.sequence_softmax""",
-    "An inference model can hold them, but they are not written yet": """attention_lstm hash pyramid_hash
-        similarity_focus unzip""",
+        pd_op.sequence_softmax pd_op.attention_lstm""",
+    "An inference model can hold it, but it is not written yet": "pyramid_hash",
 }

@@ -71,6 +71,7 @@ from newir.ir.schema import OPS
 if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that these are needed
     from newir.ir.ops import (
         alignment,
+        attention_lstm,
         beam_search,
         deformable_pooling,
         detection_heads,
@@ -79,6 +80,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
         fourier,
         fused_layers,
         graphs,
+        hashing,
         lod,
         sequence_batching,
         sequence_layers,
@@ -96,6 +98,7 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
 #: The ops of each rare family.
 _RARE = {
     "alignment": "pd.edit_distance pd.warpctc pd.warprnnt",
+    "attention_lstm": "lod.attention_lstm",
     "beam_search": "lod.array_beam_search_decode lod.beam_search",
     "deformable_pooling": "pd.deformable_psroi_pooling",
     "detection_heads": "pd.box_decoder_and_assign pd.merge_neighbours pd.retinanet_detection_output pd.yolo_loss",
@@ -105,6 +108,7 @@ _RARE = {
     "fused_layers": """pd.add_position_encoding pd.embedding_with_scaled_gradient pd.fused_bias_residual_layernorm
         pd.fused_rms_norm_quant pd.fused_softmax_mask""",
     "graphs": "pd.reindex_graph pd.segment_pool pd.send_u_recv pd.send_ue_recv pd.send_uv",
+    "hashing": "pd.hash",
     "lod": """lod.batch_size lod.concat lod.covered_shape lod.first_levels lod.from_lengths lod.if_same_rows lod.lengths
         lod.none lod.offsets lod.reset""",
     "sequence_batching": """lod.array_of_steps lod.array_to_sequences lod.max_sequence_len lod.merge lod.rank_table
@@ -120,7 +124,7 @@ _RARE = {
     "statistics": "pd.median pd.nanmedian pd.nansum pd.std pd.var",
     "tagging": """lod.chunk_eval lod.crf_decoding lod.ctc_align lod.linear_chain_crf lod.linear_chain_crf_grad
         pd.ctc_align""",
-    "text_matching": "lod.match_matrix_tensor lod.sequence_topk_avg_pooling lod.var_conv_2d",
+    "text_matching": "lod.match_matrix_tensor lod.sequence_topk_avg_pooling lod.var_conv_2d pd.similarity_focus",
     "uncommon": "pd.range_v2 pd.round_bfloat16 pd.tensor_unfold pd.trunc_divide pd.view_dtype",
 }
 

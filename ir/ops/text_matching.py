@@ -125,3 +125,34 @@ def _sequence_topk_avg_pooling(
         for place, k in enumerate(topks):
             out[rows[index] : rows[index + 1], :, place] = falling[..., :k].sum(axis=-1).T / k
     return out.reshape(len(out), channel_num * len(topks))
+
+
+@op("pd.similarity_focus", ranks={"x": 4}, host=True, samples=[sample(f32[2, 3, 2, 4], axis=1, indexes=[0, 2])])
+def similarity_focus(x: FloatTensor, *, axis: int, indexes: Ints) -> Tensor:
+    """Ones where a row and a column match best, all along `axis`, and zeros elsewhere.
+
+    In each matrix that `indexes` picks along `axis`, the greatest element whose row and column are both free is taken,
+    until no row or no column is left.
+    """
+    require(axis in (1, 2, 3), f"axis must be 1, 2 or 3, got {axis}")
+    size = x.dims[axis]
+    fits = indexes and min(indexes) >= 0 and (size is None or max(indexes) < size)
+    require(fits, f"indexes must name places along axis {axis} of {x}, got {indexes}")
+    return x.with_shape(x.dims)
+
+
+@similarity_focus.reference
+def _similarity_focus(xp: Xp, x: Array, *, axis: int, indexes: Ints) -> Array:
+    out = np.zeros(x.shape, x.dtype)
+    for matrices, marks in timed(zip(np.moveaxis(x, axis, 1), np.moveaxis(out, axis, 1))):
+        for index in indexes:
+            rows, columns = map(np.arange, matrices.shape[1:])
+            while rows.size and columns.size:
+                free = matrices[index][np.ix_(rows, columns)]
+                row, column = divmod(int(free.argmax()), columns.size)
+                marks[:, rows[row], columns[column]] = 1
+                rows, columns = np.delete(rows, row), np.delete(columns, column)
+    return out
+
+
+similarity_focus.no_gradient()

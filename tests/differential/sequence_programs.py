@@ -335,6 +335,32 @@ def fusion_lstm(x, use_peepholes, **attrs):
     return op("fusion_lstm", inputs, "Hidden Cell", f"{LSTM_SCRATCH} CheckedCell", use_peepholes=use_peepholes, **attrs)
 
 
+@variants(plain={"extras": False}, scaled={"extras": True, **ODD})
+def attention_lstm(x, extras, **attrs):
+    inputs = {"X": x.rows(FLAT, 2), "C0": x.one_each(FLAT, 3), "AttentionWeight": weight(5, 1)}
+    inputs.update(LSTMWeight=weight(5, 12), LSTMBias=weight(1, 12))
+    if extras:
+        inputs["H0"] = x.one_each(FLAT, 3)
+        for slot, number in {"AttentionBias": 0.5, "AttentionScalar": 3.0, "AttentionScalarBias": -0.7}.items():
+            inputs[slot] = x.given([np.float32([[number]])] * 2, is_fixed=True)
+    return op("attention_lstm", inputs, "Hidden Cell", "AttentionedX AttentionFCOut LSTMX LSTMOUT", **attrs)
+
+
+@program
+def hashed(x):
+    outputs = []
+    for dtype, width in [("int32", 1), ("int32", 7), ("int32", 8), ("int32", 19), ("int64", 1), ("int64", 6)]:
+        ids = x.given([x.random.randint(-9, 10**9, (lod[0][-1], width)).astype(dtype) for lod in FLAT], FLAT)
+        outputs += op("hash", {"X": ids}, dtype=dtype, num_hash=3, mod_by=10007)
+    return outputs
+
+
+@program
+def similarity_focus(x):
+    scores = x.given([x.random.permutation(120).reshape(2, 3, 4, 5).astype("float32") for _ in range(2)], is_fixed=True)
+    return [op("similarity_focus", {"X": scores}, axis=axis, indexes=[0, 2])[0] for axis in (1, 2, 3)]
+
+
 @program
 def fused_embedding_fc_lstm(x):
     inputs = {"Ids": x.tokens(FLAT, 5), "Embeddings": weight(5, 12), "WeightH": weight(3, 12), "Bias": weight(1, 12)}

@@ -41,7 +41,8 @@ WITHOUT_GRADIENT = """
     pd.floor pd.floor_divide pd.full_like pd.generate_proposals pd.grid_sample_grad pd.interp_grad pd.iou_similarity
     pd.lstsq pd.lu pd.matrix_nms pd.merge_neighbours pd.multiclass_nms3 pd.poisson pd.polygon_box_transform
     pd.pool_grad pd.recurrence_grad pd.retinanet_detection_output pd.rint pd.roi_grad pd.round pd.rows_or_marker
-    pd.sign pd.spp_grad pd.standard_gamma pd.trunc pd.viterbi_decode pd.xshape pd.yolo_box
+    pd.sign pd.similarity_focus lod.attention_lstm
+    pd.spp_grad pd.standard_gamma pd.trunc pd.viterbi_decode pd.xshape pd.yolo_box
 """.split()  # noqa: SIM905
 #: Samples in which the factors are not unique, or one is missing.
 REFUSED = ("pd.qr-2", "pd.qr-3", "pd.svd-2")

@@ -104,15 +104,16 @@ _RARE = {
         rnn_memory_helper_grad shrink_rnn_memory shrink_rnn_memory_grad split_lod_tensor""",
     "sequence_features": """cvm cvm_grad fused_embedding_seq_pool fusion_seqconv_eltadd_relu fusion_seqexpand_concat_fc
         fusion_seqpool_concat fusion_seqpool_cvm_concat""",
-    "sequence_layers": "fused_embedding_fc_lstm fusion_gru fusion_lstm gru gru_unit lstm lstm_unit lstmp multi_gru",
+    "sequence_layers": """attention_lstm fused_embedding_fc_lstm fusion_gru fusion_lstm gru gru_unit lstm lstm_unit
+        lstmp multi_gru""",
     "sequence_ops": """row_conv sequence_concat sequence_conv sequence_enumerate sequence_erase sequence_expand
         sequence_expand_as sequence_pad sequence_pad_grad sequence_pool sequence_reshape sequence_reverse
         sequence_scatter sequence_slice sequence_softmax sequence_unpad sequence_unpad_grad""",
     "special_functions": "erfinv i0 i0e i1 i1e nextafter",
     "static_rnn": "recurrent",
-    "text_matching": "match_matrix_tensor sequence_topk_avg_pooling var_conv_2d",
+    "text_matching": "match_matrix_tensor sequence_topk_avg_pooling similarity_focus var_conv_2d",
     "uncommon": """add_position_encoding batch_fc depend full_int_array fused_softmax_mask
-        fused_softmax_mask_upper_triangle nanmedian npu_identity transfer_dtype""",
+        fused_softmax_mask_upper_triangle hash nanmedian npu_identity transfer_dtype""",
 }
 
 TABLE.on_demand(__name__, _RARE)

@@ -46,6 +46,29 @@ def _lstm(b: Builder, op: OpReader, slot: str, projected: Value, weight: Value, 
     return with_lod("Hidden", hidden, lod_of(op, slot)) | with_lod("Cell", cell, lod_of(op, slot))
 
 
+#: The operands of `lod.attention_lstm` after the offsets.
+_ATTENTION = ["C0", "H0", "AttentionWeight", "AttentionBias", "AttentionScalar", "AttentionScalarBias"]
+_ATTENTION += ["LSTMWeight", "LSTMBias"]
+
+
+@sequence_handler("attention_lstm")
+def attention_lstm(b: Builder, op: OpReader) -> Outputs:
+    operands = op.input("X"), offsets_in(b, op, "X"), *map(op.optional, _ATTENTION)
+    hidden, cell = b.call("lod.attention_lstm", *operands, **_lstm_activations(op))
+    return with_lod("Hidden", hidden, lod_of(op, "X")) | with_lod("Cell", cell, lod_of(op, "X"))
+
+
+@writer("lod.attention_lstm")
+def write_attention_lstm(b: Builder, op: OpWriter) -> Written:
+    names = ("c0", "h0", "scorer", "score_bias", "gain", "gain_bias", "weight", "bias")
+    inputs = {"X": divided(b, op["x"], op["offsets"])} | {
+        slot: op.optional(name) for slot, name in zip(_ATTENTION, names)
+    }
+    return Form(
+        "attention_lstm", inputs, op.attrs, ["Hidden", "Cell", "AttentionedX", "AttentionFCOut", "LSTMX", "LSTMOUT"]
+    )
+
+
 @sequence_handler("lstm")
 def lstm(b: Builder, op: OpReader) -> Outputs:
     bias, peepholes = _lstm_bias(b, op)

@@ -6,10 +6,12 @@ from newir.ir.rules.shapes import same_dim
 from newir.translator.export.carriers import column_with, divided
 from newir.translator.lod import lod_of, offsets_in, sequence_handler, with_lod
 from newir.translator.reader import OpReader
-from newir.translator.table import Outputs
+from newir.translator.table import Outputs, row
 from newir.translator.writer import Form, OpWriter, Written, refuse, writer
 
 _SIZED = ("X", "ROW", "COLUMN")
+
+row("similarity_focus", "pd.similarity_focus", x="X")
 
 
 @sequence_handler("match_matrix_tensor")

@@ -12,6 +12,7 @@ from newir.translator.writer import OpWriter, Written, writer
 
 row("add_position_encoding", "pd.add_position_encoding", x="X")
 row("fused_softmax_mask", "pd.fused_softmax_mask", x="X", mask="Mask")
+row("hash", "pd.hash", x="X", ignore=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@", "runtime_shape"])
 row("nanmedian", "pd.nanmedian", x="X", outputs=["Out", "MedianIndex"])
 
 

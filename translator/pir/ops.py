@@ -88,6 +88,7 @@ via_legacy(
 via_legacy("crf_decoding", ["Emission", "Transition", "Label", "Length"], "ViterbiPath")
 via_legacy("cvm", ["X", "CVM"], "Y")
 via_legacy("gru_unit", ["Input", "HiddenPrev", "Weight", "Bias"], "Gate ResetHiddenPrev Hidden")
+via_legacy("hash", ["X"])
 via_legacy("im2sequence", ["X", "Y"])
 via_legacy("row_conv", ["X", "Filter"])
 
