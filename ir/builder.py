@@ -20,11 +20,14 @@ class Builder:
     """Inserts into `block`, before the operation `before` or at the end."""
 
     def __init__(self, block: Block, before: Operation | None = None, location: Location | None = None) -> None:
-        self.block, self.before, self.location = block, before, location
+        self.block = block
+        self.before = before
+        self.location = location
 
     def create(
         self, definition: OpDef, operands: Sequence[Value | None], attrs: dict[str, Any], regions: Sequence[Region] = ()
     ) -> Operation:
+        """Insert an op whose operands are all values already."""
         attrs = definition.complete(attrs)
         types = infer(definition, [None if value is None else value.type for value in operands], attrs, regions)
         op = Operation(definition, operands, attrs, types, regions, self.location)
@@ -80,7 +83,7 @@ class Builder:
         return [self.create(OPS["builtin.slice"], [value], {"index": index}).result for index in range(count)]
 
     def _lift(self, slot: Operand, item: Any, siblings: Sequence[Any]) -> Value:
-        """A literal takes the element type of the op's first tensor."""
+        """Make a value of a Python literal or list. A number takes the element type of the op's first tensor."""
         if isinstance(item, np.ndarray):
             return self.constant(item)
         if slot.kind.host == "ints":

@@ -14,7 +14,18 @@ from newir.ir.core import Block, Operation, Program, Region, Value
 from newir.ir.inference import infer
 from newir.ir.printer import BARE_NAME, FORMAT_VERSION
 from newir.ir.schema import OPS
-from newir.ir.types import DTYPE_NAMES, SIZE, UNDEFINED, ArrayType, BufferType, ListType, TensorType, Type, compatible
+from newir.ir.types import (
+    DTYPE_NAMES,
+    SIZE,
+    UNDEFINED,
+    Array,
+    ArrayType,
+    BufferType,
+    ListType,
+    TensorType,
+    Type,
+    compatible,
+)
 from newir.ir.verifier import verify
 from newir.support.errors import LimitError, OpError, ParseError
 from newir.support.limits import require_within
@@ -48,12 +59,15 @@ def parse_program(text: str) -> Program:
 
 
 class _Parser:
+    """Recursive descent, straight on the text. Each method below `separated` reads the rule that it is named after."""
+
     def __init__(self, text: str) -> None:
         self.text = text
         self.position = self.token_start = 0
         self.values: dict[str, Value] = {}
 
     def peek(self, pattern: str) -> re.Match[str] | None:
+        """Match the next token without consuming it. `accept` consumes it, and `expect` insists on it too."""
         space = _SPACE.match(self.text, self.position)
         assert space is not None
         self.token_start = space.end()
@@ -67,17 +81,20 @@ class _Parser:
     def expect(self, pattern: str, description: str | None = None) -> re.Match[str]:
         if match := self.accept(pattern):
             return match
-        raise self.error(f"expected {description or repr(pattern.lstrip(chr(92)))}")
+        literal = pattern.lstrip("\\")
+        raise self.error(f"expected {description or repr(literal)}")
 
     def error(self, message: str, at: int | None = None) -> ParseError:
         at = self.token_start if at is None else at
         start = self.text.rfind("\n", 0, at) + 1
-        place = f"line {self.text.count(chr(10), 0, at) + 1}, column {at - start + 1}"
+        line = self.text.count("\n", 0, at) + 1
+        place = f"line {line}, column {at - start + 1}"
         before = _shown(self.text[max(start, at - _CONTEXT) : at])
         after = _shown(self.text[at : at + _CONTEXT].split("\n", 1)[0].rstrip())
         return ParseError(f"{place}: {message}\n  {before}{after}\n  {' ' * len(before)}^")
 
     def separated(self, item: Callable[[], T], closer: str | None = None) -> list[T]:
+        """Items with commas between them. With a `closer`, there may be none."""
         if closer and self.accept(closer):
             return []
         items = [item()]
@@ -168,7 +185,8 @@ class _Parser:
         return self.values[name]
 
     def attributes(self) -> dict[str, Any]:
-        start, given = self.token_start, {}
+        start = self.token_start
+        given = {}
         for name, value in self.separated(self.named_attribute, "}"):
             if name in given:
                 raise self.error(f"the attribute {name} is given twice", start)
@@ -198,23 +216,15 @@ class _Parser:
             raise self.error("expected an attribute's value")
         return _WORDS[word]
 
-    def array(self) -> Any:
-        start, type_ = self.token_start, self.tensor()
+    def array(self) -> Array:
+        start = self.token_start
+        type_ = self.tensor()
         self.expect(r"\[")
         items = self.separated(self.attribute, r"\]")
-        if type_.dtype is not None and type_.size is not None and all(isinstance(i, (int, float)) for i in items):
-            stored = np.zeros(0, type_.dtype).real.dtype  # complex numbers are written as pairs
-            try:
-                wide = (
-                    "u8" if stored.kind == "u" and min(items, default=0) >= 0 else "f8" if stored.kind == "f" else "i8"
-                )
-                with np.errstate(over="raise"):
-                    array = np.array(items, wide).astype(stored)
-                if stored.kind == "f" or array.tolist() == items:
-                    return array.view(type_.dtype).reshape(type_.dims)
-            except (ValueError, ArithmeticError, TypeError):
-                pass
-        raise self.error(f"these are not the elements of a {type_}", start)
+        array = _array_of(items, type_)
+        if array is None:
+            raise self.error(f"these are not the elements of a {type_}", start)
+        return array
 
     def type(self) -> Type:
         if self.accept(r"undefined\b"):
@@ -241,12 +251,28 @@ class _Parser:
         return TensorType(_DTYPES.get(element), shape, None, place)
 
 
+def _array_of(items: list[Any], type_: TensorType) -> Array | None:
+    """The tensor with these elements, or None if they are not numbers that its type can hold."""
+    if type_.dtype is None or type_.size is None or not all(isinstance(item, (int, float)) for item in items):
+        return None
+    stored = np.zeros(0, type_.dtype).real.dtype  # complex numbers are written as pairs
+    widest_integer = "u8" if stored.kind == "u" and min(items, default=0) >= 0 else "i8"
+    wide = "f8" if stored.kind == "f" else widest_integer
+    try:
+        with np.errstate(over="raise"):
+            array = np.array(items, wide).astype(stored)
+        is_exact = stored.kind == "f" or array.tolist() == items
+        return array.view(type_.dtype).reshape(type_.dims) if is_exact else None
+    except (ValueError, ArithmeticError, TypeError):
+        return None
+
+
 def _shown(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text.replace("\t", " "))
 
 
 def _with_contents(stated: Type, inferred: Type) -> Type:
-    """Text does not show the known contents of a small tensor, so they come from inference."""
+    """The stated type, with the known contents of a small tensor, which text does not show, from the inferred one."""
     if isinstance(stated, TensorType) and isinstance(inferred, TensorType) and stated.shape == inferred.shape:
         return TensorType(stated.dtype, stated.shape, inferred.known, stated.place)
     if isinstance(stated, ListType) and isinstance(inferred, ListType) and stated.elements and inferred.elements:

@@ -6,29 +6,46 @@ Unlike the text, this keeps locations and known contents. It is no stored format
 from __future__ import annotations
 
 import copyreg
-from typing import Any, TypeAlias
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import newir.ir.ops  # noqa: F401  (declares the ops)
-from newir.ir.core import Block, Operation, Program, Region, Value
+from newir.ir.core import Block, Location, Operation, Program, Region, Value
 from newir.ir.schema import OPS
+from newir.ir.types import Type
 from newir.support.errors import UnsupportedError
 
-FlatBlock: TypeAlias = tuple[list[Any], list[Any]]
+#: A value's type and name.
+_FlatValue: TypeAlias = tuple[Type, str | None]
+
+
+class _FlatOp(NamedTuple):
+    name: str
+    #: The number of each operand, or None for one that is left out.
+    operands: list[int | None]
+    attrs: dict[str, Any]
+    blocks: list[FlatBlock]
+    results: list[_FlatValue]
+    location: Location | None
+
+
+FlatBlock: TypeAlias = tuple[list[_FlatValue], list[_FlatOp]]
 
 
 def flatten(block: Block, numbers: dict[Value, int]) -> FlatBlock:
-    """Values are numbered in the order in which they are defined."""
+    """A block's arguments and ops. Values are numbered, in `numbers`, in the order in which they are defined."""
 
-    def define(values: Any) -> list[Any]:
+    def define(values: Sequence[Value]) -> list[_FlatValue]:
         for value in values:
             numbers[value] = len(numbers)
         return [(value.type, value.name) for value in values]
 
-    args, ops = define(block.args), []
+    args = define(block.args)
+    ops = []
     for op in block:
         operands = [None if operand is None else numbers[operand] for operand in op.operands]
         blocks = [flatten(region.block, numbers) for region in op.regions]
-        ops.append((op.name, operands, dict(op.attrs), blocks, define(op.results), op.location))
+        ops.append(_FlatOp(op.name, operands, dict(op.attrs), blocks, define(op.results), op.location))
     return args, ops
 
 
@@ -37,7 +54,7 @@ def rebuild(flat: FlatBlock) -> Program:
 
 
 def _block(flat: FlatBlock, values: list[Value]) -> Block:
-    def define(new: Any, described: list[Any]) -> None:
+    def define(new: Sequence[Value], described: list[_FlatValue]) -> None:
         for value, (_, name) in zip(new, described):
             value.name = name
         values.extend(new)

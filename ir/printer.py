@@ -28,14 +28,17 @@ class Printer:
     """A nameless value keeps its number from one call to the next, so that the texts of a changing program compare."""
 
     def __init__(self, elide_above: int | None = None, locations: bool = False) -> None:
-        self.elide_above, self.locations = elide_above, locations
+        self.elide_above = elide_above
+        self.locations = locations
         self.numbers: dict[Value, int] = {}
         self.names: dict[Value, str] = {}
         self.taken: set[str] = set()
         self.suffixes: dict[str, int] = {}
 
     def program(self, program: Program) -> str:
-        self.names, self.taken, self.suffixes = {}, set(), {}
+        self.names = {}
+        self.taken = set()
+        self.suffixes = {}
         return "\n".join([f"newir {FORMAT_VERSION}", *self.block(program.block, ""), ""])
 
     def block(self, block: Block, indent: str) -> Iterator[str]:

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from itertools import compress
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Region, Value
@@ -43,7 +43,7 @@ def build_if(b: Builder, condition: Value, then: Fill, otherwise: Fill) -> Seque
 
 
 def build_while(
-    b: Builder, condition: Value, initial: Sequence[Value], body: Fill, known: list[Any] | None = None
+    b: Builder, condition: Value, initial: Sequence[Value], body: Fill, known: list[Type | None] | None = None
 ) -> Sequence[Value]:
     """The values after a new `pd.while`. `body(builder, *values)` returns the next condition and the next values.
 
@@ -84,11 +84,13 @@ def _widened(types: Sequence[Type | None], before: Sequence[Value], after: Seque
 
 
 def _merged(values: Sequence[Value], replaced: Sequence[bool], replacements: Sequence[Value]) -> list[Value]:
+    """`values`, with the next of `replacements` in each place that `replaced` marks."""
     remaining = iter(replacements)
     return [next(remaining) if flag else value for value, flag in zip(values, replaced)]
 
 
 def _attempt(b: Builder, block: Block, fill: Fill, values: Sequence[Value]) -> Sequence[Value] | Exception:
+    """Fill a block, and return what it yields. On a type error, it gets a `cf.fail` and the error is returned."""
     try:
         return fill(Builder(block, location=b.location), *values)
     except UnsupportedError:
@@ -110,7 +112,7 @@ def _create(b: Builder, name: str, operands: Sequence[Value], blocks: Sequence[B
 
 
 def _clear(block: Block) -> None:
-    """Outer values must not list the ops of an abandoned body among their users."""
+    """Empty an abandoned body, so that outer values no longer list its ops among their users."""
     for op in block.walk():
         op.set_operands(())
     block.first = block.last = None

@@ -37,6 +37,7 @@ def pattern(*roots: str | Callable[[OpDef], bool]) -> Callable[[Rewrite], Patter
 
 
 def is_dead(op: Operation) -> bool:
+    """Whether nothing uses its results, and it has no effect that must be kept."""
     if op.is_used:
         return False
     if op.definition.pure and not op.regions:
@@ -46,7 +47,8 @@ def is_dead(op: Operation) -> bool:
 
 def erase_if_dead(op: Operation) -> list[Value]:
     """Erase `op` if nothing needs it, then whatever only it needed. Returns the values that lost a user."""
-    released, candidates = [], [op]
+    released = []
+    candidates = [op]
     while candidates:
         op = candidates.pop()
         if op.block is not None and is_dead(op):
@@ -58,6 +60,7 @@ def erase_if_dead(op: Operation) -> list[Value]:
 
 
 def replace_op(op: Operation, values: Sequence[Value | None]) -> list[Value]:
+    """Make the users of an op's results use `values`, and erase it. Returns the values that lost a user."""
     for old, new in zip(op.results, values):
         if new is not None:
             new.name = new.name or old.name
@@ -75,7 +78,8 @@ def apply_patterns(program: Program, patterns: Iterable[Pattern]) -> None:
     by_op: dict[OpDef, list[Pattern]] = {}
     stack = list(program.walk())[::-1]
     waiting = defaultdict(bool, dict.fromkeys(stack, True))
-    budget, fired = _REWRITES_PER_OP * (len(stack) + 1), Counter[str]()
+    budget = _REWRITES_PER_OP * (len(stack) + 1)
+    fired = Counter[str]()
     while stack:
         op = stack.pop()
         waiting[op] = False
@@ -84,21 +88,24 @@ def apply_patterns(program: Program, patterns: Iterable[Pattern]) -> None:
         if op.definition not in by_op:
             by_op[op.definition] = [each for each in patterns if each.applies_to(op.definition)]
         for candidate in by_op[op.definition]:
-            if (touched := _try(candidate, op)) is None:
+            touched = _try(candidate, op)
+            if touched is None:
                 continue
             for other in reversed(touched):
                 if not waiting[other]:
                     waiting[other] = True
                     stack.append(other)
             fired[candidate.name] += 1
-            if (budget := budget - 1) < 0:
+            budget -= 1
+            if budget < 0:
                 raise RuntimeError(f"rewriting does not end; the busiest patterns are {fired.most_common(3)}")
             break
 
 
 def _try(candidate: Pattern, op: Operation) -> list[Operation] | None:
     """Apply a pattern. Returns the ops worth another look, or None if it did not match."""
-    block, earlier = op.block, op.previous
+    block = op.block
+    earlier = op.previous
     assert block is not None
     found = candidate.rewrite(Builder(block, op, op.location), op)
     if found is None:
@@ -117,9 +124,12 @@ def _try(candidate: Pattern, op: Operation) -> list[Operation] | None:
 
 
 def _inherit_locations(built: Sequence[Operation], root: Operation, released: Sequence[Value]) -> None:
-    """The new ops stand for all that the rewrite erased, but for moves of data, which travel far from their source."""
-    producers = [op for value in released if not value.fixed and (op := value.producer()) and op.block is None]
-    erased = [op for op in producers if not op.definition.moves_data]
+    """Give the new ops the locations of those that the rewrite erased.
+
+    Transposes and other moves of data are left out, since passes carry them far from where they were written.
+    """
+    producers = [value.producer() for value in released if not value.fixed]
+    erased = [op for op in producers if op and op.block is None and not op.definition.moves_data]
     for op in built:
         if op.location and op.results and not op.result.fixed and (erased or op.location is not root.location):
             op.location = op.location.fuse(each.location for each in (root, *erased) if each.location)

@@ -14,7 +14,9 @@ from newir.ir.types import Array
 
 def sample_program(name: str, sample: Sample, *, sized: bool = True) -> tuple[Program, dict[str, Array]]:
     """The program and its feed. Unless it is `sized`, its inputs declare only their ranks."""
-    program, feed, rng = Program(), dict[str, Array](), np.random.default_rng(0)
+    program = Program()
+    feed: dict[str, Array] = {}
+    rng = np.random.default_rng(0)
     b = Builder(program.block)
 
     def operand(item: Any) -> Any:
@@ -23,9 +25,14 @@ def sample_program(name: str, sample: Sample, *, sized: bool = True) -> tuple[Pr
         if not isinstance(item, Random):
             return item
         values: Array = rng.uniform(item.low, item.high, item.shape)
-        values = values > 0 if item.dtype.kind == "b" else values if item.dtype.kind in "fc" else np.floor(values)
-        values = np.abs(values) if item.dtype.kind == "u" else values
-        feed[key := f"x{len(feed)}"] = np.asarray(values).astype(item.dtype)
+        if item.dtype.kind == "b":
+            values = values > 0
+        elif item.dtype.kind == "i":
+            values = np.floor(values)
+        elif item.dtype.kind == "u":
+            values = np.abs(np.floor(values))
+        key = f"x{len(feed)}"
+        feed[key] = np.asarray(values).astype(item.dtype)
         feed[key].flags.writeable = False
         return b.data(name=key, dtype=item.dtype, shape=item.shape if sized else [-1] * len(item.shape))
 

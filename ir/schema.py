@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from newir.ir.core import Operation, Region
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+#: The default of an attribute that has none.
 REQUIRED: Any = object()
+_TOO_VAGUE = object()
 
 
 class Effect(enum.Flag):
@@ -74,20 +76,37 @@ class OpDef:
         on_host: Sequence[str] = (),
         shape_only: Sequence[str] = (),
     ) -> None:
-        self.name, self.rule, self.effects, self.samples = name, rule, effects, samples
-        self.ranks, self.unranked, self.regions = ranks or {}, unranked or elementwise, regions
-        self.elementwise, self.moves_data = elementwise, moves_data
-        self.host, self.syncs, self.on_host, self.shape_only = host, syncs, on_host, shape_only
+        self.name = name
+        self.rule = rule
+        self.effects = effects
+        self.samples = samples
+        self.ranks = ranks or {}
+        self.unranked = unranked or elementwise
+        self.regions = regions
+        self.elementwise = elementwise
+        self.moves_data = moves_data
+        self.host = host
+        self.syncs = syncs
+        self.on_host = on_host
+        self.shape_only = shape_only
         self.pure = effects is Effect.PURE
         self.compute: Callable[..., Any] | None = None
         self.expand: Callable[..., Any] | None = None
         self.derivative: Gradient | None = None
         self._element: Callable[..., Expression | None] | None = None
+        self._read_signature(rule)
 
-        code, hints = rule.__code__, inspect.get_annotations(rule, eval_str=True)
-        positional, keywords = code.co_argcount, code.co_kwonlyargcount
+    def _read_signature(self, rule: Callable[..., Any]) -> None:
+        """Take the operands, the attributes and the results from the parameters and the annotations of the rule."""
+        # From the code object, since `inspect.signature` on every op would slow the import.
+        code = rule.__code__
+        hints = inspect.get_annotations(rule, eval_str=True)
+        positional = code.co_argcount
+        keywords = code.co_kwonlyargcount
         self.variadic = bool(code.co_flags & inspect.CO_VARARGS)
-        names = [*code.co_varnames[:positional], *code.co_varnames[positional + keywords :][: self.variadic]]
+        names = list(code.co_varnames[:positional])
+        if self.variadic:
+            names.append(code.co_varnames[positional + keywords])
         self.operands = [Operand(name, *operand_kind(hints[name])) for name in names]
         self.positions = {name: position for position, name in enumerate(names)}
         defaults = rule.__kwdefaults__ or {}
@@ -97,8 +116,11 @@ class OpDef:
             if name != "regions"
         }
         returns: Any = hints["return"]
-        self.single = not (returns is None or returns is Results or getattr(returns, "__origin__", None) is tuple)
-        annotations = () if returns is None or returns is Results else [returns] if self.single else get_args(returns)
+        is_untyped = returns is None or returns is Results
+        #: Whether it has exactly one result.
+        self.single = not is_untyped and getattr(returns, "__origin__", None) is not tuple
+        annotations = [returns] if self.single else get_args(None if is_untyped else returns)
+        #: The results' types for when too little is known of the operands to call the rule.
         self._vague = tuple(_VAGUE[operand_kind(annotation)[0].form] for annotation in annotations)
 
     def reference(self, function: Function) -> Function:
@@ -199,7 +221,7 @@ class OpDef:
         """Check the operands' types and give the results'."""
         args = [self._argument(slot, type_) for slot, type_ in zip(self.slots(len(types)), types)]
         for arg in args:
-            if arg is REQUIRED:
+            if arg is _TOO_VAGUE:
                 return self._vague
         if len(regions) != self.regions:
             raise OpError(f"takes {self.regions} regions, got {len(regions)}")
@@ -211,7 +233,7 @@ class OpDef:
         return tuple([ListType(tuple(result)) if isinstance(result, list) else result for result in results])
 
     def _argument(self, slot: Operand, type_: Type | None) -> Any:
-        """What the type rule receives for an operand, or REQUIRED if too little is known to call it."""
+        """What the type rule receives for an operand, or `_TOO_VAGUE` if too little is known to call it."""
         kind = slot.kind
         if type_ is None:
             if not slot.optional:
@@ -223,7 +245,7 @@ class OpDef:
             raise OpError(f"{slot.name} must be {kind.description}, got {type_}")
         if isinstance(type_, ListType):
             if type_.elements is None or not all(map(self._is_enough, type_.elements)):
-                return REQUIRED
+                return _TOO_VAGUE
             return list(type_.elements)
         if not isinstance(type_, TensorType):
             return type_
@@ -239,7 +261,7 @@ class OpDef:
                 type_ = type_.with_shape((None,) * rank)
             elif len(type_.shape) != rank:
                 raise OpError(f"{slot.name} must have {rank} dimensions, got {type_}")
-        return type_ if self._is_enough(type_) else REQUIRED
+        return type_ if self._is_enough(type_) else _TOO_VAGUE
 
     def _is_enough(self, type_: TensorType) -> bool:
         return type_.dtype is not None and (self.unranked or type_.shape is not None)

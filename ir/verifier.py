@@ -39,9 +39,8 @@ def _verify_block(block: Block, visible: set[Value]) -> None:
 
 
 def _error(op: Operation, position: int, problem: str) -> VerifyError:
-    return VerifyError(
-        f"{op.name}, operation {position} of its block{f', from {op.location}' if op.location else ''}: {problem}"
-    )
+    source = f", from {op.location}" if op.location else ""
+    return VerifyError(f"{op.name}, operation {position} of its block{source}: {problem}")
 
 
 def _misplaced(op: Operation, block: Block) -> str | None:

@@ -12,10 +12,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
 
 import dask
-from distributed import Client, KilledWorker, LocalCluster, get_worker
+from distributed import Client, Future, KilledWorker, LocalCluster, get_worker
 from distributed.comm import get_address_host
 
 from newir.batch.inputs import Item
@@ -36,15 +35,22 @@ _SETTINGS = {
 }
 _LEAVE_CTRL_C = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN)"  # to this process, which ends them
 # Dask spends milliseconds on a task, so quick inputs go in chunks.
-_CHUNK_SECONDS, _MAX_CHUNK = 0.5, 512
+_CHUNK_SECONDS = 0.5
+_MAX_CHUNK = 512
+#: A slot is one thread of a worker. With a second chunk queued, it never waits for the driver.
 _CHUNKS_PER_SLOT = 2
-_CENSUS_SECONDS, _RESTART_SECONDS = 2, 120
+#: How often the workers are counted, and how long a local cluster may have none.
+_CENSUS_SECONDS = 2
+_RESTART_SECONDS = 120
 
 
 @contextmanager
-def started(workers: int) -> Iterator[Any]:
-    """Every address is spelled out: for one that is not, Dask listens on all interfaces and looks for a public one."""
-    environment, anywhere = dict(os.environ), f"{_LOOPBACK}:0"
+def started(workers: int) -> Iterator[Client]:
+    """Start a cluster on this machine, and give a client of it.
+
+    Every address is spelled out: for one that is not, Dask listens on all interfaces and looks for a public one.
+    """
+    environment = dict(os.environ)
     with ExitStack() as stack:
         stack.callback(_restore, environment)
         stack.enter_context(dask.config.set(_SETTINGS))
@@ -56,7 +62,7 @@ def started(workers: int) -> Iterator[Any]:
                 n_workers=workers,
                 threads_per_worker=1,
                 memory_limit=0,  # Dask would pause, for ever, a worker whose model fills its share
-                dashboard_address=anywhere,
+                dashboard_address=f"{_LOOPBACK}:0",
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=logging.CRITICAL,
                 preload=[_LEAVE_CTRL_C],
@@ -68,7 +74,7 @@ def started(workers: int) -> Iterator[Any]:
 
 
 def _restore(environment: Mapping[str, str]) -> None:
-    """Dask sets its workers' variables, such as OMP_NUM_THREADS, in the process that starts them."""
+    """Undo the variables, such as OMP_NUM_THREADS, that Dask sets for its workers in the process that starts them."""
     for name in dask.config.get("distributed.nanny.pre-spawn-environ").keys() | {"PYTHONHASHSEED"}:
         os.environ.pop(name, None)
         if name in environment:
@@ -76,7 +82,8 @@ def _restore(environment: Mapping[str, str]) -> None:
 
 
 @contextmanager
-def joined(scheduler: Any) -> Iterator[Any]:
+def joined(scheduler: object) -> Iterator[Client]:
+    """A client of a running cluster. One that the caller gave is left open."""
     if isinstance(scheduler, Client):
         yield scheduler
         return
@@ -90,20 +97,24 @@ def joined(scheduler: Any) -> Iterator[Any]:
         yield client
 
 
-def spread(client: Any, job: Job, items: Sequence[Item]) -> Iterator[Outcome]:
-    """Dask runs a dead worker's chunks again, and gives up on one that was there at several deaths.
+def spread(client: Client, job: Job, items: Sequence[Item]) -> Iterator[Outcome]:
+    """Run the items in chunks, and yield the outcome of each chunk as it ends.
 
-    It may only have waited behind the input that kills. So those files are run at the end, with nothing beside them.
+    Dask runs a dead worker's chunks again, and gives up on one that was there at several deaths. That chunk may only
+    have waited behind the input that kills, so its files are run again at the end, each with nothing beside it.
     """
-    flight, suspects = _Flight(client, job), list[Item]()
-    position, size = 0, 1
+    submitted = _Submitted(client, job)
+    suspects: list[Item] = []
+    position = 0
+    size = 1
     try:
-        while position < len(items) or flight.chunks:
-            while position < len(items) and len(flight.chunks) < (room := _CHUNKS_PER_SLOT * max(flight.slots, 1)):
+        while position < len(items) or submitted.chunks:
+            room = _CHUNKS_PER_SLOT * max(submitted.slots, 1)
+            while position < len(items) and len(submitted.chunks) < room:
                 count = min(size, max((len(items) - position) // room, 1))  # smaller towards the end, to end together
-                flight.submit(items[position : position + count])
+                submitted.submit(items[position : position + count])
                 position += count
-            chunk, outcome = flight.land()
+            chunk, outcome = submitted.next_outcome()
             if outcome is None:
                 suspects += chunk
                 continue
@@ -111,26 +122,26 @@ def spread(client: Any, job: Job, items: Sequence[Item]) -> Iterator[Outcome]:
             size = max(min(fitting, 4 * len(chunk), _MAX_CHUNK), 1)
             yield outcome
         for item in suspects:
-            flight.submit([item])
-            yield flight.land()[1] or Outcome(
-                [item], {item.source: "every worker that ran it died, perhaps out of memory"}
-            )
+            submitted.submit([item])
+            _, outcome = submitted.next_outcome()
+            yield outcome or Outcome([item], {item.source: "every worker that ran it died, perhaps out of memory"})
     except (OSError, CancelledError) as error:
         raise Error(f"the Dask cluster was lost; a second run will resume ({error})") from error
     except (ImportError, RuntimeError) as error:
         raise Error(f"the cluster cannot run the job; its scheduler and workers need this newir ({error})") from error
     finally:
-        for future in flight.chunks:
+        for future in submitted.chunks:
             future.release()
 
 
-class _Flight:
+class _Submitted:
     """The chunks that the cluster has been given and has not finished."""
 
-    def __init__(self, client: Any, job: Job) -> None:
-        self._client, self._job = client, job
-        self._finished: queue.SimpleQueue[Any] = queue.SimpleQueue()
-        self.chunks: dict[Any, Sequence[Item]] = {}
+    def __init__(self, client: Client, job: Job) -> None:
+        self._client = client
+        self._job = job
+        self._finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        self.chunks: dict[Future, Sequence[Item]] = {}
         self._count_slots()
         if not self.slots:
             warnings.warn("the Dask cluster has no workers yet; waiting for one", stacklevel=1)
@@ -139,16 +150,18 @@ class _Flight:
         self._hosts = Counter[str]()
         for address, threads in self._client.nthreads().items():
             self._hosts[get_address_host(address)] += threads
-        self.slots, self._counted = self._hosts.total(), time.monotonic()
+        self.slots = self._hosts.total()
+        self._counted = time.monotonic()
 
     def submit(self, chunk: Sequence[Item]) -> None:
         future = self._client.submit(_Work(self._job, chunk, dict(self._hosts)), key=f"newir-batch-{uuid.uuid4().hex}")
         self.chunks[future] = chunk
         future.add_done_callback(self._finished.put)
 
-    def land(self) -> tuple[Sequence[Item], Outcome | None]:
-        """The next chunk to end, with no outcome if its workers died."""
-        chunk = self.chunks.pop(future := self._next())
+    def next_outcome(self) -> tuple[Sequence[Item], Outcome | None]:
+        """Wait for the next chunk to end. It has no outcome if its workers died."""
+        future = self._next()
+        chunk = self.chunks.pop(future)
         if not self.slots or time.monotonic() - self._counted > _CENSUS_SECONDS:
             self._count_slots()
         try:
@@ -156,22 +169,24 @@ class _Flight:
         except KilledWorker:
             return chunk, None
 
-    def _next(self) -> Any:
-        """A cluster elsewhere may yet get workers. One of this machine that stays without them never will."""
-        deserted = 0
-        while deserted < _RESTART_SECONDS or not isinstance(self._client.cluster, LocalCluster):
+    def _next(self) -> Future:
+        """Wait for a future to finish. A cluster elsewhere may yet get workers, but a local one with none is lost."""
+        seconds_without_workers = 0
+        while seconds_without_workers < _RESTART_SECONDS or not isinstance(self._client.cluster, LocalCluster):
             with suppress(queue.Empty):
                 return self._finished.get(timeout=_CENSUS_SECONDS)
             self._count_slots()
-            deserted = 0 if self.slots else deserted + _CENSUS_SECONDS
+            seconds_without_workers = 0 if self.slots else seconds_without_workers + _CENSUS_SECONDS
         raise Error("Dask's workers have died and do not start again; a second run will resume")
 
 
 class _Work:
-    """One object, since Dask would search each argument for keys and futures."""
+    """What a worker is asked to do. It is one object, since Dask would search each argument for keys and futures."""
 
     def __init__(self, job: Job, chunk: Sequence[Item], slots: Mapping[str, int]) -> None:
-        self._job, self._chunk, self._slots = job, chunk, slots
+        self._job = job
+        self._chunk = chunk
+        self._slots = slots
 
     def __call__(self) -> Outcome:
         worker = get_worker()

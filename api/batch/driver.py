@@ -10,7 +10,6 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from newir.batch.inputs import Inputs, Item, find_items
 from newir.batch.job import Job, Outcome, remove_outdated, state
@@ -37,7 +36,7 @@ def run(
     out: str | os.PathLike[str],
     *,
     workers: int | None = None,
-    scheduler: Any = None,
+    scheduler: object = None,
     overwrite: bool = False,
     progress: bool = False,
 ) -> Report:
@@ -56,7 +55,8 @@ def run(
         raise OptionError("give workers to start a cluster, or scheduler to join one, but not both")
     if not isinstance(out, (str, os.PathLike)) or (os.path.exists(out) and not os.path.isdir(out)):
         raise OptionError(f"the results need a folder, which {out!s} is not")
-    started, out = time.perf_counter(), os.path.abspath(out)
+    started = time.perf_counter()
+    out = os.path.abspath(out)
     task = model if isinstance(model, Task) else Task(model)
     items = find_items(inputs, out)
     pending = _pending(task, items, overwrite)
@@ -74,22 +74,27 @@ def run(
                     if item.source in outcome.failed:
                         remove_outdated(task, item)
                 show(outcome)
-    report.failed, report.seconds = dict(sorted(report.failed.items())), time.perf_counter() - started
+    report.failed = dict(sorted(report.failed.items()))
+    report.seconds = time.perf_counter() - started
     return report
 
 
 def _pending(task: Task, items: Sequence[Item], overwrite: bool) -> list[Item]:
+    """The items that have no current result."""
     states = [state(task, item) for item in items]
-    if not overwrite and (count := states.count("foreign")):
-        first = items[states.index("foreign")].result
+    foreign = [item.result for item, found in zip(items, states) if found == "foreign"]
+    if foreign and not overwrite:
+        files = foreign[0] + (f" and {len(foreign) - 1:,} more" if foreign[1:] else "")
         raise OptionError(
-            f"{first}{f' and {count - 1:,} more' * (count > 1)} would be replaced, which this model did not write; "
+            f"{files} would be replaced, which this model did not write; "
             "choose another folder, or ask to overwrite (--overwrite)"
         )
     return [item for item, found in zip(items, states) if found != "current"]
 
 
-def _outcomes(job: Job, items: Sequence[Item], workers: int | None, scheduler: Any) -> Generator[Outcome, None, None]:
+def _outcomes(
+    job: Job, items: Sequence[Item], workers: int | None, scheduler: object
+) -> Generator[Outcome, None, None]:
     if workers is None and scheduler is None:
         yield from (job([item]) for item in items)
         return

@@ -20,7 +20,7 @@ _ARRAYS = (".npy", ".npz")
 
 
 class Item(NamedTuple):
-    """Both paths are absolute."""
+    """An input file and the file for its result, as absolute paths."""
 
     source: str
     result: str
@@ -64,10 +64,13 @@ def find_items(inputs: Inputs, out: str) -> list[Item]:
 def _expand(pattern: str) -> tuple[str, list[str]]:
     """The folder that a pattern starts from, and its files."""
     if os.path.isfile(pattern):
-        return os.path.dirname(path := os.path.abspath(pattern)), [path]
+        path = os.path.abspath(pattern)
+        return os.path.dirname(path), [path]
     if os.path.isdir(pattern):
-        return (root := os.path.abspath(pattern)), list(_walk(root))
-    root = os.path.abspath(Path(*takewhile(lambda part: not re.search(r"[*?[]", part), Path(pattern).parts)))
+        root = os.path.abspath(pattern)
+        return root, list(_walk(root))
+    before_wildcards = takewhile(lambda part: not re.search(r"[*?[]", part), Path(pattern).parts)
+    root = os.path.abspath(Path(*before_wildcards))
     matches = map(os.path.abspath, glob.iglob(pattern, recursive=True))
     return root, [file for path in matches for file in (_walk(path) if os.path.isdir(path) else _if_input(path))]
 
@@ -77,7 +80,7 @@ def _if_input(path: str) -> list[str]:
 
 
 def _walk(folder: str) -> Iterator[str]:
-    """Without what is hidden, as a glob is. A link to a folder is followed, unless it leads back up."""
+    """The input files below a folder, except hidden ones. A link to a folder is followed, unless it leads back up."""
     for parent, folders, files in os.walk(folder, onerror=_unreadable, followlinks=True):
         steps = Path(parent), *Path(parent).parents
         above = {step.resolve() for step in steps} if folders else ()
@@ -90,7 +93,7 @@ def _unreadable(error: OSError) -> NoReturn:
 
 
 def _outside(found: list[str], root: str, out: str) -> list[str]:
-    """The results may go into a folder among the inputs, and are then no inputs of the next run."""
+    """The files that are not under `out`. It may lie among the inputs, and results are never inputs."""
     real_root, real_out = Path(root).resolve(), Path(out).resolve()
     if real_root == real_out:
         raise OptionError(f"the results need a folder of their own, but {out} holds the inputs")

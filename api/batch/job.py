@@ -42,7 +42,7 @@ class Job:
     marker: str
 
     def __call__(self, items: Sequence[Item]) -> Outcome:
-        """It raises only for what would make every input fail."""
+        """Run some items. A bad input is recorded; it raises only for what would make every input fail."""
         if not os.path.isdir(self.marker):
             raise OptionError(f"a worker cannot see {self.marker}: all must have the files at the same paths")
         self.task._model()
@@ -52,6 +52,7 @@ class Job:
         return Outcome(items, {source: why for source, why in problems.items() if why}, time.perf_counter() - started)
 
     def _run(self, item: Item) -> str | None:
+        """Write one result. Returns why the input failed, or None."""
         stamp = _stamp(self.task, item)  # first, so that an input which changes meanwhile is run again next time
         try:
             outputs = self.task(read_feed(item.source, self.task.inputs, self.task._pictures))
@@ -68,8 +69,9 @@ class Job:
 
 
 def state(task: Task, item: Item) -> Literal["missing", "current", "stale", "foreign"]:
-    """A stale result is of an input that has changed since, or a picture that is now prepared otherwise.
+    """Whether an item's result can be kept.
 
+    A stale result is of an input that has changed since, or a picture that is now prepared otherwise.
     A foreign one is not this model's, or is cut short.
     """
     stamp = _stamp(task, item)
@@ -79,7 +81,10 @@ def state(task: Task, item: Item) -> Literal["missing", "current", "stale", "for
         return "missing"
     except OSError:
         return "foreign"
-    return "current" if found == stamp else "stale" if found[:-_INPUT_DIGITS] == stamp[:-_INPUT_DIGITS] else "foreign"
+    if found == stamp:
+        return "current"
+    is_same_model = found[:-_INPUT_DIGITS] == stamp[:-_INPUT_DIGITS]
+    return "stale" if is_same_model else "foreign"
 
 
 def remove_outdated(task: Task, item: Item) -> None:
@@ -102,6 +107,7 @@ def _stamp_in(result: str) -> bytes:
 
 
 def _stamp(task: Task, item: Item) -> bytes:
+    """What a current result ends in: the model's digest, then one of the input's size and time of change."""
     try:
         status = os.stat(item.source)
         version = f"{status.st_size} {status.st_mtime_ns}"

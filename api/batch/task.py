@@ -60,15 +60,18 @@ class Task:
         self._opening: dict[str, Any] = {**files, "inputs": inputs, "outputs": outputs, "shapes": shapes}
         # The device is for each worker to find: this machine may have none.
         self._settings: dict[str, Any] = {"device": device, "options": options, "new_ir": flag(NEW_IR)}
-        self._check_nan, self._limits = flag(CHECK_NAN), get_limits()
-        self._plugins, self._origin = [_absolute(plugin) for plugin in plugins], _PROCESS
+        self._check_nan = flag(CHECK_NAN)
+        self._limits = get_limits()
+        self._plugins = [_absolute(plugin) for plugin in plugins]
+        self._origin = _PROCESS
         self._pictures = pictures or PictureReader(files["path"])
         saved = open_cut(**self._opening)
         program = saved.to_ir()
         if any(op.name == "builtin.set_parameter" for op in program.walk()):
             message = f"{saved.name} changes its parameters as it runs, so a result may depend on the inputs before it"
             warnings.warn(message, stacklevel=2)
-        self.inputs, self.outputs = program.inputs, program.outputs
+        self.inputs = program.inputs
+        self.outputs = program.outputs
         self._digest = _digest(saved, program)
 
     def __call__(self, feed: Mapping[str, Any]) -> dict[str, Array]:
@@ -77,6 +80,7 @@ class Task:
             return dict(named(model.outputs, model.run(feed)))
 
     def _model(self) -> Model:
+        """The loaded model, from a cache of those that this process has used most recently."""
         key = self._digest, repr(self._settings)
         with _loading:
             model = _loaded[key] = _loaded.pop(key) if key in _loaded else self._load()
@@ -109,7 +113,7 @@ def _absolute(path: object) -> str:
 
 
 def _digest(saved: SavedModel, program: Program) -> str:
-    """Of what the model computes, so the same wherever its files lie."""
+    """A digest of the program and its weights, which is the same wherever the model's files lie."""
     digest = hashlib.sha256(str(program).encode(errors="backslashreplace"))
     for name in sorted(saved.parameters):
         digest.update(np.ascontiguousarray(saved.parameters[name]()).data)

@@ -50,7 +50,7 @@ _OTHER_FORMATS = (
 
 class _Group(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        """Whatever a user can cause takes a few lines, and no traceback."""
+        """Run a command. An error that a user can cause is reported in a few lines, with no traceback."""
         escape_unencodable()
         try:
             with warnings.catch_warnings():
@@ -59,11 +59,8 @@ class _Group(click.Group):
         except BrokenPipeError:  # click ends quietly
             raise
         except (Error, OSError, MemoryError) as error:
-            hint = (
-                "\nHere, that is --shape NAME=SIZES."
-                if isinstance(error, FeedError) and "shapes=" in str(error)
-                else ""
-            )
+            names_python_argument = isinstance(error, FeedError) and "shapes=" in str(error)
+            hint = "\nHere, that is --shape NAME=SIZES." if names_python_argument else ""
             raise click.ClickException(lines(str(error) or "out of memory") + hint) from error
 
 
@@ -135,7 +132,8 @@ def run(
       newir run det.tar --random --shape x=1,3,640,640 --device gpu
     """
     opening.spare(output)
-    started, options = time.perf_counter(), CompileOptions(backend=backend, precision=precision, threads=threads)
+    started = time.perf_counter()
+    options = CompileOptions(backend=backend, precision=precision, threads=threads)
     check_nan = check_nan or flag(CHECK_NAN)
     model = opening.load(device, options, new_ir) if check_nan else opening.load_to_run(device, options, new_ir)
     loading = time.perf_counter() - started
@@ -163,7 +161,7 @@ def run(
 
 
 def _summary(name: str, array: Array) -> dict[str, Any]:
-    """The statistics are those of the finite elements."""
+    """A tensor's name, type, and the statistics of its finite elements."""
     values = np.abs(array) if array.dtype.kind == "c" else array
     finite = values[np.isfinite(values)].astype("float64")
     with np.errstate(all="ignore"):

@@ -26,9 +26,10 @@ def ir_ops() -> list[OpDef]:
 
 
 def signature(definition: OpDef) -> str:
-    operands = [slot.name + "?" * slot.optional for slot in definition.operands]
+    operands = [f"{slot.name}?" if slot.optional else slot.name for slot in definition.operands]
     attributes = f" {{{', '.join(definition.attributes)}}}" if definition.attributes else ""
-    return f"{definition.name}({', '.join(operands)}{'...' * definition.variadic}){attributes}"
+    more = "..." if definition.variadic else ""
+    return f"{definition.name}({', '.join(operands)}{more}){attributes}"
 
 
 def summary(definition: OpDef) -> str:
@@ -36,14 +37,18 @@ def summary(definition: OpDef) -> str:
 
 
 def meaning(definition: OpDef) -> str:
-    return "reference" if definition.compute else "decomposition" if definition.expand else "executor"
+    """Where an op gets its meaning from."""
+    if definition.compute:
+        return "reference"
+    return "decomposition" if definition.expand else "executor"
 
 
 def markdown() -> str:
     def listing(names: list[str]) -> str:
         return textwrap.fill(", ".join(f"`{name}`" for name in names), 120, break_on_hyphens=False)
 
-    legacy, ir = list(legacy_ops()), ir_ops()
+    legacy = list(legacy_ops())
+    ir = ir_ops()
     json = [name.removeprefix("pd_op.") for name in supported_ops() if name.replace("pd_op.", "pd.") not in OPS]
     rows = [
         " | ".join(["", f"`{signature(each)}`", meaning(each), summary(each).replace("|", "\\|"), ""]).strip()

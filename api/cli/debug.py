@@ -6,7 +6,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import click
 
@@ -79,7 +79,9 @@ def dump(
     """
     if stage and (folder or show_diff):
         raise click.UsageError("--after-each-pass and --diff go through all the stages, so they take no --stage")
-    saved, options, place = opening.open(), CompileOptions(backend=backend, precision=precision), place_for(device)
+    saved = opening.open()
+    options = CompileOptions(backend=backend, precision=precision)
+    place = place_for(device)
     if not (folder or show_diff):
         echo_ir(stage_text(saved, stage or "ir", options, None if full else ELIDE_ABOVE, locations, place))
         return
@@ -96,7 +98,7 @@ def dump(
 @click.command()
 @click.argument("file", type=click.File("rb"))
 @click.option("--passes", multiple=True, metavar="NAME,...", callback=parse_names, help="Run these, in this order.")
-def opt(file: Any, passes: list[str] | None) -> None:
+def opt(file: BinaryIO, passes: list[str] | None) -> None:
     """Parse and verify IR text, run passes on it, and print it.
 
     FILE is text as `newir dump --full` writes it, or - for standard input.
@@ -109,7 +111,8 @@ def opt(file: Any, passes: list[str] | None) -> None:
     from newir.translator.files.sources import BytesSource
     from newir.translator.ir_text import read_program
 
-    echo_ir(str(debug.opt(read_program(BytesSource(getattr(file, "name", "-"), file.read())), passes or [])))
+    program = read_program(BytesSource(getattr(file, "name", "-"), file.read()))
+    echo_ir(str(debug.opt(program, passes or [])))
 
 
 def _parse_against(ctx: click.Context, parameter: click.Parameter, text: str | None) -> str | None:

@@ -128,9 +128,10 @@ def _print(saved: SavedModel, findings: _Findings) -> None:
     files = _params_files(saved)
     tensors, elements, nbytes = _totals(saved).values()
     counts = saved.op_counts
+    params = f"{files[0]} and {len(files) - 1:,} more" if len(files) > 1 else "".join(files)
     facts = {
         "model": saved.name,
-        "params": f"{files[0]} and {len(files) - 1:,} more" if files[1:] else files[0] if files else "none",
+        "params": params or "none",
         "writer": saved.graph.writer,
         "size": f"{size(nbytes)} of parameters: {elements:,} elements in {tensors:,} tensors",
         "ops": f"{counts.total():,} of {len(counts)} types",

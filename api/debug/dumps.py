@@ -50,8 +50,9 @@ def dump_passes(
 def pass_texts(
     program: Program, options: CompileOptions, device: str, full: bool, locations: bool, parameters: ParameterStore
 ) -> dict[str, str]:
-    """By the name of each one's file."""
-    printer, texts = Printer(None if full else ELIDE_ABOVE, locations), dict[str, str]()
+    """The text of the program after each pass, by the name of the file that it is written to."""
+    printer = Printer(None if full else ELIDE_ABOVE, locations)
+    texts: dict[str, str] = {}
 
     def keep(first: str, each: Pass | None, program: Program) -> None:
         texts[f"{len(texts):02}-{each.__name__ if each else first}.ir"] = printer.program(program)
@@ -69,7 +70,7 @@ def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
 
 
 def changes(texts: Mapping[str, str]) -> Iterator[str]:
-    """Lowering changes every line, so it is left out."""
+    """The lines of a unified diff for each pass. Lowering changes every line, so it is left out."""
     for (old_name, old), (name, new) in pairwise(texts.items()):
         if not name.endswith(f"-{_LOWER}.ir"):
             yield from difflib.unified_diff(old.splitlines(True), new.splitlines(True), old_name, name, n=0)

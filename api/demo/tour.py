@@ -21,7 +21,8 @@ _SHADES = " .+*#"
 
 
 def tour() -> None:
-    saved, width = open_model(MODEL), shutil.get_terminal_size((120, 0)).columns
+    saved = open_model(MODEL)
+    width = shutil.get_terminal_size((120, 0)).columns
     weights = size(sum(tensor.nbytes for tensor in saved.parameters.values()))
     say(f"A digit classifier that {saved.graph.writer} trained and saved ({weights}), run without Paddle.", bold=True)
     say("Images: E. Alpaydin and C. Kaynak, UCI Machine Learning Repository, CC BY 4.0.", dim=True)
@@ -31,7 +32,9 @@ def tour() -> None:
             say(f"  {line}" if len(line) + 2 <= width else f"  {line[: width - 5]}...")
 
     with np.load(SAMPLES) as samples:
-        images, labels, paddle = samples["images"], samples["labels"], samples["paddle"]
+        images = samples["images"]
+        labels = samples["labels"]
+        paddle = samples["paddle"]
     models = {backend: load_model(MODEL, options={"backend": backend}, new_ir=True) for backend in BACKENDS}
     (probabilities,) = models["native"].run({"image": images})
     heading("Predictions")

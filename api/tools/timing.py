@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-_WARM_UP, _LEAST_CALLS = 3, 5
+_WARM_UP = 3
+_LEAST_CALLS = 5
 
 
 @dataclass(frozen=True)

@@ -38,7 +38,8 @@ def inference_dropout(b: Builder, op: Operation) -> Value | None:
 @pattern("pd.transpose")
 def merge_transposes(b: Builder, outer: Operation) -> Value | None:
     """Two transposes in a row are one, and the identity is none."""
-    x, perm = outer.operand("x"), outer.attrs["perm"]
+    x = outer.operand("x")
+    perm = outer.attrs["perm"]
     if perm == tuple(range(len(perm))):
         return x
     if inner := x.producer("pd.transpose"):

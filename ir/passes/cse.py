@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Hashable
 
 from newir.ir.core import Block, Operation, Program
 from newir.ir.schema import attribute_key
@@ -13,16 +13,17 @@ def cse(program: Program) -> None:
     _merge(program.block, {})
 
 
-def _merge(block: Block, available: dict[Any, Operation]) -> None:
+def _merge(block: Block, available: dict[Hashable, Operation]) -> None:
     outer = len(available)
     for op in block:
         for region in op.regions:
             _merge(region.block, available)
         if op.definition.pure and not op.regions:
-            twin = available.setdefault((op.definition, tuple(op.operands), *map(attribute_key, op.attrs.values())), op)
+            key = (op.definition, tuple(op.operands), *map(attribute_key, op.attrs.values()))
+            twin = available.setdefault(key, op)
             if twin is not op:
                 for old, new in zip(op.results, twin.results):
                     old.replace_uses_with(new)
                 op.erase()
-    while len(available) > outer:
+    while len(available) > outer:  # the block's own ops dominate nothing outside it
         available.popitem()

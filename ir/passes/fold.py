@@ -19,6 +19,7 @@ _COPIES = 32  # of a weight, summed over the steps that fold and pack it; Winogr
 
 
 def _constant(value: Value) -> Any:
+    """The array of a constant, or the list of them for a list of constants. None for any other value."""
     if op := value.producer("builtin.constant"):
         return op.attrs["value"]
     if op := value.producer("builtin.combine"):
@@ -53,7 +54,10 @@ def fold_constants(program: Program) -> None:
 
 
 def require_foldable(program: Program) -> None:
-    """Fixed values are computed on loading, so a small file must not ask for large ones. Weights earn their own."""
+    """Refuse a program whose constants would pass the limit `constant_bytes`.
+
+    They are computed on loading, so a small file must not ask for large ones. Each weight raises the allowance.
+    """
     total = 0
     for op in program.block:
         for value in op.results:

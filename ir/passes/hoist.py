@@ -6,7 +6,10 @@ from newir.ir.core import Program
 
 
 def hoist_invariants(program: Program) -> None:
-    """Only out of a loop that is sure to make a trip, since an op may fail on operands that no trip would give it."""
+    """Move the pure ops that read nothing of a loop's own to just before it.
+
+    The loop must be sure to make a trip, since an op may fail on operands that no trip would have given it.
+    """
     loops = [op for op in program.walk() if op.name == "pd.while" and op.inputs[0].tensor.item is True]
     for loop in reversed(loops):  # the inner ones first
         body = loop.regions[0].block

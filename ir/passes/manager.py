@@ -23,10 +23,11 @@ class PassManager:
 
     @collector_paused()
     def run(self, program: Program) -> Program:
-        """The passes edit a copy, so a loaded program never changes."""
+        """Run the passes on a copy, so that a loaded program never changes."""
         return self.edit(Program(program.block.clone({}), source=program))
 
     def edit(self, program: Program) -> Program:
+        """Run the passes on the program itself."""
         self.observe(None, program)
         for each in self.passes:
             each(program)

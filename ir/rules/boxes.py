@@ -44,7 +44,8 @@ def centres_and_sizes(boxes: Array, pixel: int) -> tuple[Array, Array]:
 def decode(xp: Xp, anchors: Array, offsets: Array, pixel: int) -> Array:
     """Move each anchor by a fraction of its size, and scale it by the exponentials of the last two offsets."""
     centres, sizes = centres_and_sizes(anchors, pixel)
-    centres, halves = offsets[..., :2] * sizes + centres, xp.exp(offsets[..., 2:]) * sizes / 2
+    centres = offsets[..., :2] * sizes + centres
+    halves = xp.exp(offsets[..., 2:]) * sizes / 2
     return xp.concatenate([centres - halves, centres + halves - pixel], axis=-1)
 
 
@@ -64,11 +65,14 @@ def with_areas(xp: Xp, boxes: Array, pixel: int) -> Array:
 
 
 def jaccard(xp: Xp, first: Array, second: Array, pixel: int) -> Array:
-    """Intersection over union of every pair, zero for those that do not touch. This is where suppression spends its
-    time, hence the work in place and the arithmetic in place of `where`."""
+    """Intersection over union of every pair, zero for those that do not touch.
+
+    Suppression spends its time here, so this works in place, and masks by arithmetic and not by `where`.
+    """
     a, b = first.T[:, :, None], xp.ascontiguousarray(second.T)
     apart = (b[0] > a[2]) | (b[2] < a[0]) | (b[1] > a[3]) | (b[3] < a[1])
-    shared, height = xp.minimum(a[2], b[2]), xp.minimum(a[3], b[3])
+    shared = xp.minimum(a[2], b[2])
+    height = xp.minimum(a[3], b[3])
     shared -= xp.maximum(a[0], b[0])
     height -= xp.maximum(a[1], b[1])
     if pixel:
@@ -160,9 +164,12 @@ def suppress(
             worst[: len(first)] = overlap(boxes[first], boxes[rivals]).max(axis=1)
             alive = worst <= limits[0]
             block, worst = block[alive], worst[alive]
-        own, places = boxes[block], xp.arange(len(block), dtype="int16")
+        own = boxes[block]
+        places = xp.arange(len(block), dtype="int16")
         firsts = xp.searchsorted(groups[block], groups[block]).astype("int16")  # of each box's group
-        before, overlaps = (firsts <= places[:, None]) & (places[:, None] < places), overlap(own, own)
+        # [i, j] says that box i comes before box j in its group.
+        before = (firsts <= places[:, None]) & (places[:, None] < places)
+        overlaps = overlap(own, own)
         if len(limits) == 1:
             keep = _settle(xp, before & ~(overlaps <= limits[0]))
         else:
@@ -173,11 +180,15 @@ def suppress(
 
 
 def _settle(xp: Xp, beats: Array) -> Array:
+    """Which boxes are kept, where `beats[i, j]` says that box i, if it is kept, suppresses box j."""
     return _fixed_point(xp, len(beats), lambda keep: ~beats[keep].any(axis=0))
 
 
 def _settle_adaptive(xp: Xp, before: Array, overlaps: Array, worst: Array, earlier: Array, limits: Array) -> Array:
-    """`worst` and `earlier` are each box's greatest overlap with, and the number of, its rivals in former blocks."""
+    """`_settle` for a threshold that falls with each box that is kept.
+
+    `worst` is each box's greatest overlap with the boxes kept in earlier blocks, and `earlier` is their number.
+    """
 
     def revise(keep: Array) -> Array:
         limit = limits[xp.minimum(earlier + before[keep].sum(axis=0), len(limits) - 1)]
@@ -187,7 +198,7 @@ def _settle_adaptive(xp: Xp, before: Array, overlaps: Array, worst: Array, earli
 
 
 def _fixed_point(xp: Xp, count: int, revise: Callable[[Array], Array]) -> Array:
-    """A box's fate depends only on earlier ones, so each round settles at least one more, and usually most."""
+    """Revise the mask until it stays. A box depends only on earlier ones, so each round settles one more at least."""
     keep = xp.ones(count, "bool")
     while ((revised := revise(keep)) != keep).any():
         keep = revised

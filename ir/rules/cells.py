@@ -92,9 +92,11 @@ def over_time(
         ordered: Value = b.call("lod.sequence_reverse", rows, offsets) if reverse else rows
         return ordered
 
-    dtype, count = projected.tensor.dtype, len(states)
+    dtype = projected.tensor.dtype
+    count = len(states)
     padded, lengths = b.call("lod.sequence_pad", in_order(projected), b.constant([0], dtype), offsets)
-    batch, steps = dim_of(b, padded, 0), dim_of(b, padded, 1)
+    batch = dim_of(b, padded, 0)
+    steps = dim_of(b, padded, 1)
     # The loop makes at least one trip, which gives the results their shape even if every sequence is empty.
     padded = b.concat([padded, b.full_with_tensor(0, [batch, 1, dim_of(b, padded, 2)], dtype=dtype)], 1)
 

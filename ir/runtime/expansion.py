@@ -81,7 +81,8 @@ class Expansion:
         found = definition.expand(Builder(block), *self._operands, **attrs)
         given = [found] if isinstance(found, Value) else list(found)
         self._results: list[Value | None] = given + [None] * (count - len(given))
-        self._steps, self._xp = Steps(block, xp), xp
+        self._steps = Steps(block, xp)
+        self._xp = xp
 
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
         values = self._steps.run({None: None, **dict(zip(self._operands, operands))})

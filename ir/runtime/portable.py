@@ -76,10 +76,12 @@ def write_at(xp: Xp, how: Write, out: Array, where: tuple[Array, ...], values: A
         targets = xp.zeros((), I64)
         for index, extent in zip(where, out.shape):
             targets = targets * extent + index.astype(I64, copy=False) % max(extent, 1)
-        shape, targets = (*targets.shape, *out.shape[len(where) :]), targets.ravel()
+        shape = (*targets.shape, *out.shape[len(where) :])
+        targets = targets.ravel()
         order = xp.argsort(targets, kind="stable")
         rows = xp.broadcast_to(xp.asarray(values, out.dtype), shape)
-        keys, rows = targets[order], rows.reshape(len(targets), math.prod(out.shape[len(where) :]))[order]
+        keys = targets[order]
+        rows = rows.reshape(len(targets), math.prod(out.shape[len(where) :]))[order]
         for step in _doublings(len(keys) if how != "assign" else 0):
             joined = getattr(xp, how)(rows[:-step], rows[step:])
             rows[step:] = xp.where((keys[:-step] == keys[step:])[:, None], joined, rows[step:])

@@ -35,7 +35,8 @@ class Tensors:
     __slots__ = ("_items", "_length")
 
     def __init__(self, items: list[Any]) -> None:
-        self._items, self._length = items, len(items)
+        self._items = items
+        self._length = len(items)
 
     def __len__(self) -> int:
         return self._length
@@ -96,7 +97,9 @@ class Reference:
     __slots__ = ("_attrs", "_checked", "_definition", "_slots", "_xp")
 
     def __init__(self, definition: OpDef, attrs: Mapping[str, Any], operand_count: int, xp: Xp = np) -> None:
-        self._definition, self._attrs, self._xp = definition, attrs, xp
+        self._definition = definition
+        self._attrs = attrs
+        self._xp = xp
         self._slots = definition.slots(operand_count)
         self._checked: tuple[Any, tuple[Type, ...]] = (None, ())
 

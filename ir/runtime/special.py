@@ -8,7 +8,8 @@ from newir.ir.runtime.portable import table
 from newir.ir.signature import Xp
 from newir.ir.types import Array
 
-_STEPS, _LIMIT = 64, 6  # erf(6) is 1 in float64
+_STEPS = 64  # entries of the table for each unit
+_LIMIT = 6  # erf(6) is 1 in float64
 _GRID = np.array([math.erf(index / _STEPS) for index in range(_STEPS * _LIMIT + 1)])
 
 
@@ -22,7 +23,8 @@ def erf(xp: Xp, x: Array) -> Array:
     index = xp.rint(xp.nan_to_num(magnitude) * _STEPS)
     centre = index / _STEPS
     step = magnitude - centre
-    earlier, hermite, power, series = 0.0, 1.0, step, step
+    earlier, hermite = 0.0, 1.0
+    power = series = step
     for order in range(1, 7 if x.dtype.itemsize == 8 else 4):
         earlier, hermite = hermite, 2 * (centre * hermite - (order - 1) * earlier)
         power = power * -step / (order + 1)
