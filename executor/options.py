@@ -23,6 +23,7 @@ class CompileOptions:
     threads: for generated kernels; by default, the cores that the process may use.
     precision: "bfloat16" rounds the operands of large products to that type, on a processor that can multiply it;
              "auto" does where that is faster, and says what it chose.
+    winograd: if false, no convolution uses Winograd's algorithm, in which a huge pixel spoils the outputs near it.
     """
 
     enabled: bool = True
@@ -30,10 +31,12 @@ class CompileOptions:
     mode: str = "default"
     threads: int | None = None
     precision: str = "float32"
+    winograd: bool = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.enabled, bool):
-            raise OptionError(f"enabled must be True or False, got {self.enabled!r}")
+        for name in ("enabled", "winograd"):
+            if not isinstance(getattr(self, name), bool):
+                raise OptionError(f"{name} must be True or False, got {getattr(self, name)!r}")
         for name, choices in (("backend", BACKENDS), ("mode", MODES), ("precision", PRECISIONS)):
             if getattr(self, name) not in choices:
                 raise OptionError(f"{name} must be one of {', '.join(choices)}, got {getattr(self, name)!r}")

@@ -30,6 +30,7 @@ class Filter(NamedTuple):
     x: Taps = Taps()
     vectors: int = 0  # across a CPU's register tile, or 0 for the usual number
     dot: DotName = "f32"
+    tile: tuple[int, int] = (1, 1)  # the outputs of one of Winograd's tiles
 
     @property
     def depth(self) -> int:

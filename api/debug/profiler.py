@@ -337,6 +337,8 @@ def _share(step: Operation, result: _Shape, frame: Frame) -> float:
 def _products(op: Operation, result: _Shape, operands: Sequence[_Shape | None]) -> int:
     """How many multiplications a convolution or a matrix product stands for."""
     name = op.short_name.removeprefix("depthwise_")
+    if name == "attention" and (keys := operands[1]):
+        return math.prod(result[:-1]) * keys[-2] * (keys[-1] + result[-1])
     if name not in ("matmul", "linear", *_CONVOLUTIONS) or not operands or not (x := operands[0]):
         return 0
     if name == "matmul":

@@ -8,6 +8,7 @@ from newir.executor.backends.choice import backend_for
 from newir.executor.backends.protocol import Backend
 from newir.executor.compiler import precision
 from newir.executor.compiler.fusion.affine import fold_affine
+from newir.executor.compiler.fusion.cpu_layers import use_winograd
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.store import ParameterStore
@@ -41,7 +42,7 @@ def passes_for(
         *(decompose, fold_constants, canonicalize, hoist_invariants, cse, dce),
         *precision.folding_passes(backend),
         fold_affine,
-        *backend.fusion,
+        *(each for each in backend.fusion if options.winograd or each is not use_winograd),
         *precision.bfloat16_passes(backend, options.precision),
     ]
 

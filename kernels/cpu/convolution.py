@@ -15,35 +15,40 @@ from newir.kernels.cpu.elementwise import dense
 from newir.kernels.cpu.epilogue import destinations
 from newir.kernels.cpu.gemm import emit_gemm
 from newir.kernels.cpu.kernel import CpuEmitter
+from newir.kernels.cpu.minimal_filters import Scheme, can_tile
+from newir.kernels.cpu.narrow import MOST_OUTPUTS, narrow
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import filter_tiling
-from newir.kernels.cpu.winograd import POINTS, winograd
+from newir.kernels.cpu.values import round_up
+from newir.kernels.cpu.winograd import winograd
 from newir.kernels.emitter import Fused
 from newir.kernels.sizes import Size
 from newir.kernels.windows import Filter, Taps
 
-Algorithm: TypeAlias = Literal["gemm", "depthwise", "winograd"]
+Algorithm: TypeAlias = Literal["gemm", "depthwise", "narrow", "winograd"]
 
 
 @lru_cache(maxsize=1024)
-def algorithms(f: Filter) -> list[Algorithm]:
-    """Those that can compute it, the usual best first."""
-    if f.inputs == f.outputs == 1 and f.x.size <= 32:
+def algorithms(f: Filter, target: Target) -> list[Algorithm]:
+    """Those that can compute it, the usual best first. Whether Winograd's pays depends on the image too."""
+    is_float = f.dot == "f32"
+    groups_fit_vectors = f.inputs == f.outputs and f.groups > 1 and is_float and target.lanes % f.inputs == 0
+    if (f.inputs == f.outputs == 1 and f.x.size <= 32) or (groups_fit_vectors and f.x.size * f.inputs <= 48):
         return ["depthwise", "gemm"]
-    if f.groups > 1 or f.dot != "f32" or not f.y == f.x == Taps(3):
-        return ["gemm"]
-    # With few channels the transforms cost more than they save. With many, so does reading four times the weights.
-    pays = min(f.inputs, f.outputs) >= 16 and f.inputs * f.outputs <= 256**2
-    return ["winograd", "gemm"] if pays else ["gemm", "winograd"]
+    if is_float and f.groups == 1 and f.outputs <= min(MOST_OUTPUTS, target.lanes // 2) and f.inputs >= target.lanes:
+        return ["narrow", "gemm"]
+    return ["gemm", "winograd"] if can_tile(f) else ["gemm"]
 
 
 def pack_filter(filter: Array, f: Filter, algorithm: Algorithm, target: Target) -> Array:
     if algorithm == "depthwise" and interleaves_rows(f):
         return packing.pack_interleaved(filter, f, target)
     if algorithm == "depthwise":
-        return packing.pack_depthwise(filter, target)
+        return packing.pack_depthwise(filter, target) if f.inputs == 1 else packing.pack_grouped(filter, target)
+    if algorithm == "narrow":
+        return packing.pack_narrow(filter, target)
     if algorithm == "winograd":
-        return packing.pack_winograd(filter, filter_tiling(f, target))
+        return packing.pack_winograd(filter, Scheme(f, filter_tiling(f, target)))
     return packing.pack_dense(filter, f, filter_tiling(f, target))
 
 
@@ -51,9 +56,13 @@ def pack_filter(filter: Array, f: Filter, algorithm: Algorithm, target: Target) 
 def packed_size(f: Filter, algorithm: Algorithm, target: Target) -> int:
     if algorithm == "depthwise":
         words = row_groups(f) * f.x.size + 1 if interleaves_rows(f) else f.depth
-        return -(-f.groups // target.lanes) * target.lanes * words
+        return round_up(f.channels, target.lanes) * words
+    if algorithm == "narrow":
+        return f.y.size * f.x.size * round_up(f.inputs, target.lanes) * f.outputs
     layout = filter_tiling(f, target)
-    return f.groups * (packing.packed_words(f, layout) if algorithm == "gemm" else layout.padded * POINTS * f.inputs)
+    if algorithm == "winograd":
+        return Scheme(f, layout).rows * layout.padded
+    return f.groups * packing.packed_words(f, layout)
 
 
 def packed_type(f: Filter, algorithm: Algorithm) -> DType:
@@ -71,11 +80,11 @@ def emit_convolution(
     fused: Fused,
 ) -> None:
     """`shape` is that of its own result, and `before` the top and left padding."""
-    x = dense(e, x)
+    x = x if algorithm in ("narrow", "winograd") and x.strides[-1] == 1 else dense(e, x)
     if algorithm == "gemm":
         is_pointwise = f.groups == 1 and f.y == f.x == Taps() and x.shape[1:3] == tuple(shape[1:3])
         emit_gemm(e, x, weights, f, shape, fused, before=None if is_pointwise else before)
         return
-    kernel = depthwise if algorithm == "depthwise" else winograd
+    kernel = {"depthwise": depthwise, "narrow": narrow, "winograd": winograd}[algorithm]
     for out, inputs, epilogue, stride in destinations(e, shape, fused):
         e.launch(kernel, x, weights, out, *before, *inputs, per_image=True, f=f, epilogue=epilogue, stride=stride)

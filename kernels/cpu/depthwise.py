@@ -1,4 +1,7 @@
-"""Convolution with one filter for each channel. A vector is a run of channels, and a tile is a run of pixels."""
+"""Convolution with one filter for each channel. A vector is a run of channels, and a tile is a run of pixels.
+
+It also serves groups of a few channels that lie within a vector. Each turn swaps the lanes within every group.
+"""
 
 from __future__ import annotations
 
@@ -60,14 +63,17 @@ def _row(
             for is_inside in k.either(is_clear):
                 for ky in k.range(first_tap, last_tap):
                     row = corner + ky * g.width * (f.y.dilation * f.channels) + channel
-                    taps = weights + (channel * f.y.size + ky * k.lanes) * f.x.size
-                    factors = [(taps + tap * k.lanes).load(Span(span.width, span.width)) for tap in range(f.x.size)]
-                    for column, pairs in sorted(meetings.items()):
-                        source = row + column * f.channels
-                        x = (source if is_inside else (left + column).within(g.width).select(source, zeros)).load(span)
-                        (x,) = evaluate(k, level_of(argument(0, x.dtype)), [x], span)
-                        for pixel, tap in pairs:
-                            sums[pixel].value = x.fma(factors[tap], sums[pixel].value)
+                    for turn in range(f.inputs):
+                        taps = weights + channel * f.depth + (ky * f.inputs + turn) * (f.x.size * k.lanes)
+                        whole = Span(span.width, span.width)
+                        factors = [(taps + tap * k.lanes).load(whole) for tap in range(f.x.size)]
+                        for column, pairs in sorted(meetings.items()):
+                            source = row + column * f.channels
+                            source = source if is_inside else (left + column).within(g.width).select(source, zeros)
+                            (x,) = evaluate(k, level_of(argument(0, image.dtype)), [source.load(span)], span)
+                            x = x.shuffle([lane ^ turn for lane in range(x.width)]) if turn else x
+                            for pixel, tap in pairs:
+                                sums[pixel].value = x.fma(factors[tap], sums[pixel].value)
             for below in range(f.y.stride if f.x.stride * f.y.stride <= 4 else 0):  # what the next output row adds
                 row = corner + g.width * (((f.y.size - 1) * f.y.dilation + 1 + below) * f.channels) + channel
                 for column in range(_TILE * f.x.stride):

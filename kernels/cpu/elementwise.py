@@ -35,7 +35,7 @@ _FEW = 8  # elements; fewer in the last two axes are not worth an item
 Steps: TypeAlias = str
 
 
-class _Row:
+class Row:
     """Evaluates a formula along the last axis. What is the same all along it is computed once, in one lane."""
 
     def __init__(self, k: KernelCode, formula: Expression, inputs: Sequence[View | Int], steps: Steps, rank: int):
@@ -134,7 +134,7 @@ def elementwise(k: KernelCode, *operands: View | Int, formula: Expression, steps
     rank = len(outs[0].shape)
     *outer, rows, columns = [*[k.int(1)] * (2 - rank), *outs[0].shape]
     k.skip_if(outs[0].size.equals(0))
-    row = _Row(k, formula, operands[count:], steps[count:], rank)
+    row = Row(k, formula, operands[count:], steps[count:], rank)
     is_vectorised = row.is_vectorised and steps[:count] == "1" * count
 
     block_rows = (_ITEM // columns).at_least(1)
@@ -163,7 +163,7 @@ def scatter(
     """At each position of `domain` in turn, the formula gives a value and a position in `out` to combine it into."""
     rank = len(domain.shape)
     *outer, columns = domain.shape or [k.int(1)]
-    row = _Row(k, formula, inputs, steps, rank)
+    row = Row(k, formula, inputs, steps, rank)
     for _ in k.items(1, domain.size * (8 + cost(formula))):
         for line in k.range(0, product_of(k, outer) * columns.at_most(1)):
             row.begin(coordinates(line, outer))
@@ -173,7 +173,7 @@ def scatter(
                 place.store(evaluate(k, combine, [place.load(SCALAR), value], SCALAR)[0], SCALAR)
 
 
-def _steps(operands: Sequence[Operand]) -> Steps:
+def steps_of(operands: Sequence[Operand]) -> Steps:
     def letter(stride: Size) -> str:
         return str(stride) if stride in (0, 1) else "?" if is_condition(stride) else "*"
 
@@ -196,7 +196,7 @@ def emit_map(e: CpuEmitter, outs: Sequence[Buffer], inputs: Sequence[Operand], f
         return
     operands = [*outs, *_broadcast(inputs, shape, formula)]
     if is_indexed(formula):
-        e.launch(elementwise, *operands, formula=formula, steps=_steps(operands))
+        e.launch(elementwise, *operands, formula=formula, steps=steps_of(operands))
         return
     per_image = len(shape) >= 4 and shape[0] != 1 and all(isinstance(each, Buffer) for each in inputs)
     operands = _with_fewest_axes(operands, keeps_first=per_image)
@@ -210,7 +210,7 @@ def emit_map(e: CpuEmitter, outs: Sequence[Buffer], inputs: Sequence[Operand], f
             if is_whole_job:
                 return
     operands, per_image = _with_long_rows(operands, per_image)
-    e.launch(elementwise, *operands, per_image=per_image, formula=formula, steps=_steps(operands))
+    e.launch(elementwise, *operands, per_image=per_image, formula=formula, steps=steps_of(operands))
 
 
 def _with_fewest_axes(operands: Sequence[Operand], keeps_first: bool) -> list[Operand]:
@@ -252,7 +252,7 @@ def emit_scatter(
     """The formula must check the positions that it gives."""
     domain = out.view(shape, [0] * len(shape))
     inputs = _broadcast(inputs, shape, formula)
-    e.launch(scatter, out, domain, *inputs, formula=formula, steps=_steps(inputs), combine=combine)
+    e.launch(scatter, out, domain, *inputs, formula=formula, steps=steps_of(inputs), combine=combine)
 
 
 def emit_copy(e: CpuEmitter, out: Buffer, x: Buffer) -> None:

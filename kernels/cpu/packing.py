@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from newir.ir.types import F32, I8, I32, U16, Array, DType
 from newir.kernels.buffer import aligned_zeros
 from newir.kernels.cpu.depthwise import row_groups
 from newir.kernels.cpu.dots import DOTS, bfloat16_bits, row_words
+from newir.kernels.cpu.minimal_filters import Scheme
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling
 from newir.kernels.windows import Filter
 
-# Winograd's F(4, 3) at the points 0, 1, -1, 2, -2 and infinity.
-_POINTS = np.array([[1, 0, 0], [1, 1, 1], [1, -1, 1], [1, 2, 4], [1, -2, 4], [0, 0, 1]])
-_FILTER_TRANSFORM = _POINTS / np.array([4, -6, -6, 24, 24, 1])[:, None]
+_SLICE = 768  # columns
 
 
 def pack_panels(matrices: Array, layout: Tiling) -> Array:
@@ -73,13 +74,37 @@ def pack_interleaved(filter: Array, f: Filter, target: Target) -> Array:
     return pack_depthwise(words, target, I32)
 
 
-def winograd_transform() -> Array:
-    """From a filter's 9 taps to its 36 points."""
-    return np.kron(_FILTER_TRANSFORM, _FILTER_TRANSFORM).astype(np.float32)
+def pack_grouped(filter: Array, target: Target) -> Array:
+    """As `pack_depthwise`, with a row of taps for each `turn`, in which output `c` meets input `c ^ turn`."""
+    outputs, inputs = filter.shape[:2]
+    channels = np.arange(outputs)[:, None]
+    by_turn = filter[channels, (channels ^ np.arange(inputs)) % inputs]
+    return pack_depthwise(by_turn.swapaxes(1, 2), target)
 
 
-def pack_winograd(filter: Array, layout: Tiling) -> Array:
-    """Each panel holds its columns of all 36 transformed matrices."""
-    taps = np.ascontiguousarray(filter.transpose(2, 3, 1, 0)).reshape(9, -1)
-    # Not a matrix product, which would wake BLAS's threads to spin beside ours.
-    return pack_panels(np.einsum("pt,tn->pn", winograd_transform(), taps).reshape(1, -1, len(filter)), layout)
+def pack_narrow(filter: Array, target: Target) -> Array:
+    """`[row, column, vector of inputs, output, lane]`."""
+    outputs, inputs, rows, columns = filter.shape
+    padded = np.zeros((outputs, inputs + -inputs % target.lanes, rows, columns), np.float32)
+    padded[:, :inputs] = filter
+    packed = aligned_zeros(padded.size)
+    packed[:] = padded.reshape(outputs, -1, target.lanes, rows, columns).transpose(3, 4, 1, 0, 2).ravel()
+    return packed
+
+
+def pack_winograd(filter: Array, s: Scheme) -> Array:
+    outputs, inputs = filter.shape[:2]
+    taps = np.zeros((filter[0, 0].size, s.runs * s.depth, outputs), F32)
+    taps[:, :inputs] = filter.reshape(outputs, inputs, -1).T
+    taps = taps.reshape(len(taps), s.runs, s.depth, outputs)
+    packed = aligned_zeros(s.rows * s.layout.padded)
+    matrix = s.tap_matrix()
+    for start in range(0, outputs, s.layout.width):
+        part = taps[..., start : start + s.layout.width]
+        width = min(s.layout.width, s.layout.padded - start)
+        panel = packed[start * s.rows : (start + width) * s.rows].reshape(len(matrix), s.runs, s.points, -1)
+        columns = np.pad(part, [(0, 0)] * 3 + [(0, width - part.shape[-1])]).reshape(len(taps), s.runs, -1)
+        # Products this small stay on one thread, and do not wake BLAS's others to spin beside ours.
+        for piece, run, at in itertools.product(range(len(matrix)), range(s.runs), range(0, panel.shape[-1], _SLICE)):
+            np.matmul(matrix[piece], columns[:, run, at : at + _SLICE], out=panel[piece, run, :, at : at + _SLICE])
+    return packed

@@ -1,4 +1,4 @@
-"""Recurrent layers' loops over time, and what else runs along each sequence. An item is one direction of one."""
+"""Recurrent layers' loops over time, and what else runs along each sequence."""
 
 from __future__ import annotations
 
@@ -10,10 +10,13 @@ from newir.ir.types import F32, F64, I32
 from newir.kernels.cpu.code import Variable, spans
 from newir.kernels.cpu.formulas import evaluate
 from newir.kernels.cpu.kernel import CpuKernel, Fault, KernelCode
-from newir.kernels.cpu.values import SCALAR, Bool, Index, Int, Pointer, Span, Vec, View
+from newir.kernels.cpu.target import Target
+from newir.kernels.cpu.tile import Tiling, accumulate, row_tiles, tiling, zero_sums
+from newir.kernels.cpu.values import SCALAR, Bool, Index, Int, Pointer, Span, Vec, View, ceil_div
 from newir.kernels.recurrent import GATES, Cell, next_state, state_count
 
 _SUMS = 8  # vectors of them side by side, which hides the latency of a multiply-add
+_MOST_SEQUENCES = 24  # in one item; their gates stay in the second-level cache beside the weights
 
 
 def _times_matrix(k: KernelCode, state: Pointer, matrix: Pointer, out: Pointer, rows: int, columns: int) -> None:
@@ -48,11 +51,35 @@ def _checked_length(k: KernelCode, lengths: Pointer, sequence: Int, steps: Int) 
     return length
 
 
+def gate_tiling(columns: int, target: Target) -> Tiling:
+    """Wide enough that one sequence alone hides the latency of a multiply-add."""
+    return tiling(columns, target, 4 if target.registers >= 32 else 3)
+
+
+def _project_states(
+    k: KernelCode, states: Pointer, count: Int, weights: Pointer, bias: Pointer, out: Pointer, hidden: int,
+    layout: Tiling, is_backwards: Bool,
+) -> None:  # fmt: skip
+    """`out = states @ weights + bias`. Going backwards, it starts with the panels that the last step left in cache."""
+    for number in k.range(0, layout.panels):
+        panel = is_backwards.select(layout.panels - 1 - number, number)
+        first_column = panel * layout.width
+        for columns in layout.panel(k, panel):
+            for row, height in row_tiles(k, count, layout.rows):
+                sums = zero_sums(k, height, columns)
+                rows = [states + (row + index) * hidden for index in range(height)]
+                accumulate(k, sums, rows, weights + first_column * hidden, hidden)
+                for index, line in enumerate(sums):
+                    for (offset, span), total in zip(columns, line):
+                        value = total.value + (bias + first_column + offset).load(span)
+                        (out + (row + index) * layout.columns + first_column + offset).store(value, span)
+
+
 @CpuKernel
 def recurrence(
     k: KernelCode,
     projected: View,
-    weight: View,
+    weights: View,
     bias: Pointer,
     lengths: Pointer,
     out: Pointer,
@@ -61,37 +88,54 @@ def recurrence(
     hidden: int,
     has_lengths: bool,
 ) -> None:
-    """The operands are those of `pd.recurrence`, dense. `states` are the first ones, and then room for the last."""
+    """The operands are those of `pd.recurrence`, dense, but that `weights` has each direction's panels.
+
+    `states` are the first ones, and then room for the last. An item is a direction and a block of sequences, which
+    take each step together, so that the weights are read once for them all.
+    """
     steps, batch, _ = projected.shape
-    directions = weight.shape[0]
+    directions = weights.shape[0]
     gates = GATES[cell]
     width = gates * hidden
+    layout = gate_tiling(width, k.target)
+    first_states, last_states = states[: state_count(cell)], states[state_count(cell) :]
+    k.skip_if((batch * directions).equals(0))
+    block = ceil_div(batch, ceil_div(k.threads, directions).at_least(ceil_div(batch, _MOST_SEQUENCES)))
+    blocks = ceil_div(batch, block)
     inner = k.scratch
     cycles = steps * batch * directions * (hidden * (width + 100) // k.lanes)
-    for item in k.items(directions * batch, cycles, scratch=width):
-        direction, sequence = divmod(item, batch)
-        first_states, state = (
-            states[: state_count(cell)],
-            [each + item * hidden for each in states[state_count(cell) :]],
-        )
-        for source, target in zip(first_states, state):
-            k.copy(source + item * hidden, target, hidden)
-        length = _checked_length(k, lengths, sequence, steps) if has_lengths else steps
-        for step in k.range(0, length):
-            time = direction.equals(0).select(step, length - 1 - step)
-            position = (time * batch + sequence) * directions + direction
-            k.copy(bias + direction * width, inner, width)
-            _times_matrix(k, state[0], weight.at(direction), inner, hidden, width)
-            for unit, span in k.vectors(hidden):
-                outer = _gates(projected.start + position * width, unit, span, hidden, gates)
-                before = [(each + unit).load(span) for each in state]
-                after = evaluate(
-                    k, next_state(cell), [*outer, *_gates(inner, unit, span, hidden, gates), *before], span
-                )
-                for target, value in zip([*state, out + position * hidden], [*after, after[0]]):
-                    (target + unit).store(value, span)
-        for time in k.range(length, steps):
-            k.clear(out + ((time * batch + sequence) * directions + direction) * hidden, hidden)
+    for item in k.items(directions * blocks, cycles, scratch=block * width):
+        direction = item // blocks
+        first = item % blocks * block
+        count = (batch - first).at_most(block)
+        state_offset = (direction * batch + first) * hidden
+        for source, target in zip(first_states, last_states):
+            k.copy(source + state_offset, target + state_offset, count * hidden)
+
+        def length_of(sequence: Int) -> Int:
+            return _checked_length(k, lengths, sequence, steps) if has_lengths else steps
+
+        longest = Variable(k.int(0))
+        for sequence in k.range(first, first + count):
+            longest.value = longest.value.at_least(length_of(sequence))
+            for time in k.range(length_of(sequence), steps):
+                k.clear(out + ((time * batch + sequence) * directions + direction) * hidden, hidden)
+        for step in k.range(0, longest.value):
+            terms = weights.at(direction), bias + direction * width
+            _project_states(k, last_states[0] + state_offset, count, *terms, inner, hidden, layout, step % 2 > 0)
+            for index in k.range(0, count):
+                length = length_of(first + index)
+                with k.when(step < length):
+                    time = direction.equals(0).select(step, length - 1 - step)
+                    position = (time * batch + first + index) * directions + direction
+                    state = [each + state_offset + index * hidden for each in last_states]
+                    for unit, span in k.vectors(hidden):
+                        of_input = _gates(projected.start + position * width, unit, span, hidden, gates)
+                        of_state = _gates(inner + index * width, unit, span, hidden, gates)
+                        before = [(each + unit).load(span) for each in state]
+                        after = evaluate(k, next_state(cell), [*of_input, *of_state, *before], span)
+                        for target, value in zip([*state, out + position * hidden], [*after, after[0]]):
+                            (target + unit).store(value, span)
 
 
 def _packed_rows(k: KernelCode, offsets: View, sequence: Int, rows: Int) -> tuple[Int, Int]:

@@ -19,7 +19,7 @@ _SHORT = 8  # a softmax of at most this many goes down the columns
 _FLOOR = -64.0  # as in Paddle, for a softmax's exponents
 
 
-def _reduce(
+def reduce_row(
     k: Code, width: Int, term: Callable[[Index, Span], Vec], combine: Callable[[Vec, Vec], Vec], neutral: float
 ) -> Vec:
     """Combine `term` over a row. Every lane of the result has the total."""
@@ -31,20 +31,20 @@ def _reduce(
     return total.value.across(combine)
 
 
-def _weight(below_peak: Vec) -> Vec:
+def softmax_weight(below_peak: Vec) -> Vec:
     return vecmath.exp_bounded(below_peak.at_least(_FLOOR))
 
 
 def _softmax_row(k: Code, x: Pointer, out: Pointer, width: Int, is_log: bool) -> None:
-    peak = _reduce(k, width, lambda column, span: (x + column).load(span), Vec.at_least, -math.inf)
+    peak = reduce_row(k, width, lambda column, span: (x + column).load(span), Vec.at_least, -math.inf)
 
     def weight(column: Index, span: Span) -> Vec:
         below_peak = (x + column).load(span) - peak
-        value = _weight(below_peak)
+        value = softmax_weight(below_peak)
         (out + column).store(below_peak.at_least(_FLOOR) if is_log else value, span)
         return value
 
-    total = _reduce(k, width, weight, operator.add, 0.0)
+    total = reduce_row(k, width, weight, operator.add, 0.0)
     correction = vecmath.log(total) if is_log else 1.0 / total
     for column, span in k.vectors(width):
         stored = (out + column).load(span)
@@ -70,7 +70,7 @@ def softmax_down(k: KernelCode, x: Pointer, out: Pointer, rows: Int, width: Int)
                 peak.value = peak.value.at_least((x + at).load(span))
             total = Variable(k.constant(0.0, k.lanes))
             for at in k.range(column, rows * width, width):
-                weight = _weight((x + at).load(span) - peak.value)
+                weight = softmax_weight((x + at).load(span) - peak.value)
                 (out + at).store(weight, span)
                 total.value += weight
             scale = 1.0 / total.value
@@ -81,13 +81,13 @@ def softmax_down(k: KernelCode, x: Pointer, out: Pointer, rows: Int, width: Int)
 def _moments(k: Code, x: Pointer, width: Int) -> tuple[Vec, Vec]:
     """The mean and the variance of a row."""
     count = width.vector(k.lanes, F32)
-    mean = _reduce(k, width, lambda column, span: (x + column).load(span), operator.add, 0.0) / count
+    mean = reduce_row(k, width, lambda column, span: (x + column).load(span), operator.add, 0.0) / count
 
     def deviation(column: Index, span: Span) -> Vec:
         centred = (x + column).load(span) - mean
         return centred * centred
 
-    return mean, _reduce(k, width, deviation, operator.add, 0.0) / count
+    return mean, reduce_row(k, width, deviation, operator.add, 0.0) / count
 
 
 @CpuKernel

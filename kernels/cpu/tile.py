@@ -61,9 +61,13 @@ class Tiling(NamedTuple):
 
 @cache
 def tiling(columns: int, target: Target, across: int = 0) -> Tiling:
-    """Unless told how many vectors go `across`, take the widest tile that leaves the least of a last panel."""
+    """Unless told how many vectors go `across`, take the tile that leaves the least of a last panel.
+
+    Of two that leave as much, an even number of panels is the better, since threads share those.
+    """
     vectors, usual = -(-columns // target.lanes), (4, 3) if target.registers >= 32 else (2,)
-    across = min(vectors, across or (vectors if vectors <= usual[0] else min(usual, key=lambda n: -vectors % n)))
+    best = min(usual, key=lambda count: (-vectors % count, -(-vectors // count) % 2))
+    across = min(vectors, across or (vectors if vectors <= usual[0] else best))
     # Three quarters of the registers hold sums; the rest, a row of weights and a broadcast value.
     rows = min(target.registers * 3 // 4, target.registers - across - 1) // across
     return Tiling(columns, across * target.lanes, min(rows, 12), target.lanes)
@@ -73,10 +77,10 @@ def filter_tiling(f: Filter, target: Target) -> Tiling:
     return tiling(f.outputs, target, f.vectors)
 
 
-def row_tiles(k: Code, count: Int, height: int) -> Iterator[tuple[Int, int]]:
-    """Cover `count` rows with tiles of `height`, then a third of that, then 1. Gives each one's first row."""
+def row_tiles(k: Code, count: Int, height: int, thirds: Sequence[int] = (1,)) -> Iterator[tuple[Int, int]]:
+    """Cover `count` rows with tiles of `height`, then of some `thirds` of that, then of 1. Gives their first rows."""
     start = k.int(0)
-    for size in dict.fromkeys([height, max(height // 3, 1), 1]):
+    for size in dict.fromkeys([height, *(max(height * share // 3, 1) for share in thirds), 1]):
         stop = count - (count - start) % size
         for row in k.range(start, stop, size):
             yield row, size

@@ -19,9 +19,10 @@ def transposed(rows: list[Vec]) -> list[Vec]:
     return rows
 
 
-def _square(
+def transpose_square(
     k: Code, source: Pointer, source_step: Int, target: Pointer, target_step: Int, rows: Int, columns: Int
 ) -> None:
+    """At most a vector's worth of the rows, and of the columns."""
     for is_whole in k.either((rows >= k.lanes) & (columns >= k.lanes)):
         read, written = (k.whole, k.whole) if is_whole else (Span(k.lanes, columns), Span(k.lanes, rows))
         lines = [
@@ -65,7 +66,7 @@ def transpose(k: KernelCode, source: View, target: View, *, few_rows: int = 0) -
             for row in k.range(0, rows, k.lanes):
                 corner = read + row * source_step + column
                 goal = write + column * target_step + row
-                _square(k, corner, source_step, goal, target_step, rows - row, width - column)
+                transpose_square(k, corner, source_step, goal, target_step, rows - row, width - column)
 
 
 def emit_transpose(e: CpuEmitter, source: Buffer, target: Buffer, per_image: bool) -> None:

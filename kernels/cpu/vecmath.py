@@ -51,7 +51,10 @@ def _polynomial(x: Vec, coefficients: Sequence[float]) -> Vec:
 
 
 def exp(x: Vec) -> Vec:
-    mantissa, exponent = _reduced(x.at_least(_EXP_IS_ZERO).at_most(_EXP_IS_INFINITE))
+    mantissa, n = _reduced(x.at_least(_EXP_IS_ZERO).at_most(_EXP_IS_INFINITE))
+    if _has_scalef(x):
+        return _scalef(mantissa, n)
+    exponent = _as_integer(n)
     half = exponent.binary("ashr", 1)  # in two factors, so that both ends can be reached
     rest = exponent.binary("sub", half)
     return mantissa * _power_of_two(half) * _power_of_two(rest)
@@ -59,8 +62,8 @@ def exp(x: Vec) -> Vec:
 
 def exp_bounded(x: Vec) -> Vec:
     """A faster `exp`, for x from -87 to 88."""
-    mantissa, exponent = _reduced(x)
-    return mantissa * _power_of_two(exponent)
+    mantissa, n = _reduced(x)
+    return _scalef(mantissa, n) if _has_scalef(x) else mantissa * _power_of_two(_as_integer(n))
 
 
 def expm1(x: Vec) -> Vec:
@@ -115,13 +118,32 @@ def _odd_rational(x: Vec, fit: _OddRational) -> Vec:
     return is_saturated.select(x, ratio).at_least(-1.0).at_most(1.0)  # clamping x gives its sign
 
 
-def _reduced(x: Vec) -> tuple[Vec, Vec]:
-    """Split x as r + n ln 2, with r near zero. Returns exp(r), and n as integer lanes."""
+class _Whole(NamedTuple):
+    """A whole number as a float, and as the low bits of its sum with `_ROUNDER`."""
+
+    value: Vec
+    shifted: Vec
+
+
+def _reduced(x: Vec) -> tuple[Vec, _Whole]:
+    """Split x as r + n ln 2, with r near zero. Returns exp(r), and n."""
     shifted = x.fma(1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
     r = n.fma(-_LN2_LOW, n.fma(-_LN2_HIGH, x))
-    exponent = shifted.convert("bitcast", I32).binary("sub", _ROUNDER_BITS)
-    return _polynomial(r, [1 / math.factorial(order) for order in range(7)]), exponent
+    return _polynomial(r, [1 / math.factorial(order) for order in range(7)]), _Whole(n, shifted)
+
+
+def _as_integer(n: _Whole) -> Vec:
+    return n.shifted.convert("bitcast", I32).binary("sub", _ROUNDER_BITS)
+
+
+def _has_scalef(x: Vec) -> bool:
+    return x.width >= 4 and x.code.target.has_avx512
+
+
+def _scalef(mantissa: Vec, n: _Whole) -> Vec:
+    """`mantissa * 2**n`, in AVX-512's one instruction."""
+    return mantissa.assembly("vscalefps $2, $0, $0", n.value)
 
 
 def _power_of_two(exponent: Vec) -> Vec:

@@ -1,104 +1,177 @@
-"""3x3 convolution by Winograd's F(4x4, 3x3): 36 products for 16 pixels, in place of 144.
+"""Convolution by Winograd's minimal filters. A block of tiles is transformed and multiplied while it is in cache.
 
-A block of tiles is transformed, multiplied and transformed back while it is in cache.
+The weights are transformed ahead. To do that here would save their memory, but on Ice Lake it took longer than to
+fetch them.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
-from newir.kernels.cpu.code import Code, Variable
+from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.epilogue import Epilogue, Output
-from newir.kernels.cpu.gemm import is_streamed
-from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
+from newir.kernels.cpu.minimal_filters import Scheme
 from newir.kernels.cpu.tile import Columns, accumulate, filter_tiling, row_tiles, share_of, zero_sums
-from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, round_up
+from newir.kernels.cpu.values import Index, Int, Pointer, Span, View, ceil_div, round_up
 from newir.kernels.windows import Filter
 
-POINTS = 36
+_PREFETCH_TILES = 4  # between them they fetch the next point's weights, at about the rate at which memory gives those
+_LEAD = 2  # tiles; how far ahead of its transform a pixel is prefetched
 
 
-def _spread(d: Sequence[Vec]) -> list[Vec]:
-    """Six pixels in a line, at the points 0, 1, -1, 2, -2 and infinity."""
-    even, odd, near, far = d[2].fma(-4.0, d[4]), d[1].fma(-4.0, d[3]), d[4] - d[2], d[3] - d[1]
-    first, last = d[0].fma(4.0, d[2].fma(-5.0, d[4])), d[1].fma(4.0, d[3].fma(-5.0, d[5]))
-    return [first, even + odd, even - odd, far.fma(2.0, near), far.fma(-2.0, near), last]
+class _Corner(NamedTuple):
+    """A tile's first output."""
+
+    image: Int
+    y: Int
+    x: Int
 
 
-def _collect(m: Sequence[Vec]) -> list[Vec]:
-    """Four pixels from the products at the six points."""
-    plus, minus, plus2, minus2 = m[1] + m[2], m[1] - m[2], m[3] + m[4], m[3] - m[4]
-    return [m[0] + plus + plus2, minus2.fma(2.0, minus), plus2.fma(4.0, plus), minus2.fma(8.0, minus) + m[5]]
+class _Stage(NamedTuple):
+    """A piece of the window and a run of input channels, by their first taps and first channel."""
+
+    number: Int
+    tap_y: Int
+    tap_x: Int
+    channel: Int
 
 
-def _tile_stride(channels: int) -> int:
-    """Whole cache lines, and an odd number of them, so that tiles do not fall in the same cache sets."""
-    return (-(-POINTS * channels // 16) | 1) * 16
+class _Weights(NamedTuple):
+    """Those of one panel, stage and point, and where the next ones are."""
+
+    start: Pointer
+    columns: Columns
+    following: Pointer
 
 
-def _tiles(k: Code, first: Int, count: Int, g: Geometry) -> Iterator[tuple[Int, Int, Int, Int]]:
-    """Each tile's number in the block, its image, and its first output row and column."""
-    across, down = (g.out_width + 3) // 4, (g.out_height + 3) // 4
-    for index in k.range(0, count):
-        rest, x = divmod(first + index, across)
-        batch, y = divmod(rest, down)
-        yield index, batch, y * 4, x * 4
+class _Convolution(Scheme):
+    """Writes the steps of the kernel."""
 
+    def __init__(self, k: KernelCode, image: View, out: View, before: Sequence[Int], f: Filter) -> None:
+        super().__init__(f, filter_tiling(f, k.target))
+        self.k = k
+        self.image = image
+        self.out = out
+        self.before = before
+        self.down = self.y.tiles(out.shape[1], f.y)
+        self.across = self.x.tiles(out.shape[2], f.x)
+        self.tiles = out.shape[0] * self.down * self.across
+        self.zeros = k.zeros()
 
-def _transform_input(
-    k: Code, image: Pointer, zeros: Pointer, to: Pointer, first: Int, count: Int, g: Geometry, channels: int
-) -> None:
-    for index, batch, oy, ox in _tiles(k, first, count, g):
-        top, left = oy - g.top, ox - g.left
-        corner = image + ((batch * g.height + top) * g.width + left) * channels
-        tile = to + index * _tile_stride(channels)
-        for is_inside in k.either((top >= 0) & (top + 6 <= g.height) & (left >= 0) & (left + 6 <= g.width)):
-            for channel, span in k.vectors(channels):
-                lines = []
-                for y in range(6):
-                    row = corner + g.width * (y * channels) + channel
-                    sources = [row + x * channels for x in range(6)]
-                    if not is_inside:
-                        present = [(top + y).within(g.height) & (left + x).within(g.width) for x in range(6)]
-                        sources = [test.select(source, zeros) for test, source in zip(present, sources)]
-                    for x in range(10, 14):  # what is new in the tile after the next
-                        (row + x * channels).prefetch()
-                    lines.append(_spread([source.load(span) for source in sources]))
-                for x, column in enumerate(zip(*lines)):
-                    for y, value in enumerate(_spread(column)):
-                        (tile + channel + (y * 6 + x) * channels).store(value, span)
+    def split(self) -> tuple[Int, Int]:
+        """The tiles and the panels of one item.
 
+        Each block of tiles fetches the weights, and each group of panels transforms the pixels, so both are as large
+        as the cache allows. Where the blocks do not share out evenly, threads part the panels if they can.
+        """
+        k, panels = self.k, self.layout.panels
+        blocks = ceil_div(self.tiles, self.most_tiles(k.target))
+        for_products = (self.room(k.target) // ceil_div(self.tiles, blocks) - self.pixels_step).at_least(0)
+        fitting = k.int(panels) if self.stages == 1 else (for_products // self.products_step).at_least(1)
+        groups = ceil_div(k.int(panels), fitting)
 
-def _transform_output(
-    k: Code, products: Pointer, width: int, columns: Columns, out: Output, first: Int, count: Int, g: Geometry
-) -> None:
-    half = k.allocate(f"[24 x <{k.lanes} x float>]")
-    for index, batch, oy, ox in _tiles(k, first, count, g):
-        for channel, span in k.vectors(sum(span.active for _, span in columns)):
-            tile, whole = products + index * _tile_stride(width) + channel, Span(span.width, span.width)
-            for x in range(6):
-                for y, value in enumerate(_collect([(tile + (y * 6 + x) * width).load(whole) for y in range(6)])):
-                    (half + (y * 6 + x) * k.lanes).store(value, whole)
-            for row in k.range(0, (g.out_height - oy).at_most(4)):
-                place = out.at((batch * g.out_height + oy + row) * g.out_width + ox, channel)
-                for x, value in enumerate(
-                    _collect([(half + row * (6 * k.lanes) + x * k.lanes).load(whole) for x in range(6)])
-                ):
-                    with k.when(ox + x < g.out_width):
-                        place.at(x, 0).write(value, span)
+        is_even = (blocks * groups % k.threads).equals(0)
+        panels_share_well = (panels % k.threads).equals(0) | (k.threads * 4 < panels)
+        parts_panels = panels_share_well & (blocks < (2 if self.is_resident(k.target) else 4) * k.threads)
+        groups = (parts_panels & ~is_even).select(round_up(groups, k.threads), groups)
+        blocks = (parts_panels | is_even).select(blocks, round_up(blocks, k.threads))
+        block = ceil_div(self.tiles, blocks)
+        block = (blocks > 2 * k.threads).select(round_up(block, self.layout.rows), block)
+        return block, ceil_div(k.int(panels), groups)
 
+    def corners(self, first: Int, count: Int) -> Iterator[tuple[Int, _Corner]]:
+        """Each tile of a block, with its number there."""
+        line, column = divmod(first, self.across)
+        image, row = divmod(line, self.down)
+        images, rows, columns = Variable(image), Variable(row), Variable(column)
+        for index in self.k.range(0, count):
+            y = self.y.first_output(rows.value, self.f.y)
+            x = self.x.first_output(columns.value, self.f.x)
+            yield index, _Corner(images.value, y, x)
+            columns.value += 1
+            with self.k.when(columns.value.equals(self.across)):
+                columns.value = self.k.int(0)
+                rows.value += 1
+                with self.k.when(rows.value.equals(self.down)):
+                    rows.value = self.k.int(0)
+                    images.value += 1
 
-def _tiles_in_block(k: KernelCode, tiles: Int, f: Filter) -> Int:
-    """Weights that fit in the cache share it with the tiles. Others pass through, once for each block."""
-    layout = filter_tiling(f, k.target)
-    tile_size = _tile_stride(f.inputs) + _tile_stride(layout.width)
-    room = k.target.cache_bytes // 4 - POINTS * f.inputs * layout.padded
-    room = room // 2 if room > tile_size * layout.rows else k.target.cache_bytes // 3
-    blocks = ceil_div(tiles, max(room // tile_size, layout.rows))
-    blocks = (blocks * layout.panels % k.threads).equals(0).select(blocks, round_up(blocks, k.threads))
-    block = ceil_div(tiles, blocks)
-    return (blocks > 2 * k.threads).select(round_up(block, layout.rows), block)
+    def stage(self, number: Int) -> _Stage:
+        piece, run = divmod(number, self.runs)
+        down, across = divmod(piece, self.x.pieces(self.f.x))
+        return _Stage(number, down * self.y.taps, across * self.x.taps, run * self.depth)
+
+    def channels(self, stage: _Stage) -> Index:
+        return self.depth if self.f.inputs % self.depth == 0 else (self.f.inputs - stage.channel).at_most(self.depth)
+
+    def transform_pixels(self, to: Pointer, first: Int, count: Int, stage: _Stage) -> None:
+        k, f, image = self.k, self.f, self.image
+        for index, corner in self.corners(first, count):
+            top = corner.y * f.y.stride + stage.tap_y * f.y.dilation - self.before[0]
+            left = corner.x * f.x.stride + stage.tap_x * f.x.dilation - self.before[1]
+            ys = [top + point * f.y.dilation for point in range(self.y.points)]
+            xs = [left + point * f.x.dilation for point in range(self.x.points)]
+            start = image.at(corner.image, top, left) + stage.channel
+            tile = to + index * self.pixels_step
+            is_clear = (top >= 0) & (left >= 0) & (ys[-1] < image.shape[1]) & (xs[-1] < image.shape[2])
+            for is_inside in k.either(is_clear):
+                for channel, span in k.vectors(self.channels(stage)):
+                    lines = []
+                    for down, y in enumerate(ys):
+                        row = start + channel + image.strides[1] * (down * f.y.dilation)
+                        sources = [row + image.strides[2] * (across * f.x.dilation) for across in range(len(xs))]
+                        if not is_inside:
+                            present = [y.within(image.shape[1]) & x.within(image.shape[2]) for x in xs]
+                            sources = [test.select(source, self.zeros) for test, source in zip(present, sources)]
+                        for across in range(self.x.points - self.x.outputs, self.x.points):
+                            (row + image.strides[2] * ((across + _LEAD * self.x.outputs) * f.x.dilation)).prefetch()
+                        lines.append(self.x.of_pixels([source.load(span) for source in sources]))
+                    for x_point, column in enumerate(zip(*lines)):
+                        for y_point, value in enumerate(self.y.of_pixels(column)):
+                            (tile + channel + (y_point * len(xs) + x_point) * self.depth).store(value, span)
+
+    def transform_products(self, products: Pointer, columns: Columns, out: Output, first: Int, count: Int) -> None:
+        k, f = self.k, self.f
+        _, height, width, _ = self.out.shape
+        x_points = range(self.x.points)
+        half = k.allocate(f"[{self.y.outputs * self.x.points} x <{k.lanes} x float>]")
+        for index, corner in self.corners(first, count):
+            rows = ceil_div((height - corner.y).at_least(0), f.y.dilation).at_most(self.y.outputs)
+            for channel, span in k.vectors(sum(span.active for _, span in columns)):
+                whole = Span(span.width, span.width)
+                tile = products + index * self.products_step + channel
+                for x in x_points:
+                    column = [tile + (y * self.x.points + x) * self.layout.width for y in range(self.y.points)]
+                    for y, value in enumerate(self.y.of_products([each.load(whole) for each in column])):
+                        (half + (y * self.x.points + x) * k.lanes).store(value, whole)
+                for row in k.range(0, rows):
+                    line = half + row * (self.x.points * k.lanes)
+                    place = out.at((corner.image * height + corner.y + row * f.y.dilation) * width + corner.x, channel)
+                    for x, value in enumerate(self.x.of_products([(line + x * k.lanes).load(whole) for x in x_points])):
+                        with k.when(corner.x + x * f.x.dilation < width):
+                            place.at(x * f.x.dilation, 0).write(value, span)
+
+    def multiply(self, pixels: Pointer, weights: _Weights, products: Pointer, count: Int, stage: _Stage) -> None:
+        """At one point, for every tile of the block. The products of a later stage add to those of the earlier."""
+        k = self.k
+        for row, height in row_tiles(k, count, self.layout.rows, (2, 1)):
+            sums = zero_sums(k, height, weights.columns)
+            corner = products + row * self.products_step
+            totals = [
+                (corner + (index * self.products_step + offset), Span(span.width, span.width), total)
+                for index, line in enumerate(sums)
+                for (offset, span), total in zip(weights.columns, line)
+            ]
+            for resumes in k.either(self.stages > 1 and stage.number > 0):
+                for place, span, total in totals if resumes else ():
+                    total.value = place.load(span)
+            rows = [pixels + (row + index) * self.pixels_step for index in range(height)]
+            ahead = share_of(weights.following, self.depth, self.layout.width, row // self.layout.rows, _PREFETCH_TILES)
+            accumulate(k, sums, rows, weights.start, self.channels(stage), [ahead])
+            for place, span, total in totals:
+                place.store(total.value, span)
 
 
 @CpuKernel
@@ -114,44 +187,38 @@ def winograd(
     epilogue: Epilogue,
     stride: int,
 ) -> None:
-    """An item is a block of tiles and a panel of output channels."""
-    layout = filter_tiling(f, k.target)
-    g = Geometry.of(image, out, top, left)
-    tiles = out.shape[0] * ceil_div(g.out_height, 4) * ceil_div(g.out_width, 4)
-    k.skip_if(tiles.equals(0))
-    block = _tiles_in_block(k, tiles, f)
-    blocks = ceil_div(tiles, block)
-    step = _tile_stride(f.inputs)
-    transformed = k.scratch
-    products = k.scratch + block * step
-    zeros = k.zeros()
+    """The image's channels lie side by side. An item is a block of tiles and a group of panels."""
+    c = _Convolution(k, image, out, (top, left), f)
+    layout = c.layout
+    k.skip_if(c.tiles.equals(0))
+    block, group = c.split()
+    groups = ceil_div(k.int(layout.panels), group)
     result = Output(k, out.start, inputs, epilogue, f.outputs, stride)
-    cycles = tiles * (POINTS * f.inputs * layout.padded // k.lanes)
-    scratch = block * (step + _tile_stride(layout.width))
-    # Threads that share a block each transform it.
-    most_chunks = blocks.at_least(k.threads)
-    ready = Variable(k.int(-1))  # the block that is in scratch
-    for item in k.items(blocks * layout.panels, cycles, scratch=scratch, most_chunks=most_chunks):
-        tile_block, panel = divmod(item, layout.panels)
-        first = tile_block * block
-        count = (tiles - first).at_most(block)
-        with k.when(ready.value < tile_block):
-            ready.value = tile_block
-            _transform_input(k, image.start, zeros, transformed, first, count, g, f.inputs)
-        for columns in layout.panel(k, panel):
-            size = f.inputs * sum(span.width for _, span in columns)
-            for point in k.range(0, POINTS):
-                matrix = weights + panel * (POINTS * f.inputs * layout.width) + point * size
-                for row, height in row_tiles(k, count, layout.rows):
-                    sums = zero_sums(k, height, columns)
-                    rows = transformed + row * step + point * f.inputs
-                    is_cold = height == layout.rows and is_streamed(POINTS * f.inputs * f.outputs // 4, k.target)
-                    ahead = [share_of(matrix + size, f.inputs, size // f.inputs, row // height, 2)] if is_cold else []
-                    accumulate(k, sums, [rows + index * step for index in range(height)], matrix, f.inputs, ahead)
-                    corner = products + row * _tile_stride(layout.width) + point * layout.width
-                    for index, line in enumerate(sums):
-                        for (offset, span), total in zip(columns, line):
-                            (corner + (index * _tile_stride(layout.width) + offset)).store(
-                                total.value, Span(span.width, span.width)
-                            )
-            _transform_output(k, products, layout.width, columns, result.at(0, panel * layout.width), first, count, g)
+
+    pixels = k.scratch
+    products = pixels + block * c.pixels_step
+    scratch = block * (c.pixels_step + (1 if c.stages == 1 else group) * c.products_step)
+    cycles = (c.tiles + 8) * (c.rows * layout.padded // k.lanes)
+    for item in k.items(ceil_div(c.tiles, block) * groups, cycles, scratch=scratch):
+        first = item // groups * block
+        count = (c.tiles - first).at_most(block)
+        first_panel = item % groups * group
+        last_panel = (first_panel + group).at_most(layout.panels)
+        for number in k.range(0, c.stages):
+            stage = c.stage(number)
+            is_last = number.equals(c.stages - 1)
+            c.transform_pixels(pixels, first, count, stage)
+            # Weights are used in the order of stages and then of panels, and lie in that of panels and then of stages.
+            after_stage = is_last.select((item + 1) % groups * group * c.stages, first_panel * c.stages + number + 1)
+            for panel in k.range(first_panel, last_panel):
+                after_panel = (panel + 1 < last_panel).select((panel + 1) * c.stages + number, after_stage)
+                after = weights + after_panel * (c.points * c.depth * layout.width)
+                sums = products if c.stages == 1 else products + (panel - first_panel) * block * c.products_step
+                for columns in layout.panel(k, panel):
+                    size = c.depth * sum(span.width for _, span in columns)
+                    for point in k.range(0, c.points):
+                        start = weights + panel * (c.rows * layout.width) + (number * c.points + point) * size
+                        matrix = _Weights(start, columns, (point < c.points - 1).select(start + size, after))
+                        c.multiply(pixels + point * c.depth, matrix, sums + point * layout.width, count, stage)
+                    with k.when(is_last):
+                        c.transform_products(sums, columns, result.at(0, panel * layout.width), first, count)

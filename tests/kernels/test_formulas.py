@@ -84,7 +84,9 @@ def test_division_by_zero_is_an_error_only_in_a_lane_that_counts():
         g.run()
 
 
-@pytest.mark.parametrize("name", [name for name, definition in sorted(OPS.items()) if definition.element])
+@pytest.mark.parametrize(
+    "name", [name for name, definition in sorted(OPS.items()) if definition.element and definition.samples]
+)
 def test_a_formula_means_what_its_reference_does(name):
     compared = 0
     for sample, dtype in itertools.product(OPS[name].samples, TYPES):

@@ -162,8 +162,8 @@ def test_generated_kernels_run_in_a_loop_and_overwrite_no_earlier_trip():
     for _ in range(3):
         want.append(np.tanh(want[-1] @ weight + want[-2]))
     assert_same(flow.fetch(array, before).run(), [want[2:], want[-2]])
-    (loop,) = (op for op in flow.load().lowered.block if op.regions)
-    assert any(op.name.startswith("fused.") for op in loop.walk())
+    (loop,) = (op for op in flow.load().lowered.block if op.name == "kernel.while" and len(op.results) > 1)
+    assert any(op.attrs.get("kernel") == "cpu.gemm" for op in loop.walk())
 
 
 def test_batch_norm_in_a_loop_leaves_its_statistics_frozen():

@@ -26,7 +26,7 @@ from newir.ir.schema import OPS
 from newir.ir.types import Array
 from newir.kernels.buffer import aligned_zeros
 from newir.kernels.cpu import cache, jit
-from newir.kernels.cpu.convolution import algorithms, packed_size, packed_type
+from newir.kernels.cpu.convolution import packed_size, packed_type
 from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.system import usable_cores
 from newir.kernels.cpu.target import Target, current_target
@@ -111,11 +111,13 @@ def candidates(op: Operation, target: Target) -> list[Choice]:
     """The usual choice first."""
     f = filter_of(op.attrs["filter"], op.attrs)
     found: dict[Any, Choice] = {}
-    if op.attrs.get("algorithm") == "depthwise":
+    usual = op.attrs.get("algorithm", "gemm")
+    if usual not in ("gemm", "winograd"):
         return []
-    for algorithm in algorithms(f) if op.name == "fused.conv" else ("",):
+    # Winograd's algorithm is tried only where the options and the cost model have allowed it.
+    for algorithm in dict.fromkeys([usual, "gemm"]):
         for vectors in (0, 2, 3, 4, 6) if target.registers >= 32 else (0, 2, 3):
-            choice: Choice = {"vectors": vectors} | ({"algorithm": algorithm} if algorithm else {})
+            choice: Choice = {"vectors": vectors} | ({"algorithm": algorithm} if op.name == "fused.conv" else {})
             found.setdefault((algorithm, filter_tiling(f._replace(vectors=vectors), target)), choice)
     return list(found.values())
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from newir.executor.backends.cpu import arrays, sequences, suppression  # noqa: F401  (they declare rules)
+from newir.executor.backends.cpu import arrays, heads, sequences, suppression  # noqa: F401  (they declare rules)
 from newir.executor.backends.cpu.encoder import encode
 from newir.executor.backends.cpu.launches import JustInTime
 from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule
 from newir.executor.backends.cpu.native import NativeProgram
 from newir.executor.backends.protocol import Executable, Settings
-from newir.executor.compiler.fusion.cpu_layers import pack_layers
+from newir.executor.compiler.fusion.cpu_layers import pack_layers, use_winograd
 from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_levels
+from newir.executor.compiler.fusion.heads import fuse_heads
 from newir.executor.compiler.fusion.integer_layers import pack_integer_layers
 from newir.executor.compiler.fusion.layout import channels_last
 from newir.executor.compiler.fusion.norms import expand_norms
@@ -40,7 +41,9 @@ class CpuBackend:
         channels_last,
         pack_integer_layers,
         pack_layers,
+        use_winograd,
         fuse_elementwise,
+        fuse_heads,
         fuse_levels,
     )
     scheduling: Sequence[Pass] = (tile_batches, partition, allocate_results, free_buffers)

@@ -25,7 +25,7 @@ from newir.kernels.cpu.gemm import emit_gemm
 from newir.kernels.cpu.kernel import CpuEmitter
 from newir.kernels.cpu.matmul import emit_matmul
 from newir.kernels.cpu.reduction import cumulative_sum, emit_arg_extreme, emit_reduce
-from newir.kernels.cpu.repacking import emit_pack
+from newir.kernels.cpu.repacking import emit_pack, emit_panels
 from newir.kernels.cpu.selection import top_k
 from newir.kernels.emitter import Fused, Operand
 from newir.kernels.recurrent import Cell
@@ -40,7 +40,7 @@ cpu_rule = Rules()
 
 def _packed(e: CpuEmitter, weights: Buffer, f: Filter, algorithm: str) -> Buffer:
     """The weights, once they are known to be as long as their kernel will read."""
-    require(algorithm in algorithms(f), "this algorithm cannot compute this convolution")
+    require(algorithm in algorithms(f, e.target), "this algorithm cannot compute this convolution")
     is_whole = weights.shape == (packed_size(f, cast(Algorithm, algorithm), e.target),) and weights.is_dense
     require(
         is_whole and weights.dtype == packed_type(f, cast(Algorithm, algorithm)),
@@ -165,5 +165,8 @@ class CpuLibrary:
         self, e: CpuEmitter, outs: Sequence[Buffer], operands: Sequence[Buffer], lengths: Buffer | None, cell: Cell
     ) -> None:
         projected, weight, bias, *state = operands
-        buffers = projected, weight, bias, lengths or bias, outs[0], *state, *outs[1:]
-        e.launch(recurrence.recurrence, *buffers, cell=cell, hidden=weight.shape[1], has_lengths=bool(lengths))
+        directions, hidden, gates = cast(tuple[int, ...], weight.shape)
+        layout = recurrence.gate_tiling(gates, e.target)
+        panels = emit_panels(e, weight, layout.width, layout.padded).view((directions, hidden * layout.padded))
+        buffers = projected, panels, bias, lengths or bias, outs[0], *state, *outs[1:]
+        e.launch(recurrence.recurrence, *buffers, cell=cell, hidden=hidden, has_lengths=bool(lengths))

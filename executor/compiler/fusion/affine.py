@@ -5,9 +5,11 @@ from __future__ import annotations
 from newir.executor.compiler.eligibility import is_float32, only_first_is_used
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
+from newir.ir.ops.convolution import conv_windows
 from newir.ir.ops.normalization import uses_stored_statistics
 from newir.ir.rewriter import apply_patterns, pattern
-from newir.ir.rules.shapes import with_rank, without
+from newir.ir.rules.shapes import axes_in, with_rank, without
+from newir.ir.rules.windows import split_layout
 
 CONVOLUTIONS = ("pd.conv2d", "pd.depthwise_conv2d", "pd.conv2d_transpose")
 
@@ -104,5 +106,41 @@ def scale_weights(b: Builder, op: Operation) -> Value | None:
     return b.create(layer.definition, [x, scaled, *rest], dict(layer.attrs)).result
 
 
+@pattern("pd.slice")
+def crop_is_less_padding(b: Builder, op: Operation) -> Value | None:
+    """A slice of a convolution's rows or columns, as in EfficientNet's stand-in for TensorFlow's padding."""
+    result, starts, ends = op.inputs
+    layer = result.producer("pd.conv2d", "pd.depthwise_conv2d")
+    if layer is None or not _layer(result) or len(result.users) > 1 or op.attrs["decrease_axis"]:
+        return None
+    x, filter = layer.inputs
+    if layer.attrs["padding_algorithm"] != "EXPLICIT":
+        return None
+    if None in (
+        x.tensor.shape,
+        starts.tensor.contents,
+        ends.tensor.contents,
+    ):
+        return None
+    _, _, axes = split_layout(range(4), layer.attrs["data_format"])
+    bounds = dict(zip(axes_in(op.attrs["axes"], 4), zip(starts.tensor.contents or (), ends.tensor.contents or ())))
+    extents = [x.tensor.dims[axis] for axis in axes]
+    if not bounds.keys() <= {*axes} or not all(extents):
+        return None
+    paddings = []
+    for axis, extent, window in zip(axes, extents, conv_windows(extents, filter.tensor.dims[2:], layer.attrs)):
+        assert extent is not None
+        kept = range(window.positions(extent))[slice(*bounds.get(axis, (0, None)))]
+        before = window.before - kept.start * window.stride
+        after = max((len(kept) - 1) * window.stride + window.span - extent - before, 0)
+        if not kept or before < 0 or window._replace(before=before, after=after).positions(extent) != len(kept):
+            return None
+        paddings += [before, after]
+    b.location = layer.location
+    return b.create(layer.definition, layer.operands, {**layer.attrs, "paddings": tuple(paddings)}).result
+
+
 def fold_affine(program: Program) -> None:
-    apply_patterns(program, [batch_norm_is_affine, scale_is_affine, scale_bias, merge_biases, scale_weights])
+    apply_patterns(
+        program, [crop_is_less_padding, batch_norm_is_affine, scale_is_affine, scale_bias, merge_biases, scale_weights]
+    )

@@ -19,7 +19,7 @@ def multiply_in_bfloat16(b: Builder, op: Operation) -> Value | None:
     x, weights, *others = op.operands
     pack = weights.producer("fused.pack") if weights and weights.fixed else None
     f = filter_of(op.attrs["filter"], op.attrs)
-    if pack is None or f.dot != "f32" or pack.attrs["algorithm"] != "gemm":
+    if pack is None or f.dot != "f32" or op.attrs.get("algorithm", "gemm") != "gemm":
         return None
     if f.outputs < _MIN_OUTPUTS or f.depth < _MIN_DEPTH:
         return None

@@ -3,39 +3,73 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
+from newir.executor.compiler.eligibility import is_image
 from newir.executor.compiler.fusion.layers import is_packable, resize_takes_an_epilogue, window_attrs
 from newir.executor.compiler.fusion.ops import filter_of, transposed_filter_of
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
+from newir.ir.ops.convolution import conv_windows
 from newir.ir.rewriter import apply_patterns, pattern
-from newir.kernels.cpu.convolution import algorithms
+from newir.ir.rules.windows import Window
+from newir.kernels.cpu.convolution import Algorithm, algorithms
 from newir.kernels.cpu.deconvolution import phases, plain_filter
-from newir.kernels.cpu.target import current_target
+from newir.kernels.cpu.minimal_filters import best_tile
+from newir.kernels.cpu.repacking import can_repack
+from newir.kernels.cpu.target import Target, current_target
 from newir.kernels.windows import DotName
 
 # Weights that change are packed on every run, which has to pay for itself.
-_MAX_TRANSFORMED = 128 * 128  # pairs of channels
-_MIN_WEIGHTS, _MIN_ROWS = 64 * 64, 64
+_MIN_WEIGHTS = 64 * 64
+_MIN_ROWS = 64
+_TRAINING_BATCH = 16  # taken for a batch that only the run tells, if the weights change
+
+
+def _target() -> Target:
+    target = current_target()
+    assert target is not None
+    return target
+
+
+def usual_algorithm(attrs: Mapping[str, Any]) -> Algorithm:
+    return algorithms(filter_of(attrs["filter"], attrs), _target())[0]
 
 
 def packed(b: Builder, filter: Value, algorithm: str = "gemm", groups: int = 1, dot: DotName = "f32") -> Any:
-    target = current_target()
-    assert target is not None
-    return b.call("fused.pack", filter, algorithm=algorithm, target=target.name, groups=groups, dot=dot)
+    return b.call("fused.pack", filter, algorithm=algorithm, target=_target().name, groups=groups, dot=dot)
 
 
-@pattern("pd.conv2d")
-def single_output_is_depthwise(b: Builder, op: Operation) -> Any:
-    """One filter would fill one lane of a vector. Depthwise, then summed over the channels, it fills them all."""
-    if not is_packable(op, 4) or op.attrs["groups"] != 1:
+def _taps_on_image(window: Window, extent: int | None) -> range:
+    """Without those at either end that see only padding at every position. At least one stays."""
+    if extent is None:
+        return range(window.size)
+    last_start = (window.positions(extent) - 1) * window.stride - window.before
+    first = min(max(-(last_start // window.dilation), 0), window.before // window.dilation, window.size - 1)
+    beyond = window.size - 1 - (extent - 1 + window.before) // window.dilation
+    return range(first, max(window.size - max(min(beyond, window.after // window.dilation), 0), first + 1))
+
+
+@pattern("pd.conv2d", "pd.depthwise_conv2d")
+def drop_taps_outside(b: Builder, op: Operation) -> Value | None:
+    """On a map of one row, as at the end of a text recogniser, only the middle row of a filter meets a pixel."""
+    x, filter = op.inputs
+    if not is_packable(op, 4) or not filter.fixed or not is_image(x):
         return None
-    (x, filter), (outputs, channels, *window) = op.inputs, op.inputs[1].tensor.dims
-    if outputs != 1 or (channels or 0) < 8 or window == [1, 1]:
+    extents, sizes = x.tensor.dims[1:3], filter.tensor.dims[2:]
+    if op.attrs["padding_algorithm"] != "EXPLICIT" or 0 in extents:
         return None
-    terms = b.depthwise_conv2d(x, b.transpose(filter, perm=[1, 0, 2, 3]), **{**op.attrs, "groups": channels})
-    return b.conv2d(terms, b.full(shape=[1, channels, 1, 1], value=1.0), data_format="NHWC")
+    windows = conv_windows(extents, sizes, op.attrs)
+    kept = [*map(_taps_on_image, windows, extents)]
+    if [*map(len, kept)] == [*sizes]:
+        return None
+    paddings = []
+    for window, taps in zip(windows, kept):
+        paddings.append(window.before - taps.start * window.dilation)
+        paddings.append(window.after - (window.size - taps.stop) * window.dilation)
+    part = b.slice(filter, [taps.start for taps in kept], [taps.stop for taps in kept], axes=[2, 3])
+    return b.create(op.definition, [x, part], op.definition.complete({**op.attrs, "paddings": paddings})).result
 
 
 @pattern("pd.conv2d", "pd.depthwise_conv2d")
@@ -43,8 +77,8 @@ def pack_convolution(b: Builder, op: Operation) -> Any:
     if not is_packable(op, 4):
         return None
     (x, filter), attrs = op.inputs, window_attrs(op)
-    algorithm = algorithms(f := filter_of(attrs["filter"], attrs))[0]
-    if algorithm == "winograd" and not filter.fixed and f.inputs * f.outputs > _MAX_TRANSFORMED:
+    algorithm = usual_algorithm(attrs)
+    if not filter.fixed and not can_repack(filter_of(attrs["filter"], attrs), algorithm):
         algorithm = "gemm"
     return b.call("fused.conv", x, packed(b, filter, algorithm, attrs["groups"]), None, algorithm=algorithm, **attrs)
 
@@ -89,10 +123,31 @@ def pack_layers(program: Program) -> None:
     apply_patterns(
         program,
         [
-            single_output_is_depthwise,
+            drop_taps_outside,
             pack_convolution,
             pack_transposed_convolution,
             pack_matmul,
             resize_takes_an_epilogue,
         ],
     )
+
+
+@pattern("fused.conv")
+def convolve_by_tiles(b: Builder, op: Operation) -> Value | None:
+    """Where the cost model says that Winograd's algorithm pays."""
+    x, weights, *others = op.operands
+    pack = op.inputs[1].producer("fused.pack")
+    if pack is None or op.attrs["algorithm"] != "gemm" or not is_image(op.result):
+        return None
+    f = filter_of(op.attrs["filter"], op.attrs)
+    batch, *extents, _ = op.result.tensor.dims
+    tile = best_tile(f, batch or (1 if pack.result.fixed else _TRAINING_BATCH), extents, _target())
+    if tile is None or not (pack.result.fixed or can_repack(f._replace(tile=tile), "winograd")):
+        return None
+    choice = {"algorithm": "winograd", "tile": tile}
+    weights = b.create(pack.definition, pack.operands, {**pack.attrs, **choice}).result
+    return b.create(op.definition, [x, weights, *others], {**op.attrs, **choice}).result
+
+
+def use_winograd(program: Program) -> None:
+    apply_patterns(program, [convolve_by_tiles])

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from newir.executor.compiler.fusion.cpu_layers import packed
+from newir.executor.compiler.fusion.cpu_layers import packed, usual_algorithm
 from newir.executor.compiler.fusion.layers import is_packable, window_attrs
-from newir.executor.compiler.fusion.ops import filter_of
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.rewriter import apply_patterns, pattern
 from newir.ir.rules.shapes import with_rank, without
 from newir.ir.types import DTYPE_NAMES, I8
-from newir.kernels.cpu.convolution import algorithms
 
 LAYERS = ("pd.conv2d", "pd.depthwise_conv2d", "pd.matmul")
 #: They only rearrange elements, so they can as well do it to levels.
@@ -84,7 +82,7 @@ def integer_convolution(b: Builder, op: Operation) -> Value | None:
         return None
     x, weights = found
     attrs = window_attrs(op) | {"dot": _dot(x)}
-    algorithm = algorithms(filter_of(attrs["filter"], attrs))[0]
+    algorithm = usual_algorithm(attrs)
     filter = packed(b, weights.moved(b), algorithm, attrs["groups"], attrs["dot"])
     return _times_factors(b, b.call("fused.conv", x.moved(b), filter, None, algorithm=algorithm, **attrs), x, weights)
 

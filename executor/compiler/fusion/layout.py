@@ -83,6 +83,15 @@ def sink_through_split(b: Builder, op: Operation) -> Value | None:
     return b.combine(*[b.transpose(part, perm=TO_FIRST) for part in b.elements(parts)])
 
 
+@pattern("pd.slice")
+def sink_through_slice(b: Builder, op: Operation) -> Value | None:
+    x, starts, ends = op.inputs
+    source = _channels_last_source(x)
+    if source is None or op.attrs["decrease_axis"]:
+        return None
+    return _to_first(b, b.slice(source, starts, ends, axes=[TO_FIRST[axis] for axis in op.attrs["axes"]]), op)
+
+
 @pattern("pd.mean", "pd.sum", "pd.max", "pd.min")
 def sink_through_reduction(b: Builder, op: Operation) -> Value | None:
     """Over the pixels and maybe the batch, or over the channels if it keeps that axis."""
@@ -116,6 +125,7 @@ PATTERNS = [
     sink_through_elementwise,
     sink_through_concat,
     sink_through_split,
+    sink_through_slice,
     sink_through_reduction,
     sink_through_add_n,
     pool_grad_takes_channels_last,

@@ -15,9 +15,10 @@ from newir.ir.rules.windows import Padding
 from newir.ir.runtime.formulas import evaluate
 from newir.ir.schema import OPS, op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
-from newir.ir.types import F32, Array, Shape, TensorType
+from newir.ir.types import F32, I32, I64, Array, DType, Shape, TensorType
 from newir.kernels.cpu.convolution import Algorithm, pack_filter, packed_size, packed_type
 from newir.kernels.cpu.dots import DOTS
+from newir.kernels.cpu.minimal_filters import MINIMAL_FILTERS
 from newir.kernels.cpu.target import TARGETS
 from newir.kernels.windows import DotName, Filter, Taps
 from newir.support.errors import OpError, require
@@ -32,7 +33,8 @@ def filter_of(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Filter:
     groups = attrs.get("groups", 1)
     dilations = (1, 1) if attrs.get("padding_algorithm") == "SAME" else attrs.get("dilations", (1, 1))
     y, x = map(Taps, sizes, attrs.get("strides", (1, 1)), dilations)
-    return Filter(inputs, outputs // groups, groups, y, x, attrs.get("vectors", 0), attrs.get("dot", "f32"))
+    variant = attrs.get("vectors", 0), attrs.get("dot", "f32"), tuple(attrs.get("tile", (1, 1)))
+    return Filter(inputs, outputs // groups, groups, y, x, *variant)
 
 
 def transposed_filter_of(shape: Sequence[Any], attrs: Mapping[str, Any]) -> Filter:
@@ -66,6 +68,7 @@ def pack(
     groups: int = 1,
     vectors: Vectors = 0,
     dot: DotName = "f32",
+    tile: Ints = (1, 1),
 ) -> Tensor:
     """A filter in the order in which an algorithm reads it."""
     require(filter.size and groups > 0, f"cannot pack {filter} in {groups} groups")
@@ -119,6 +122,7 @@ def conv(
     *inputs: Tensor,
     filter: Ints,
     algorithm: Algorithm = "gemm",
+    tile: Ints = (1, 1),
     vectors: Vectors = 0,
     dot: DotName = "f32",
     strides: Ints = (1, 1),
@@ -128,8 +132,9 @@ def conv(
     groups: int = 1,
     formula: Expression = IDENTITY,
 ) -> Tensor:
-    """`pd.conv2d` of `x` times `gates`, by a packed filter of that shape."""
+    """`pd.conv2d` of `x` times `gates`, by a packed filter of that shape. `tile` is Winograd's."""
     attrs = locals() | {"data_format": "NHWC"}
+    require(len(tile) == 2 and MINIMAL_FILTERS.keys() >= {*tile}, f"there is no tile of {list(tile)}")
     _require_rows(x, dot)
     require(gates is None or x.dtype == F32, "levels cannot be gated")
     image = x if gates is None else x.with_shape(broadcast(x.shape, gates.shape))
@@ -172,6 +177,27 @@ def resize(
     (image,) = OPS[method].infer([x, out_size, None, None], resize_attrs(locals()))
     assert isinstance(image, TensorType)
     return _fused(image.shape, inputs, formula)
+
+
+@op("fused.attention")
+def attention(queries: Tensor, keys: Tensor, values: Tensor, *inputs: Tensor, formula: Expression = IDENTITY) -> Tensor:
+    """`softmax(formula(queries @ keys.T, *inputs)) @ values`. The formula scales, biases and masks the scores."""
+    require(all(each.dtype == F32 and each.rank >= 2 for each in (queries, keys, values)), "it takes float32 matrices")
+    same_dim(queries.dims[-1], keys.dims[-1], "contracted dimensions")
+    scores = TensorType(F32, (*(broadcast(queries.dims[:-2], keys.dims[:-2]) or ()), queries.dims[-2], keys.dims[-2]))
+    weights = _formula_type([scores, *inputs], formula)
+    same_dim(weights.dims[-1], values.dims[-2], "contracted dimensions")
+    heads = broadcast(weights.dims[:-2], values.dims[:-2]) or ()
+    return TensorType(F32, (*heads, weights.dims[-2], values.dims[-1]))
+
+
+@op("fused.resize_argmax", ranks={"x": 4})
+def resize_argmax(x: Tensor, out_size: IntArray | None, *, method: str, settings: Any, dtype: DType = I64) -> Tensor:
+    """For each pixel of `fused.resize`'s result, its greatest channel."""
+    (image,) = resize.infer([x, out_size], resize.complete({"method": method, "settings": settings}))
+    assert isinstance(image, TensorType)
+    require(dtype in (I32, I64), f"positions cannot be {dtype}")
+    return TensorType(dtype, image.dims[:3])
 
 
 @op("fused.batch_norm_terms", ranks={"mean": 1})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -163,10 +163,13 @@ class Lowering:
         return buffer
 
     def _destination(self, op: Operation, shape: Sequence[Size]) -> Buffer | None:
-        """A result that only a concat uses is written straight into its part of that."""
+        """A result that a concat uses is written straight into its part of that, if its other users can read it there.
+
+        So a chain of concats that each extend the last, as in DenseNet, shares one buffer.
+        """
         if op in self._wholes:
             return self._wholes[op]
-        combine = _only_user(op.result, "builtin.combine")
+        combine = _only_user(op.result, "builtin.combine", but_for=_reads_views)
         concat = combine and _only_user(combine.result, "pd.concat")
         if not (combine and concat and self._applies(self._rules["pd.concat"], concat)) or not shape:
             return None
@@ -207,8 +210,15 @@ def _rank(op: Operation, slot: Operand) -> int | None:
     return len(op.attrs["perm"]) if op.name == "pd.transpose" else op.definition.ranks.get(slot.name)
 
 
-def _only_user(value: Value, name: str) -> Operation | None:
-    if len(value.users) != 1:
+def _reads_views(op: Operation) -> bool:
+    """Whether its kernel takes pixels at any stride, with no copy."""
+    is_strided_layer = op.attrs.get("algorithm") in ("narrow", "winograd") and len(op.inputs) <= 3
+    return op.name == "fused.map" or is_strided_layer
+
+
+def _only_user(value: Value, name: str, but_for: Callable[[Operation], bool] = lambda op: False) -> Operation | None:
+    users = [(user, positions) for user, positions in value.users.items() if not but_for(user)]
+    if len(users) != 1:
         return None
-    ((user, positions),) = value.users.items()
+    ((user, positions),) = users
     return user if user.name == name and len(positions) == 1 and user.block is value.block else None

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from newir.executor.compiler.fusion.ops import resize_attrs
 from newir.executor.compiler.lowering.site import Extents, Site, rule
@@ -33,29 +33,49 @@ _TAPS = {"nearest": 1, "bilinear": 2, "bicubic": 4}
 _CUBIC_SLOPE = -0.75
 
 
-@rule("fused.resize")
-def lower_resize(site: Site, x: Buffer, out_size: Extents | None, *inputs: Buffer) -> Buffer:
-    e, attrs = site.e, resize_attrs(site.attrs)
-    batch, *extents, channels = x.shape
+class Resizing(NamedTuple):
+    """Along the two axes of an image. A scale is None where a size is given."""
+
+    extents: Sequence[Size]
+    wanted: Sequence[Size]
+    scales: Sequence[float | None]
+    is_same: Size
+
+
+def resized(site: Site, x: Buffer, out_size: Extents | None) -> Resizing:
+    """Work out the result's extents, and check them."""
+    attrs = resize_attrs(site.attrs)
+    extents = x.shape[1:3]
     scales = list(attrs["scale"]) * (2 // len(attrs["scale"])) if attrs["scale"] else [None, None]
-    wanted = list(
-        out_size or [_scaled(*axis, attrs) for axis in zip(extents, scales, (attrs["out_h"], attrs["out_w"]))]
-    )
+    given = attrs["out_h"], attrs["out_w"]
+    wanted = list(out_size or [_scaled(*axis, attrs) for axis in zip(extents, scales, given)])
     is_valid = sizes.every(sizes.less(0, size) for size in (*extents, *wanted))
-    e.require(is_valid, "cannot resize [{}, {}] to [{}, {}]", *extents, *wanted)
+    site.e.require(is_valid, "cannot resize [{}, {}] to [{}, {}]", *extents, *wanted)
     is_same = sizes.every(map(sizes.equal, extents, wanted))
     wanted = [sizes.maximum(size, 1) if sizes.least(size) < 0 else size for size in wanted]
-    fused = site.fused((batch, *wanted, channels), inputs)
-    for copies in e.branches(is_same):
+    return Resizing(extents, wanted, scales, is_same)
+
+
+def tables_of(site: Site, resizing: Resizing) -> list[Buffer]:
+    """The sources and the weights of the rows, and then of the columns."""
+    attrs = resize_attrs(site.attrs)
+    tables: list[Buffer] = []
+    for extent, size, scale in zip(resizing.extents, resizing.wanted, resizing.scales):
+        formula = _table(None if attrs["ratio_from_sizes"] else scale, attrs)
+        tables += site.compute_all((size, _TAPS[attrs["interp_method"]]), formula, extent, size)
+    return tables
+
+
+@rule("fused.resize")
+def lower_resize(site: Site, x: Buffer, out_size: Extents | None, *inputs: Buffer) -> Buffer:
+    resizing = resized(site, x, out_size)
+    shape = (x.shape[0], *resizing.wanted, x.shape[3])
+    fused = site.fused(shape, inputs)
+    for copies in site.e.branches(resizing.is_same):
         if copies:
-            same = x.view((batch, *wanted, channels), x.strides)
-            site.library.map(e, [fused.out], [same, *inputs], fused.formula)
-            continue
-        tables: list[Buffer] = []
-        for extent, size, scale in zip(extents, wanted, scales):
-            formula = _table(None if attrs["ratio_from_sizes"] else scale, attrs)
-            tables += site.compute_all((size, _TAPS[attrs["interp_method"]]), formula, extent, size)
-        site.library.resize(e, site.dense(x), tables, fused)
+            site.library.map(site.e, [fused.out], [x.view(shape, x.strides), *inputs], fused.formula)
+        else:
+            site.library.resize(site.e, site.dense(x), tables_of(site, resizing), fused)
     return fused.out
 
 
