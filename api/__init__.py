@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from newir.compiled.model import CompiledModel, load_compiled
     from newir.lod import LoDTensor, create_lod_tensor
     from newir.model import Model, load_model
+    from newir.quantizing import quantize
 
 __all__ = [
     "CPUPlace",
@@ -68,6 +69,7 @@ __all__ = [
     "is_compiled_with_cuda",
     "load_compiled",
     "load_model",
+    "quantize",
     "set_device",
     "set_flags",
     "set_limits",
@@ -81,6 +83,7 @@ _HOMES = {
     "create_lod_tensor": "lod",
     "Model": "model",
     "load_model": "model",
+    "quantize": "quantizing",
     **dict.fromkeys(["Tensor", "enable_grad", "grad", "is_grad_enabled", "no_grad", "set_grad_enabled"], "tensor"),
 }
 

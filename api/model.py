@@ -31,6 +31,7 @@ from newir.support.errors import FeedError, OptionError
 from newir.support.flags import CHECK_NAN, NEW_IR, flag
 from newir.support.limits import enough_memory, out_of_memory, time_limit
 from newir.support.locks import cached_property
+from newir.translator.files.bfloat16 import as_float32
 from newir.translator.opening import File, open_model
 from newir.translator.saved import SavedModel
 
@@ -59,6 +60,7 @@ class Model:
         #: Which executor runs it.
         self.executor: Literal["new_ir", "legacy"] = "new_ir" if new_ir or saved.legacy is None else "legacy"
         self._store = store or ParameterStore(saved.parameters)
+        self._bfloat16_inputs = saved.bfloat16_inputs
         self._runner: Runner
         if new_ir or saved.legacy is None:
             self._runner = interpreter_for(self.lowered, self._store, options, device)
@@ -105,6 +107,8 @@ class Model:
         if timeout is not None:
             with time_limit(timeout):
                 return self.run(feed, fetch, to_host=to_host)
+        if self._bfloat16_inputs and isinstance(feed, Mapping):
+            feed = {name: as_float32(value) if name in self._bfloat16_inputs else value for name, value in feed.items()}
         feeds = check_feed(self.inputs, feed, self.device)
         if fetch is not None:
             cut = self._cut_for(_names("fetch", fetch))

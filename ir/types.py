@@ -23,6 +23,7 @@ U16: DType = np.dtype("uint16")
 I16: DType = np.dtype("int16")
 I32: DType = np.dtype("int32")
 I64: DType = np.dtype("int64")
+F16: DType = np.dtype("float16")
 F32: DType = np.dtype("float32")
 F64: DType = np.dtype("float64")
 

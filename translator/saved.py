@@ -72,6 +72,11 @@ class SavedModel(ABC):
         return None
 
     @property
+    def bfloat16_inputs(self) -> set[str]:
+        """The names of those that the file declares so. They are float32 in `inputs`."""
+        return set()
+
+    @property
     def parameter_types(self) -> dict[str, TensorType]:
         return {name: tensor.type for name, tensor in self.parameters.items()}
 

@@ -29,6 +29,7 @@ from newir.cli.options import (
     takes_precision,
     takes_threads,
 )
+from newir.cli.quantize import quantize
 from newir.cli.selftest import selftest
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.feeds import describe
@@ -93,6 +94,7 @@ main.add_command(batch)
 main.add_command(bench)
 main.add_command(compile_)
 main.add_command(inspect)
+main.add_command(quantize)
 main.add_command(selftest)
 
 

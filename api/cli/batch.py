@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
-from typing import TYPE_CHECKING
 
 import click
 
 from newir.cli.options import (
     Opening,
     Picturing,
-    remark,
     takes_backend,
     takes_device,
     takes_json,
@@ -21,12 +18,7 @@ from newir.cli.options import (
     takes_precision,
 )
 from newir.executor.options import CompileOptions
-from newir.pictures.files import is_picture
-from newir.support.errors import FeedError
 from newir.tools.terminal import duration, echo_json, say
-
-if TYPE_CHECKING:
-    from newir.batch import Task
 
 
 @click.command()
@@ -74,7 +66,7 @@ def batch(
     options = CompileOptions(backend=backend, precision=precision, threads=threads)
     plugins = context.find_root().params["plugins"]
     task = Task(device=device, options=options, plugins=plugins, pictures=picturing.reader(opening), **vars(opening))
-    _describe_pictures(task, find_files(sources, os.path.abspath(out))[1], picturing)
+    picturing.describe_first(task._pictures, find_files(sources, os.path.abspath(out))[1], task.inputs)
     report = run(task, sources, out, workers=workers, scheduler=scheduler, overwrite=overwrite, progress=True)
     if as_json:
         echo_json(report)
@@ -82,13 +74,3 @@ def batch(
         counts = f"{report.done:,} done, {report.skipped:,} done before, {len(report.failed):,} failed"
         say(f"{counts}, in {duration(report.seconds)}. The results are in {out}.")
     context.exit(1 if report.failed else 0)
-
-
-def _describe_pictures(task: Task, files: Sequence[str], picturing: Picturing) -> None:
-    """Say what is done to the first picture, which stands for them all."""
-    first = next(filter(is_picture, files), None)
-    if first is None:
-        picturing.require_unused()
-        return
-    with suppress(FeedError):  # the batch names each bad picture in its turn
-        remark(task._pictures.read(first, task.inputs).description)

@@ -75,8 +75,8 @@ _PAGE = """\
 `make docs` writes this page from the declarations. `newir ops` prints the same lists, and `newir inspect MODEL` names
 the ops of a model that are not in them. [extending.md](extending.md) shows how to add one from outside the package.
 
-An attribute value that newir does not handle is refused when the model is loaded. Quantised models compute in
-float32. bfloat16 is refused, except in a cast to it and back. Singular vectors and eigenvectors may differ from
+An attribute value that newir does not handle is refused when the model is loaded. [precision.md](precision.md) says
+how quantised, float16 and bfloat16 models compute. Singular vectors and eigenvectors may differ from
 Paddle's in sign, and the eigenvalues of `eig` in order.
 
 ## In a `.pdmodel` or `__model__` ({legacy_count} op types)

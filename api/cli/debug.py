@@ -37,6 +37,7 @@ _WAYS: dict[str, dict[str, Any]] = {
     "no-passes": {"enabled": False},
     "legacy": {},
     "cpu": {},
+    "float32": {},
 }
 
 
@@ -128,8 +129,9 @@ def _parse_against(ctx: click.Context, parameter: click.Parameter, text: str | N
     "--against",
     metavar=f"{'|'.join(_WAYS)}|FILE.npz",
     callback=_parse_against,
-    help="How the second runs: on NumPy, on NumPy with no passes, on the legacy executor, or on the CPU. Or a file of "
-    "tensors saved from Paddle.  [default: for one model, reference, or cpu if it is on a GPU; as the first for two]",
+    help="How the second runs: on NumPy, on NumPy with no passes, on the legacy executor, on the CPU, or in float32 "
+    "while the first is in int8 or bfloat16. Or a file of tensors "
+    "saved from Paddle.  [default: for one model, reference, or cpu if it is on a GPU; as the first for two]",
 )
 @takes_feed
 @click.option("--rtol", type=click.FloatRange(0), help="Of a tensor's largest magnitude.  [default: 1e-3]")
@@ -159,9 +161,11 @@ def diff(
       newir diff inference.pdmodel -i x=in.npy --against paddle.npz
       newir diff inference.pdmodel --random --against legacy
       newir diff inference.pdmodel --random --device gpu
+      newir diff inference.pdmodel -i x=in.npy --against float32
       newir diff old.pdmodel new.pdmodel -i x=in.npy
     """
     from newir import debug
+    from newir.debug.precision import low_and_float32
     from newir.debug.saved_tensors import inputs_among, read_saved
 
     is_file = against is not None and against not in _WAYS
@@ -172,6 +176,10 @@ def diff(
     if against and is_file:
         saved = read_saved(against)
         result = debug.diff(model, saved, feeding.feed(model, opening, inputs_among(saved, model)), **given)
+    elif against == "float32":
+        second_model = _baseline(replace(opening, path=other, params=None), against, model) if other else None
+        low, exact = low_and_float32(model, second_model)
+        result = debug.diff(low, exact, feeding.feed(model, opening), **given)
     else:
         second = replace(opening, path=other, params=None) if other else opening
         way = against or (None if other else "reference" if model.device == DEFAULT_DEVICE else "cpu")

@@ -100,7 +100,7 @@ def _totals(saved: SavedModel) -> dict[str, int]:
     tensors = saved.parameters.values()
     return {
         "tensors": len(tensors),
-        "elements": sum(tensor.nbytes // tensor.dtype.itemsize for tensor in tensors),
+        "elements": sum(tensor.type.size or 0 for tensor in tensors),
         "bytes": sum(tensor.nbytes for tensor in tensors),
     }
 

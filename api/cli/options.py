@@ -6,6 +6,7 @@ import functools
 import os
 import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -17,9 +18,11 @@ from newir.compiled.model import CompiledModel, load_compiled
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import BACKENDS, PRECISIONS, CompileOptions
 from newir.executor.runtime.feeds import describe
+from newir.ir.core import TensorSpec
 from newir.ir.types import Array
 from newir.model import Model, Shapes, load_model, open_cut
 from newir.pictures import PictureReader
+from newir.pictures.files import is_picture
 from newir.support.errors import FeedError, OptionError
 from newir.tools.arrays import made_up
 from newir.tools.inputs import read_inputs
@@ -85,6 +88,15 @@ class Picturing:
 
     def reader(self, opening: Opening) -> PictureReader:
         return PictureReader(opening.path, **{field.name: getattr(self, field.name) for field in fields(Picturing)})
+
+    def describe_first(self, reader: PictureReader, files: Sequence[str], inputs: Sequence[TensorSpec]) -> None:
+        """Say what is done to the first picture among many files, which stands for them all."""
+        first = next(filter(is_picture, files), None)
+        if first is None:
+            self.require_unused()
+            return
+        with suppress(FeedError):  # the command names a bad picture in its turn
+            remark(reader.read(first, inputs).description)
 
     def require_unused(self) -> None:
         """For a command that turns out to have no picture, lest an option seem to have had an effect."""

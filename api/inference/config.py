@@ -163,7 +163,7 @@ class Config:
     def cpu_math_library_num_threads(self) -> int:
         return self._threads
 
-    def enable_mkldnn_bfloat16(self) -> None:
+    def enable_mkldnn_bfloat16(self, *args: Any, **kwargs: Any) -> None:
         """Compile with `precision="bfloat16"`."""
         self.precision = "bfloat16"
 

@@ -22,6 +22,7 @@ from newir.tensor.attributes import Unsupported, alias, refuse_ignored_overrides
 from newir.tensor.dtypes import as_dtype, get_default_dtype
 from newir.tensor.parameters import scoped_parameter
 from newir.tensor.promotion import as_type
+from newir.translator.files.bfloat16 import as_float32
 
 Self = TypeVar("Self", bound="Layer")
 _TABLES = ("_parameters", "_sub_layers", "_buffers")
@@ -259,6 +260,7 @@ class Layer:
         if not use_structured_name:
             own = {tensor.name: tensor for tensor in own.values()}
         given = {name: np.asarray(state_dict[name]) for name in own if name in state_dict}
+        given |= {name: as_float32(array) for name, array in given.items() if own[name].dtype == "float32"}
         fitting = {name: array for name, array in given.items() if list(array.shape) == own[name].shape}
         for name, array in fitting.items():
             require(array.dtype == own[name].dtype, f"{name} is a {own[name]._type}, but the state has {array.dtype}")

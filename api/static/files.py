@@ -105,5 +105,6 @@ def load(program: Program, model_path: FilePath, executor: Executor | None = Non
     for name in names:
         if name not in tensors or name not in stored:
             raise ModelFileError(f"neither {prefix}.pdparams nor {prefix}.pdopt has the variable {name!r}")
+        tensors[name] = tensors[name].read_as(stored[name].type)
         require_match(name, tensors[name], stored[name].type)
     global_scope()._store.update({name: tensors[name]() for name in names})

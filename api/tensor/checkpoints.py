@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from newir.dygraph import Tensor
-from newir.ir.types import DTYPE_NAMES
+from newir.ir.types import DTYPE_NAMES, U16
 from newir.support.errors import ModelFileError
 from newir.support.writing import whole_file
 from newir.tensor.arguments import choice
 from newir.tensor.creation import to_tensor
+from newir.translator.files.bfloat16 import as_float32
 from newir.translator.files.pickles import VARIABLE_NAMES, mapped, read_checkpoint
 from newir.translator.files.sources import BytesSource, FileSource
 
@@ -28,7 +29,7 @@ def save(obj: Any, path: Any, protocol: int = 4) -> None:
 
     A file that is already there is replaced only once the new one is whole.
     """
-    if isinstance(obj, dict) and all(isinstance(value, Tensor) for value in obj.values()):
+    if isinstance(obj, dict) and all(isinstance(value, Tensor) and value.dtype != U16 for value in obj.values()):
         names = {key: tensor.name for key, tensor in obj.items()}
         obj = {**mapped(np.asarray, obj), VARIABLE_NAMES: names}
     data = pickle.dumps(mapped(_storable, obj), choice("protocol", protocol, [2, 3, 4]), fix_imports=False)
@@ -57,12 +58,16 @@ def _storable(value: Any) -> Any:
 
 
 def load(path: Any, *, return_numpy: bool = False) -> Any:
-    """Read what `save` or Paddle wrote. Nothing that the file names is run."""
+    """Read what `save` or Paddle wrote. Nothing that the file names is run.
+
+    The bfloat16 of a state dict, which Paddle stores as uint16, comes as float32.
+    """
     saved = read_checkpoint(BytesSource("the stream", path.read()) if hasattr(path, "read") else FileSource(Path(path)))
     names = saved.pop(VARIABLE_NAMES, None) if isinstance(saved, dict) else None
     if isinstance(names, dict):
         saved = {
-            key: (names[key], value) if _is_named((names.get(key), value)) else value for key, value in saved.items()
+            key: (names[key], as_float32(value)) if _is_named((names.get(key), value)) else value
+            for key, value in saved.items()
         }
 
     def restored(value: Any) -> Any:

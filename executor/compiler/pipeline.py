@@ -39,7 +39,9 @@ def passes_for(
     return [
         *(dce, freeze_parameters),
         *precision.quantizer_passes(backend, parameters),
-        *(decompose, fold_constants, canonicalize, hoist_invariants, cse, dce),
+        decompose,
+        *precision.widening_passes(backend),
+        *(fold_constants, canonicalize, hoist_invariants, cse, dce),
         *precision.folding_passes(backend),
         fold_affine,
         *(each for each in backend.fusion if options.winograd or each is not use_winograd),

@@ -9,6 +9,7 @@ from functools import cache
 from newir.executor.backends.cpu.backend import CpuBackend
 from newir.executor.backends.protocol import Backend
 from newir.executor.compiler.fusion.bfloat16 import use_bfloat16
+from newir.executor.compiler.fusion.float16 import widen_halves
 from newir.executor.compiler.fusion.integer_layers import fold_quantizers
 from newir.executor.compiler.fusion.quantizers import forget_weight_scales, rewrite_quantizers
 from newir.executor.runtime.frame import Weights
@@ -17,6 +18,7 @@ from newir.ir.core import Program, Value
 from newir.ir.passes.manager import Pass
 from newir.ir.types import Array
 from newir.kernels.cpu.dots import DOTS, integer_dot
+from newir.kernels.cpu.target import Target
 
 
 def quantizer_passes(backend: Backend, parameters: ParameterStore | None) -> list[Pass]:
@@ -36,6 +38,11 @@ def quantizer_passes(backend: Backend, parameters: ParameterStore | None) -> lis
     return [*passes, hold_levels_in_integers]
 
 
+def widening_passes(backend: Backend) -> list[Pass]:
+    """They come after `decompose`, which shows the layers within composite ops."""
+    return [widen_halves] if isinstance(backend, CpuBackend) else []
+
+
 def folding_passes(backend: Backend) -> list[Pass]:
     """They come before `fold_affine`."""
     return [fold_quantizers] if isinstance(backend, CpuBackend) else []
@@ -53,10 +60,14 @@ def _why_float32(backend: Backend, precision: str) -> str | None:
         return "only the CPU's generated kernels have bfloat16"
     if "bf16" not in backend.cpu.extensions:
         return "this processor does not have AVX-512's bfloat16 products"
-    # Intel's cores issue the instruction half as often as a float32 one, so it does no more work in a cycle.
-    if precision == "auto" and not backend.cpu.host.startswith("AuthenticAMD"):
+    if precision == "auto" and not _bfloat16_is_faster(backend.cpu):
         return "this processor's bfloat16 products are not known to be faster"
     return None
+
+
+def _bfloat16_is_faster(target: Target) -> bool:
+    """It is on AMD's Zen. Intel's cores issue the instruction at most half as often as a float32 one."""
+    return target.host.startswith("AuthenticAMD")
 
 
 def announce(backend: Backend, precision: str) -> None:

@@ -117,7 +117,9 @@ def _int16(total: Vec, row: Vec, weights: Vec) -> Vec:
     }[total.width]
     if not intrinsic:
         return _portable(total, row, weights, I16, I16)
-    return total.binary("add", _call(total, intrinsic, *[_as_vector_of(each, "i16", 2) for each in (row, weights)]))
+    products = _call(total, intrinsic, *[_as_vector_of(each, "i16", 2) for each in (row, weights)])
+    # Left to itself, LLVM reorders the sums, and runs out of registers.
+    return total.binary("add", products).assembly("")
 
 
 DOTS: dict[DotName, Dot] = {

@@ -209,6 +209,7 @@ def emit_map(e: CpuEmitter, outs: Sequence[Buffer], inputs: Sequence[Operand], f
             emit_transpose(e, source, target, per_image)
             if is_whole_job:
                 return
+    operands = _with_fewest_axes(operands, keeps_first=per_image)  # a transposed input may let more be merged
     operands, per_image = _with_long_rows(operands, per_image)
     e.launch(elementwise, *operands, per_image=per_image, formula=formula, steps=steps_of(operands))
 

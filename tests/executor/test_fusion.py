@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from newir.executor.compiler.fusion.bfloat16 import use_bfloat16
 from newir.executor.compiler.pipeline import lower, passes_for
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
@@ -15,4 +16,9 @@ def execute(program, store):
 
 @pytest.mark.parametrize("text", cases(Path(__file__).with_name("fusion")))
 def test_pattern(text):
-    check(text, {each.__name__: each for each in passes_for(CompileOptions())}, execute=execute, atol=2e-4)
+    check(
+        text,
+        {each.__name__: each for each in (*passes_for(CompileOptions()), use_bfloat16)},
+        execute=execute,
+        atol=2e-4,
+    )

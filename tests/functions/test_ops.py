@@ -91,8 +91,7 @@ def test_a_cast_through_bfloat16(release, want):
     narrow = legacy.op("cast", {"X": np.float32([1.7640524, 1.00390625, 1.01171875])}, in_dtype=5, out_dtype=22)
     wide = legacy.op("cast", {"X": narrow}, in_dtype=22, out_dtype=5)
     assert legacy.fetch(wide).run()[0].tolist() == want
-    with pytest.raises(newir.UnsupportedError, match="bfloat16"):
-        legacy.fetch(legacy.op("relu", {"X": narrow})).load()
+    assert legacy.fetch(legacy.op("relu", {"X": narrow})).run()[-1].tolist() == want
 
 
 @pytest.mark.parametrize(

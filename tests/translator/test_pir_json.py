@@ -233,7 +233,7 @@ def test_an_error_names_the_op_its_operands_and_its_layer():
         (b"]}]}]}}", b"", "cut short"),
         (b'"ops"', b'"spo"', "'ops' is missing"),
         (b'"pir"', b'"other"', "magic"),
-        (b"0.t_f32", b"0.t_bf16", "'bf16' is not supported"),
+        (b"0.t_f32", b"0.t_f8e5m2", "'f8e5m2' is not supported"),
         (b'"I": [{"%": 3}', b'"I": [{"%": 99}', "%v99 is not defined"),
     ],
 )

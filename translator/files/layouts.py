@@ -115,6 +115,7 @@ class Layout:
         if missing := [name for name in needed if name not in tensors]:
             raise ModelFileError(f"{weights.name} does not match the graph: it lacks the parameter {_some(missing)}")
         for name in needed:
+            tensors[name] = tensors[name].read_as(saved[name])
             require_match(name, tensors[name], saved[name])
         return {name: tensors[name] for name in needed}
 

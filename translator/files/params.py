@@ -11,12 +11,13 @@ from typing import Any, TypeAlias
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from newir.ir.types import Array, DType, TensorType, compatible
+from newir.ir.types import F32, U16, Array, DType, TensorType, compatible
 from newir.support.errors import ModelFileError, UnsupportedError
 from newir.support.limits import MAX_RANK, require_holdable
+from newir.translator.files.bfloat16 import from_bits
 from newir.translator.files.checksums import checksum, checksum_in
 from newir.translator.files.sources import BytesSource, Source, changed, read
-from newir.translator.legacy.program import DTYPE_CODES, dtype_from_code
+from newir.translator.legacy.program import BFLOAT16, DTYPE_CODES, dtype_from_code
 from newir.translator.legacy.proto import TensorDesc
 
 #: For some parameters, the types that a record may have besides the declared one.
@@ -31,6 +32,8 @@ class StoredTensor:
     shape: tuple[int, ...]
     #: Of its bytes when the model was loaded. None where they cannot change.
     checksum: int | None = None
+    #: Whether it is float32 that the file holds as bfloat16.
+    is_bfloat16: bool = False
 
     @property
     def type(self) -> TensorType:
@@ -38,12 +41,21 @@ class StoredTensor:
 
     @property
     def nbytes(self) -> int:
-        return math.prod(self.shape) * self.dtype.itemsize
+        """In the file."""
+        return math.prod(self.shape) * self._stored.itemsize
+
+    @property
+    def _stored(self) -> DType:
+        return U16 if self.is_bfloat16 else self.dtype
 
     def __call__(self) -> Array:
         """Read it."""
-        array = self._bytes().view(self.dtype.newbyteorder("<")).reshape(self.shape)
-        return array.astype(self.dtype, copy=False)
+        array = self._bytes().view(self._stored.newbyteorder("<")).reshape(self.shape)
+        return from_bits(array) if self.is_bfloat16 else array.astype(self.dtype, copy=False)
+
+    def read_as(self, declared: TensorType) -> StoredTensor:
+        """A pickle has no bfloat16. Where the graph wants floats, its uint16 are the bits of that."""
+        return replace(self, dtype=F32, is_bfloat16=True) if (self.dtype, declared.dtype) == (U16, F32) else self
 
     def _bytes(self) -> Array:
         data = np.empty(self.nbytes, np.uint8)
@@ -61,7 +73,7 @@ class StoredTensor:
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds the bytes, since it may be opened where the file is not."""
         source = BytesSource(self.source.name, self._bytes().tobytes())
-        return StoredTensor, (source, 0, self.dtype, self.shape)
+        return StoredTensor, (source, 0, self.dtype, self.shape, None, self.is_bfloat16)
 
     def __deepcopy__(self, memo: Any) -> StoredTensor:
         return self
@@ -125,7 +137,9 @@ def _read_header(source: Source, offset: int) -> StoredTensor:
     desc = TensorDesc.FromString(take(length))
     if min(desc.dims, default=0) < 0 or len(desc.dims) > MAX_RANK:
         raise ValueError(f"it has the shape {list(desc.dims)}")
-    return StoredTensor(source, offset, dtype_from_code(desc.data_type), tuple(desc.dims))
+    return StoredTensor(
+        source, offset, dtype_from_code(desc.data_type), tuple(desc.dims), is_bfloat16=desc.data_type == BFLOAT16
+    )
 
 
 def serialize_params(arrays: Iterable[Array]) -> bytes:

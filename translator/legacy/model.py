@@ -10,7 +10,7 @@ from newir.ir.core import Program, TensorSpec
 from newir.translator.files.formats import read_graph
 from newir.translator.files.layouts import Layout
 from newir.translator.legacy.misdeclared import other_types
-from newir.translator.legacy.program import LegacyProgram
+from newir.translator.legacy.program import BFLOAT16, LegacyProgram
 from newir.translator.legacy.program_desc import parse_program_desc
 from newir.translator.legacy.prune import is_checkpoint, prune
 from newir.translator.saved import InputTypes, SavedModel
@@ -29,6 +29,12 @@ class LegacyModel(SavedModel):
     def inputs(self) -> list[TensorSpec]:
         names = dict.fromkeys(name for op in input_ops(self.graph) for name in op.writes)
         return [self.graph.spec(name) for name in names]
+
+    @property
+    def bfloat16_inputs(self) -> set[str]:
+        variables = self.graph.blocks[0].vars
+        names = {name for op in input_ops(self.graph) for name in op.writes}
+        return {name for name in names if name in variables and variables[name].dtype_code == BFLOAT16}
 
     @property
     def outputs(self) -> list[TensorSpec]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from newir.ir.core import Location, TensorSpec
 from newir.ir.rules.sequences import SequenceSpec
-from newir.ir.types import DType, Shape, TensorType
+from newir.ir.types import F32, DType, Shape, TensorType
 from newir.support.errors import UnsupportedError
 
 EMPTY = "@EMPTY@"  # the name in a slot whose value is not wanted
@@ -19,12 +19,16 @@ GRAD = "@GRAD"  # ends the name of a gradient, and of its slot
 
 _NAMES = {0: "bool", 1: "int16", 2: "int32", 3: "int64", 4: "float16", 5: "float32", 6: "float64", 20: "uint8"}
 _NAMES |= {21: "int8", 23: "complex64", 24: "complex128", 36: "uint16", 37: "uint32", 38: "uint64"}
-_UNSUPPORTED = {22: "bfloat16", 29: "string", 32: "float8_e4m3fn", 33: "float8_e5m2"}
+BFLOAT16 = 22
+_UNSUPPORTED = {29: "string", 32: "float8_e4m3fn", 33: "float8_e5m2"}
 DTYPES: dict[int, DType] = {code: np.dtype(name) for code, name in _NAMES.items()}
 DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 def dtype_from_code(code: int) -> DType:
+    """A bfloat16 is held, and computed with, as a float32."""
+    if code == BFLOAT16:
+        return F32
     if code not in DTYPES:
         raise UnsupportedError(f"the element type {_UNSUPPORTED.get(code, f'with code {code}')} is not supported")
     return DTYPES[code]

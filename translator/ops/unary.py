@@ -2,12 +2,11 @@
 
 from newir.ir.builder import Builder
 from newir.ir.types import F32, F64
-from newir.translator.legacy.program import DTYPE_CODES
+from newir.translator.legacy.program import BFLOAT16, DTYPE_CODES
 from newir.translator.reader import OpReader
 from newir.translator.table import Mutable, Outputs, Row, handler, row
 from newir.translator.writer import Form, OpWriter, Written, refuse, writer, written_as
 
-_BFLOAT16 = 22
 _PLAIN = """abs acos acosh angle as_complex as_real asin asinh assign atan atanh ceil conj cos cosh erf expm1
     floor imag lgamma log log10 log1p log2 real reciprocal rsqrt sign sin sinh sqrt square tan tanh trunc"""
 
@@ -21,17 +20,12 @@ row("scale", "pd.scale", x="X", scale=Mutable("scale", ["ScaleTensor"], 1.0))
 
 
 class _Cast(Row):
-    """NumPy has no bfloat16, so a rounded float32 stands for one that is only cast back."""
+    """NumPy has no bfloat16, so a rounded float32 stands for one."""
 
     def __call__(self, b: Builder, op: OpReader) -> Outputs:
-        if op.attr("out_dtype") == _BFLOAT16 and _is_only_cast(op):
+        if op.attr("out_dtype") == BFLOAT16:
             return {"Out": b.round_bfloat16(b.cast(op.input("X"), dtype=F32), truncates=op.release < 3)}
         return super().__call__(b, op)
-
-
-def _is_only_cast(op: OpReader) -> bool:
-    names = set(op.outputs("Out"))
-    return all(each.type == "cast" for each in op.translation.program.ops() if names.intersection(each.reads))
 
 
 handler("cast", ignore=["in_dtype"])(_Cast("pd.cast", {"x": "X", "dtype": "out_dtype"}, ["Out"]))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from newir.ir.core import Program, TensorSpec
 from newir.translator.files.formats import read_graph
 from newir.translator.files.layouts import Layout
-from newir.translator.pir.program import NEWEST_VERSION, PirProgram, parse_pir_json
+from newir.translator.pir.program import INPUT_OPS, NEWEST_VERSION, PirProgram, parse_pir_json
 from newir.translator.pir.prune import feed_values, is_checkpoint, prune
 from newir.translator.pir.translate import translate_pir, unsupported_ops
 from newir.translator.saved import InputTypes, SavedModel
@@ -22,6 +22,11 @@ class PirModel(SavedModel):
     @property
     def inputs(self) -> list[TensorSpec]:
         return self.graph.inputs
+
+    @property
+    def bfloat16_inputs(self) -> set[str]:
+        inputs = [op for op in self.graph.block.ops if op.type in INPUT_OPS]
+        return {op.attrs["name"] for op in inputs if "t_bf16" in str(op.raw_results)}
 
     @property
     def outputs(self) -> list[TensorSpec]:

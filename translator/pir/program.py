@@ -26,6 +26,7 @@ INPUT_OPS = ("pd_op.data", "pd_op.feed")
 _DIALECTS = {"0": "builtin", "1": "pd_op", "2": "cf", "3": "custom_op", "4": "pd_dist", onednn.DIALECT: "pd_op"}
 _DTYPES = {spelling: dtype for dtype, short in DTYPE_NAMES.items() for spelling in (dtype.name, f"t_{short}")}
 _DTYPES |= {f"t_ui{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)}
+_DTYPES["t_bf16"] = np.dtype("float32")
 _NON_FINITE = {"INF": float("inf"), "-INF": float("-inf"), "NaN": float("nan")}
 
 
@@ -208,7 +209,7 @@ def _attribute(attr: Any) -> Any:
     if kind == "a_array":
         return [_attribute(item) for item in data]
     if kind == "a_dtype":
-        if data == "bfloat16":  # NumPy has no such type. A cast to it and back is translated, and the rest is refused
+        if data == "bfloat16":  # NumPy has no such type. A cast to it rounds, and other ops take it for float32
             return data
         return None if data.startswith("Undefined") else _dtype(data)
     if kind == "a_scalar":

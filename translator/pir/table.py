@@ -13,7 +13,7 @@ import numpy as np
 from newir.ir.builder import Builder
 from newir.ir.core import Value
 from newir.ir.schema import OPS
-from newir.ir.types import ListType
+from newir.ir.types import F32, ListType
 from newir.support.errors import OpError, UnsupportedError
 from newir.translator.legacy.program import DTYPE_CODES, LegacyBlock, LegacyOp, LegacyProgram
 from newir.translator.pir.program import PirOp
@@ -96,15 +96,13 @@ def rule_for(op_type: str) -> Rule | None:
     for candidate in (f"{prefix}.{name}", f"{prefix}.{name.removesuffix('_')}"):
         if candidate in _RULES or (candidate in OPS and dialect != "builtin"):
             rule = _RULES.get(candidate) or Twin(candidate)
-            return rule if candidate == "pd.cast" else partial(_without_bfloat16, rule)
+            return rule if candidate == "pd.cast" else partial(_bfloat16_as_float32, rule)
     return None
 
 
-def _without_bfloat16(rule: Rule, b: Builder, /, *operands: Value | None, **attrs: Any) -> Value | Sequence[Value]:
-    """A float32 stands for a tensor that was cast to bfloat16, which is right only until something computes with it."""
-    if isinstance(attrs.get("dtype"), str) or any(each and each.producer("pd.round_bfloat16") for each in operands):
-        raise UnsupportedError("the element type 'bfloat16' is not supported, except in a cast to it and back")
-    return rule(b, *operands, **attrs)
+def _bfloat16_as_float32(rule: Rule, b: Builder, /, *operands: Value | None, **attrs: Any) -> Value | Sequence[Value]:
+    types = {name: F32 for name, value in attrs.items() if "dtype" in name and str(value) == "bfloat16"}
+    return rule(b, *operands, **(attrs | types))
 
 
 def names_with_rules() -> list[str]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import cast
 
-from newir.executor.compiler.fusion import level_ops  # noqa: F401  (it declares ops)
+from newir.executor.compiler.fusion import float16, level_ops  # noqa: F401  (they declare ops)
 from newir.executor.compiler.fusion.ops import filter_of
 from newir.executor.compiler.lowering.library import Layer, Pooling
 from newir.executor.compiler.lowering.site import Rules, Site
@@ -21,6 +21,7 @@ from newir.kernels.cpu.deconvolution import emit_transposed_convolution, plain_f
 from newir.kernels.cpu.elementwise import dense, emit_map, emit_scatter
 from newir.kernels.cpu.epilogue import destinations
 from newir.kernels.cpu.filter_grad import emit_filter_grad
+from newir.kernels.cpu.float16 import convert_float16
 from newir.kernels.cpu.gemm import emit_gemm
 from newir.kernels.cpu.kernel import CpuEmitter
 from newir.kernels.cpu.matmul import emit_matmul
@@ -66,6 +67,13 @@ def lower_max_pool(site: Site, x: Buffer) -> Buffer:
     out = site.e.empty((x.shape[0], *counts, x.shape[3]), x.dtype)
     y, across = (Bins(each.size, each.stride) for each in taps)
     site.library.pool(site.e, out, site.dense(x), Pooling(y, across, tuple(pad.before for pad in pads), True))
+    return out
+
+
+@cpu_rule("fused.from_float16", "fused.to_float16")
+def lower_float16(site: Site, x: Buffer) -> Buffer:
+    out = site.e.empty(x.shape, site.dtype)
+    site.e.launch(convert_float16, site.dense(x), out, x.size)
     return out
 
 

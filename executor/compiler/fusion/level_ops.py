@@ -1,14 +1,15 @@
 """The `fused.*` ops between floats and the levels of a quantised tensor. `ir/levels.py` says how those are held."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from newir.ir.formulas import Expression, call, clamp
+from newir.ir.formulas import Expression, argument, call, clamp
 from newir.ir.levels import LEVEL_TYPES, held, level_of
 from newir.ir.ops.pooling import pool2d, pool_type
 from newir.ir.rules.shapes import broadcast
 from newir.ir.rules.windows import Padding
+from newir.ir.runtime.formulas import evaluate
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Ints, Tensor, Xp
 from newir.ir.types import F32, I8, Array, DType, TensorType
@@ -28,11 +29,16 @@ def quantize(
 
 
 @quantize.formula
-def _(x: Expression, *factor: Expression, low: int, high: int, ties: str, dtype: DType) -> Expression:
+def _nearest_level(x: Expression, *factor: Expression, low: int, high: int, ties: str, dtype: DType) -> Expression:
     within = clamp(x * factor[0] if factor else x, low, high)
     if ties == "even":
         return held(call("rint", within), dtype)
     return held(within + (_BELOW_HALF if low >= 0 else call("copysign", _BELOW_HALF, within)), dtype)
+
+
+@quantize.reference
+def _(xp: Xp, *inputs: Array, **attrs: Any) -> Array:
+    return evaluate(xp, _nearest_level(*map(argument, range(len(inputs))), **attrs), inputs)
 
 
 @op("fused.levels", elementwise=True)

@@ -21,10 +21,11 @@ from newir.ir.ops.quantization import TINY_SCALE, RoundType, abs_max, aligned, l
 from newir.ir.rewriter import Pattern, apply_patterns, pattern
 from newir.ir.types import F32, I8, Array, DType
 
-_MEASURING = tuple(
+#: The quantisers that find their own scale, and those that are given one.
+MEASURING = tuple(
     f"pd.fake_{kind}{verb}_abs_max" for kind in ("", "channel_wise_") for verb in ("quantize", "quantize_dequantize")
 )
-_STORING = (
+STORING = (
     "pd.fake_quantize_moving_average_abs_max",
     "pd.fake_quantize_dequantize_moving_average_abs_max",
     "pd.fake_quantize_range_abs_max",
@@ -53,7 +54,7 @@ def _grid(op: Operation) -> _Grid | None:
     grid = _Grid(op.attrs.get("quant_axis", -1), top, op.attrs["round_type"])
     if not is_float32(x.type) or x.tensor.shape is None or not 0 < top <= 127 or op.attrs.get("only_observer"):
         return None
-    if op.name in _STORING and not (op.attrs["is_test"] and op.inputs[1].fixed):
+    if op.name in STORING and not (op.attrs["is_test"] and op.inputs[1].fixed):
         return None
     return grid if x.fixed or grid.axis < 0 else None
 
@@ -91,7 +92,7 @@ class _Patterns:
 
     def quantizer_gives_integers(self, b: Builder, op: Operation) -> list[Value] | None:
         grid = _grid(op)
-        measures = op.name in _MEASURING
+        measures = op.name in MEASURING
         if grid is None or not (measures or only_first_is_used(op)):
             return None
         x = op.inputs[0]
@@ -144,7 +145,7 @@ class _Patterns:
     def all(self) -> list[Pattern]:
         return [
             drop_observer,
-            pattern(*_MEASURING, *_STORING)(self.quantizer_gives_integers),
+            pattern(*MEASURING, *STORING)(self.quantizer_gives_integers),
             pattern(*_DEQUANTIZERS)(self.dequantizer_is_a_product),
             pattern(*LAYERS)(self.frozen_layer_takes_levels),
         ]
@@ -158,7 +159,7 @@ def _unmoved(x: Value, through: tuple[str, ...] = MOVES) -> Value:
 
 def _has_quantized_input(layer: Operation) -> bool:
     x, weights = layer.inputs
-    quantizer = _unmoved(x, (*MOVES, *_DEQUANTIZERS)).producer(*_MEASURING, *_STORING)
+    quantizer = _unmoved(x, (*MOVES, *_DEQUANTIZERS)).producer(*MEASURING, *STORING)
     return weights.fixed and quantizer is not None and _grid(quantizer) is not None
 
 
@@ -174,5 +175,5 @@ def forget_weight_scales(program: Program) -> None:
     for op in program.block:
         if op.name == "builtin.set_parameter" and op.attrs["name"] not in read:
             value = op.inputs[0]
-            if value.fixed and (quantizer := value.producer(*_MEASURING)) and value is not quantizer.result:
+            if value.fixed and (quantizer := value.producer(*MEASURING)) and value is not quantizer.result:
                 op.erase()
