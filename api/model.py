@@ -242,10 +242,12 @@ def load_model(
     settings = resolve_device(device), options, new_ir
     saved = open_cut(path, params, inputs, outputs, shapes)
     if not new_ir and saved.legacy is None:
-        message = f"{saved.name} is {saved.form} and has no legacy form, so it runs on the IR with the flag off too"
+        message = (
+            f"{saved.name} is {saved.form} and has no legacy form, so it runs on the IR, and not on the legacy executor"
+        )
         warnings.warn(message, stacklevel=2)
     elif not new_ir and options.precision != "float32":
-        warnings.warn("the precision is float32, since the flag is off and so no kernels are generated", stacklevel=2)
+        warnings.warn("the precision is float32, since the legacy executor generates no kernels", stacklevel=2)
     return Model(saved, *settings)
 
 
