@@ -36,12 +36,12 @@ def output_of(line):
 
 
 def comparable(line, text):
-    """Without what depends on the machine: times and the order that they give, and the last digits of floats."""
+    """Without what depends on the machine: times, the kernels that are chosen, and the last digits of floats."""
     if line.split()[1] not in ("run", "diff", "profile"):
         return text
     rows = [re.sub(r"-?\d+(\.\d+)?e[-+]\d+|-?\d+\.\d+|[\d.]+ m?s\b", "#", row) for row in text.splitlines()]
     rows = [" ".join(re.sub(r"# m?s\b", "#", row).split()) for row in rows]
-    return sorted(rows) if "profile" in line else rows
+    return sorted(row for row in rows if " cpu." not in row) if "profile" in line else rows
 
 
 def renewed(session):
