@@ -111,11 +111,12 @@ class Operation:
         self.block: Block | None = None
         self.previous: Operation | None = None
         self.next: Operation | None = None
-        self.operands: list[Value | None] = []
-        self.set_operands(operands)
+        self.operands: list[Value | None] = [*operands]
+        self._add_uses()
         for region in regions:
             region.owner = self
-        self.update_fixed()
+        if definition.pure:
+            self.update_fixed()
 
     def update_fixed(self) -> bool:
         """Returns whether that changed anything."""
@@ -134,6 +135,9 @@ class Operation:
             if operand is not None:
                 operand.users.pop(self, None)
         self.operands = list(operands)
+        self._add_uses()
+
+    def _add_uses(self) -> None:
         for position, operand in enumerate(self.operands):
             if operand is not None:
                 operand.users.setdefault(self, []).append(position)
@@ -141,7 +145,7 @@ class Operation:
     @property
     def inputs(self) -> list[Value]:
         """The operands that are present."""
-        return [operand for operand in self.operands if operand is not None]
+        return [*filter(None, self.operands)]
 
     @property
     def result(self) -> Value:
@@ -150,7 +154,7 @@ class Operation:
 
     @property
     def is_used(self) -> bool:
-        return any(result.users for result in self.results)
+        return bool(self.results) and (bool(self.results[0].users) or any(each.users for each in self.results[1:]))
 
     @property
     def is_fixed(self) -> bool:

@@ -47,6 +47,15 @@ KERNELS = Registry[Kernel]()
 _LAUNCHES = """arg_extreme conv conv_transpose elementwise filter_grad layer_norm linear matmul pool recurrence reduce
     resize running_sum scatter softmax top_k unpool"""
 KERNELS.on_demand("newir.kernels.gpu", {"launches": " ".join(f"cuda.{name}" for name in _LAUNCHES.split())})
+KERNELS.on_demand(
+    "newir.kernels.cpu",
+    {
+        "attention": "cpu.attention",
+        "filter_grad": "cpu.tap_sums",
+        "recurrence": "cpu.packed_gru cpu.packed_lstm cpu.pool_sequences cpu.recurrence cpu.viterbi",
+        "selection": "cpu.multiclass_nms cpu.top_k",
+    },
+)
 
 
 class Emitter(Protocol[TargetT]):

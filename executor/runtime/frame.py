@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, MutableSequence
+from collections.abc import Callable, Iterable, Mapping, MutableSequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,9 +12,13 @@ from newir.executor.runtime.failures import failure
 from newir.executor.runtime.store import ParameterStore, read_only
 from newir.ir.core import Operation, Value
 from newir.ir.runtime.checks import Pending, at_once
-from newir.ir.runtime.transfer import device_of
-from newir.ir.types import Array
+from newir.ir.runtime.transfer import HOST, device_of
+from newir.ir.types import Array, TensorType
 from newir.support.errors import FAILURES
+from newir.support.threads import for_each_on_threads
+
+_LARGE = 1 << 16  # elements
+_MOST_THREADS = 4  # each holds a weight in two or three forms while it works
 
 
 class Weights(dict[Value, Any]):
@@ -29,25 +33,36 @@ class Weights(dict[Value, Any]):
         assert wanted.fixed, f"{wanted} has no value"
         found: dict[Value, Any] = {}
         pending = [wanted]
-        while pending:
-            op = pending[-1].producer()
-            assert op is not None
-            found.update({value: self[value] for value in op.inputs if value in self})
-            if missing := [value for value in op.inputs if value not in found]:
-                pending += missing
-            elif pending.pop() not in found:
-                found.update(zip(op.results, self._evaluate(op, [value and found[value] for value in op.operands])))
+        with np.errstate(all="ignore"), at_once():
+            while pending:
+                op = pending[-1].producer()
+                assert op is not None
+                inputs = op.inputs
+                found.update({value: self[value] for value in inputs if value in self})
+                if missing := [value for value in inputs if value not in found]:
+                    pending += missing
+                elif pending.pop() not in found:
+                    operands = [value and found[value] for value in op.operands]
+                    found.update(zip(op.results, self._evaluate(op, operands)))
         return self.setdefault(wanted, ready(_protected(found[wanted])))
 
-    def _evaluate(self, op: Operation, operands: list[Any]) -> list[Any]:
-        from newir.ir.runtime.expansion import evaluator  # it imports the ops, which a compiled model does without
+    def compute(self, wanted: Iterable[Value], threads: int) -> None:
+        """Compute these now. Reading and packing a large one frees the GIL, so threads share those, largest first."""
+        elements = {value: value.type.size or 0 if isinstance(value.type, TensorType) else 0 for value in wanted}
+        large = sorted((value for value in elements if elements[value] >= _LARGE), key=elements.__getitem__)
+        for_each_on_threads(self.__getitem__, reversed(large), min(threads, len(large), _MOST_THREADS))
+        for value in elements:
+            self[value]
 
+    def _evaluate(self, op: Operation, operands: list[Any]) -> list[Any]:
         if op.name == "builtin.frozen_parameter":
             return [self._frozen.read(op.attrs["name"])]
+        if op.name == "builtin.constant" and device_of(op) == HOST:
+            return [op.attrs["value"]]
+        from newir.ir.runtime.expansion import evaluator  # it imports the ops, which a compiled model does without
+
         try:
-            with np.errstate(all="ignore"), at_once():
-                xp = namespace(device_of(op))
-                return evaluator(op.definition, op.attrs, len(operands), xp)(operands)
+            return evaluator(op.definition, op.attrs, len(operands), namespace(device_of(op)))(operands)
         except FAILURES as error:
             raise failure(op, operands, error) from error
 

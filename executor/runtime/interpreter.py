@@ -18,8 +18,9 @@ from newir.executor.runtime.results import Deliver, commit
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
 from newir.ir.passes.manager import PassManager
-from newir.ir.runtime.transfer import to_host
+from newir.ir.runtime.transfer import HOST, to_host
 from newir.ir.types import Array
+from newir.kernels.cpu.system import usable_cores
 from newir.support.collector import collector_paused
 
 if TYPE_CHECKING:
@@ -55,12 +56,10 @@ class Interpreter:
         """Fold and pack the weights. Those of a region wait until it is entered, since it may never be."""
         frozen = self._store.as_of_now(self._frozen)  # another thread's program may be writing them
         weights = Weights(self._store, frozen)
+        needed = [operand for op in self.program.block if not op.is_fixed for operand in op.inputs if operand.fixed]
+        threads = self._settings.threads or usable_cores()
         with running_on(self._backend.device):
-            for op in self.program.block:
-                if not op.is_fixed:
-                    for operand in op.inputs:
-                        if operand.fixed:
-                            weights[operand]
+            weights.compute(needed, threads if self._backend.device == HOST else 1)
         return frozen.epoch, weights, self._backend.executable(self.program, weights, self._settings)
 
     def run(self, feeds: Mapping[str, Array], deliver: Deliver | None = None) -> list[Any]:

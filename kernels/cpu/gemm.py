@@ -236,6 +236,8 @@ def emit_gemm(
     rows = "windows" if before else "gated" if gates else "pixels" if lies_in_words else "copied"
     # One row, as in squeeze-and-excite, needs no tall tile, which is most of the time to compile.
     is_one_row = equal(product(shape[:-1]), 1) if product(shape[1:-1]) == 1 else 0
+    if len(shape) == 4 and product(shape[1:-1]) == 1 and not is_streamed(f.depth * f.outputs, e.target):
+        is_one_row = 1  # beside the rest of such a block, this costs nothing at any batch
     for out, inputs, epilogue, stride in destinations(e, shape, fused):
         operands = x, weights, gates or weights, out, *(before or (0, 0)), *inputs
         for one_row in e.branches(is_one_row):

@@ -1,10 +1,13 @@
 """The kernel dialect prints, parses and verifies, and its text is what runs."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import newir
 from newir.executor.backends.cpu.backend import CpuBackend
 from newir.executor.compiler.passes.buffers import free_buffers
 from newir.executor.compiler.pipeline import backend_with, optimize
@@ -115,3 +118,23 @@ def execute(program, store):
 @pytest.mark.parametrize("text", cases(Path(__file__).with_name("dialect")))
 def test_pass(text):
     check(text, {each.__name__: each for each in (lower, *CpuBackend.scheduling)}, execute=execute, atol=2e-4)
+
+
+def test_every_rule_and_kernel_is_found_by_its_name_alone():
+    """Some are imported on demand, and a rule that is missing from its table would quietly never be used."""
+    code = """if True:
+        import importlib, pkgutil, newir
+        from newir.executor.backends.cpu.backend import cpu_rule, rule
+        from newir.kernels.emitter import KERNELS
+        tables = rule, cpu_rule, KERNELS
+        named = [{*table._declared, *table.homes} for table in tables]
+        for package in ("executor.compiler.rules", "executor.backends.cpu", "kernels.cpu"):
+            for module in pkgutil.iter_modules(importlib.import_module(f"newir.{package}").__path__):
+                importlib.import_module(f"newir.{package}.{module.name}")
+        print([sorted(names ^ {*table}) for names, table in zip(named, tables)])"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[[], [], []]"
+
+
+def test_the_dialect_never_opens_as_a_model():
+    with pytest.raises(Error, match="stage"):
+        newir.load_model(str(doubling().lowered()).encode())

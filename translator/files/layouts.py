@@ -14,7 +14,7 @@ from newir.support.errors import ModelFileError
 from newir.support.limits import require_within
 from newir.translator.files.folders import Directory, Folder, is_hidden
 from newir.translator.files.formats import ARCHIVES, GRAPHS, Format, identify
-from newir.translator.files.params import OtherTypes, StoredTensor, index_params, require_match
+from newir.translator.files.params import OtherTypes, StoredTensor, index_params, require_match, sealed
 from newir.translator.files.sources import Absent, FileSource, Source
 
 _GRAPH_SUFFIXES = (".pdmodel", ".json")  # one model may be there in both forms; the first runs on either executor
@@ -39,7 +39,7 @@ class Layout:
         """`saved` lists all that a combined file holds, in its order; the other layouts need hold only `needed`."""
         try:
             tensors = self._parameters(saved, needed)
-            return {name: tensors[name].sealed() for name in needed}
+            return sealed({name: tensors[name] for name in needed})
         finally:  # the graph and the weights are opened one after the other, and a save may come between
             for file in (self.graph, self.weights):
                 if isinstance(file, FileSource) and file.is_replaced():

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from newir.ir.types import F32, U16, Array, DType, TensorType, compatible
 from newir.support.errors import ModelFileError, UnsupportedError
 from newir.support.limits import MAX_RANK, require_holdable
+from newir.support.threads import for_each_on_threads
 from newir.translator.files.bfloat16 import from_bits
 from newir.translator.files.checksums import checksum, checksum_in
 from newir.translator.files.sources import BytesSource, Source, changed, read
@@ -22,6 +23,8 @@ from newir.translator.legacy.proto import TensorDesc
 
 #: For some parameters, the types that a record may have besides the declared one.
 OtherTypes: TypeAlias = Mapping[str, Sequence[TensorType]]
+
+_SHARED_BYTES = 32 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,6 +80,18 @@ class StoredTensor:
 
     def __deepcopy__(self, memo: Any) -> StoredTensor:
         return self
+
+
+def sealed(tensors: Mapping[str, StoredTensor]) -> dict[str, StoredTensor]:
+    """Seal each. Reading and summing free the GIL, so a second thread takes its share of a large file."""
+    found = dict(tensors)
+
+    def seal(name: str) -> None:
+        found[name] = tensors[name].sealed()
+
+    is_large = sum(tensor.nbytes for tensor in tensors.values()) >= _SHARED_BYTES
+    for_each_on_threads(seal, iter(tensors), 2 if is_large else 1)
+    return found
 
 
 def index_params(

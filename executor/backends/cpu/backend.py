@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from newir.executor.backends.cpu import arrays, heads, sequences, suppression  # noqa: F401  (they declare rules)
 from newir.executor.backends.cpu.encoder import encode
 from newir.executor.backends.cpu.launches import JustInTime
 from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule
@@ -50,7 +50,7 @@ class CpuBackend:
 
     def lower(self, program: Program, exports_all: bool = False) -> Program:
         target = ProgramTarget(HOST, self.cpu.name)
-        return Lowering(target, self.cpu, CpuLibrary(), rule | cpu_rule, exports_all).run(program)
+        return Lowering(target, self.cpu, CpuLibrary(), ChainMap(cpu_rule, rule), exports_all).run(program)
 
     def executable(self, program: Program, weights: Weights, settings: Settings) -> Executable:
         encoded = encode(program.block, settings)

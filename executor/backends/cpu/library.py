@@ -1,4 +1,4 @@
-"""The CPU's kernels, as lowering asks for them."""
+"""The CPU's kernels, as lowering asks for them. Those that few models need are imported when asked for."""
 
 from __future__ import annotations
 
@@ -15,19 +15,17 @@ from newir.ir.formulas import Expression, argument, results
 from newir.ir.types import DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu import pooling as pooling_kernels
-from newir.kernels.cpu import recurrence, resize, rows
+from newir.kernels.cpu import resize, rows
 from newir.kernels.cpu.convolution import Algorithm, algorithms, emit_convolution, packed_size, packed_type
 from newir.kernels.cpu.deconvolution import emit_transposed_convolution, plain_filter
 from newir.kernels.cpu.elementwise import dense, emit_map, emit_scatter
 from newir.kernels.cpu.epilogue import destinations
-from newir.kernels.cpu.filter_grad import emit_filter_grad
 from newir.kernels.cpu.float16 import convert_float16
 from newir.kernels.cpu.gemm import emit_gemm
 from newir.kernels.cpu.kernel import CpuEmitter
 from newir.kernels.cpu.matmul import emit_matmul
 from newir.kernels.cpu.reduction import cumulative_sum, emit_arg_extreme, emit_reduce
 from newir.kernels.cpu.repacking import emit_pack, emit_panels
-from newir.kernels.cpu.selection import top_k
 from newir.kernels.emitter import Fused, Operand
 from newir.kernels.recurrent import Cell
 from newir.kernels.reductions import Reduction
@@ -37,6 +35,16 @@ from newir.support.errors import require
 
 #: The rules of ops that only the CPU has kernels for.
 cpu_rule = Rules()
+cpu_rule.on_demand(
+    "newir.executor.backends.cpu",
+    {
+        "arrays": """pd.array_length pd.array_read pd.array_to_tensor pd.array_write_ pd.create_array
+            pd.slice_array_dense""",
+        "heads": "fused.attention fused.resize_argmax",
+        "sequences": "lod.gru lod.lstm lod.sequence_pool pd.viterbi_decode",
+        "suppression": "pd.multiclass_nms3",
+    },
+)
 
 
 def _packed(e: CpuEmitter, weights: Buffer, f: Filter, algorithm: str) -> Buffer:
@@ -95,6 +103,8 @@ class CpuLibrary:
         return emit_arg_extreme(e, x, axis, how, dtype)
 
     def top_k(self, e: CpuEmitter, outs: Sequence[Buffer], x: Buffer, largest: bool) -> None:
+        from newir.kernels.cpu.selection import top_k
+
         e.launch(top_k, x, *outs, largest=largest)
 
     def running_sum(self, e: CpuEmitter, out: Buffer, x: Buffer, exclusive: bool) -> None:
@@ -133,6 +143,8 @@ class CpuLibrary:
         emit_transposed_convolution(e, x, weights, layer.f, layer.shape, layer.before, fused)
 
     def filter_gradient(self, e: CpuEmitter, x: Buffer, dout: Buffer, f: Filter, before: Sequence[Size]) -> Buffer:
+        from newir.kernels.cpu.filter_grad import emit_filter_grad
+
         return emit_filter_grad(e, x, dout, f, before)
 
     def pool(self, e: CpuEmitter, out: Buffer, x: Buffer, pooling: Pooling) -> None:
@@ -172,6 +184,8 @@ class CpuLibrary:
     def recurrence(
         self, e: CpuEmitter, outs: Sequence[Buffer], operands: Sequence[Buffer], lengths: Buffer | None, cell: Cell
     ) -> None:
+        from newir.kernels.cpu import recurrence
+
         projected, weight, bias, *state = operands
         directions, hidden, gates = cast(tuple[int, ...], weight.shape)
         layout = recurrence.gate_tiling(gates, e.target)

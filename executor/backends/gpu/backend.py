@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -43,7 +44,7 @@ class CudaBackend:
     def lower(self, program: Program, exports_all: bool = False) -> Program:
         placed = program.clone()
         place_values(placed, self.device)
-        lowering = Lowering(Target(self.device, "cuda"), None, CudaLibrary(), rule | cuda_rule, exports_all)
+        lowering = Lowering(Target(self.device, "cuda"), None, CudaLibrary(), ChainMap(cuda_rule, rule), exports_all)
         return Program(lowering.run(placed).block, source=program)
 
     def executable(self, program: Program, weights: Weights, settings: Settings) -> Executable:

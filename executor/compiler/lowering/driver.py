@@ -12,17 +12,7 @@ from newir.executor.compiler.lowering.emitter import ProgramEmitter
 from newir.executor.compiler.lowering.library import Library
 from newir.executor.compiler.lowering.site import Declined, Rule, Site
 from newir.executor.compiler.lowering.values import Result, Values
-from newir.executor.compiler.rules import (  # noqa: F401
-    boxes,
-    indexing,
-    layers,
-    reductions,
-    resizing,
-    searches,
-    slices,
-    updates,
-    views,
-)
+from newir.executor.compiler.rules import layers, reductions, slices, views  # noqa: F401  (they declare rules)
 from newir.executor.compiler.rules.elementwise import ELEMENTWISE
 from newir.executor.compiler.rules.sizes import as_sizes
 from newir.executor.dialect import Target

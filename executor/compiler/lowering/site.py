@@ -11,6 +11,7 @@ from newir.executor.compiler.lowering.library import Library
 from newir.executor.compiler.lowering.values import Result, Values
 from newir.ir.core import Operation
 from newir.ir.formulas import Expression, argument, results_of
+from newir.ir.registry import Registry
 from newir.ir.types import DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.emitter import Fused, Operand
@@ -82,7 +83,7 @@ class Rule:
     static: Sequence[str]
 
 
-class Rules(dict[str, Rule]):
+class Rules(Registry[Rule]):
     """By the name of the op."""
 
     def __call__(
@@ -104,3 +105,13 @@ class Rules(dict[str, Rule]):
 
 #: Those that every device has.
 rule = Rules()
+rule.on_demand(
+    "newir.executor.compiler.rules",
+    {
+        "boxes": "pd.box_coder pd.grid_boxes pd.rows_or_marker pd.yolo_box",
+        "indexing": "pd.embedding pd.gather pd.gather_nd pd.grid_sample pd.index_sample pd.one_hot pd.take_along_axis",
+        "resizing": "fused.resize",
+        "searches": "pd.argmax pd.argmin pd.cumsum pd.topk",
+        "updates": "pd.index_add pd.put_along_axis pd.scatter pd.scatter_nd_add",
+    },
+)
