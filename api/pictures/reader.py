@@ -32,7 +32,7 @@ _CHANNELS = (1, 3)
 
 
 class Prepared(NamedTuple):
-    #: The picture's input, and a detector's `im_shape` and `scale_factor` if the model has them.
+    #: The picture's input, and a detector's `im_shape`, `scale_factor` and `im_size` if the model has them.
     feed: dict[str, Array]
     #: What was done to the picture, as a sentence.
     description: str
@@ -94,9 +94,10 @@ class PictureReader:
         except FeedError as error:
             raise FeedError(f"cannot prepare {path}: {error}") from error
 
+        facts = {"im_shape": picture.resized, "scale_factor": picture.scale, "im_size": original}
         for other in inputs:
-            if facts := {"im_shape": picture.resized, "scale_factor": picture.scale}.get(other.name):
-                feed[other.name] = np.array([facts], other.dtype)
+            if other.name in facts and other.shape and other.shape[1:] == (2,):
+                feed[other.name] = np.array([facts[other.name]], other.dtype)
         colours = "grey" if layout.channels == 1 else "BGR" if recipe.bgr else "RGB"
         done = ", ".join([f"Read {path} ({original}) as {colours}", *picture.notes])
         source = f", following {self._settings_file.name}" if self._settings_file else ""

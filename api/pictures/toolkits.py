@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -183,7 +183,12 @@ _OCR_AND_CLASSIFICATION: dict[str, _Reader] = {
 def _resize_scene(s: Settings, recipe: Recipe) -> None:
     size = s.height_and_width("target_size")
     interpolation = _interpolation(s, "interp")
-    if not s.flag("keep_ratio", not recipe.paddlex_name):
+    is_static = "max_size" in s  # from a release before 2.0
+    if is_static:
+        s.ignore("image_shape", "resize_box")
+        s.choice("use_cv2", ("true",), "true")
+        s.choice("max_size", ("0",), "0")  # what any other value means depends on the detector's architecture
+    if is_static or not s.flag("keep_ratio", not recipe.paddlex_name):
         recipe.steps.append(Resize(partial(sizes.exactly, size=size), interpolation))
     elif recipe.paddlex_name:
         recipe.steps.append(Resize(partial(sizes.within, box=size), interpolation))
@@ -192,12 +197,25 @@ def _resize_scene(s: Settings, recipe: Recipe) -> None:
 
 
 def _normalize_scene(s: Settings, recipe: Recipe) -> None:
+    s.ignore("is_channel_first")
     divisor = 255 if s.flag("is_scale", True) else 1
     if s.choice("norm_type", ("mean_std", "none"), "mean_std") == "none":
         s.ignore("mean", "std")
         recipe.steps.append(Normalize(divisor=divisor))
     else:
         recipe.steps.append(Normalize(s.numbers("mean", _IMAGENET_MEAN), s.positive("std", _IMAGENET_STD), divisor))
+
+
+def _permute(s: Settings, recipe: Recipe) -> None:
+    """To swap the channels now is to read them swapped, and to swap what the earlier steps do to each."""
+    s.ignore("channel_first")
+    if s.flag("to_bgr", False):
+        recipe.bgr = True
+        for index, step in enumerate(recipe.steps):
+            if isinstance(step, Normalize):
+                recipe.steps[index] = replace(step, mean=step.mean[::-1], std=step.std[::-1])
+            elif isinstance(step, Pad):
+                recipe.steps[index] = replace(step, fill=step.fill[::-1])
 
 
 def _pad_to_stride(s: Settings, recipe: Recipe) -> None:
@@ -213,9 +231,10 @@ def _pad_scene(s: Settings, recipe: Recipe) -> None:
 _DETECTION: dict[str, _Reader] = {
     "Resize": _resize_scene,
     "NormalizeImage": _normalize_scene,
+    "Normalize": _normalize_scene,
     "PadStride": _pad_to_stride,
     "Pad": _pad_scene,
-    "Permute": _no_effect,
+    "Permute": _permute,
 }
 
 

@@ -163,6 +163,20 @@ def test_a_detector_is_told_the_size_and_the_scale():
     assert feed["scale_factor"].tolist() == [[2, 0.5]]
 
 
+def test_a_detector_from_before_release_2():
+    steps = [
+        {"type": "Resize", "target_size": 16, "max_size": 0, "use_cv2": True, "image_shape": [16, 16], "interp": 1},
+        {"type": "Normalize", "mean": MEAN, "std": STD, "is_scale": True, "is_channel_first": False},
+        {"type": "Permute", "to_bgr": True, "channel_first": True},
+    ]
+    inputs = [*IMAGE, spec("im_size", None, 2, dtype="i4"), spec("im_shape", None, 3)]
+    feed = following({"Preprocess": steps}).read("page.png", inputs).feed
+    assert_same(feed["x"], batch_of(standard(resized(RGB, 16, 16))[..., ::-1]))
+    assert (
+        feed["im_size"].tolist() == [[30, 50]] and "im_shape" not in feed
+    )  # one of three numbers means something else
+
+
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_settings_beside_a_model_are_the_default(encoding):
     text = yaml.dump(ocr(DECODE, {"ResizeImage": {"size": 8}}, IMAGENET) | {"labels": ["中"]}, allow_unicode=True)
@@ -187,7 +201,8 @@ def test_an_option_replaces_only_its_part_of_the_settings():
     ("text", "message"),
     [
         ("Preprocess: [{type: WarpAffine}]", "the step WarpAffine in .*infer_cfg.yml is not one that newir knows"),
-        ("Preprocess: [{type: Permute, to_bgr: true}]", "settings that newir does not know: to_bgr"),
+        ("Preprocess: [{type: Permute, flip: true}]", "settings that newir does not know: flip"),
+        ("Preprocess: [{type: Resize, target_size: 8, max_size: 13}]", "as max_size, got '13'"),
         ("Preprocess: [{type: Resize}]", "lacks target_size"),
         ("Preprocess: [{type: Resize, target_size: [0, 4]}]", "positive numbers as target_size"),
         ("Preprocess: [{type: Resize, target_size: 4, interp: 9}]", "as interp, got '9'"),
