@@ -208,3 +208,21 @@ def test_the_samples_of_every_op_but_the_host_ones_reach_the_card():
     plain = {name: op for name, op in OPS.items() if op.compute and op.samples and not op.host}
     missing = {name for name, op in plain.items() if not any(reaches(name, each) for each in op.samples)}
     assert missing <= {"builtin.constant", *SIZE_OPS}
+
+
+def test_a_loop_that_ignores_its_first_value_gives_the_type_of_its_last(cupy):
+    body = """
+        %go = builtin.constant() {value = tensor<bool>[true]}
+        %count, %wide = pd.while(%go, %zero, %n) {
+          ^(%i: tensor<i64>, %unread: tensor<*xany>)
+          %h = pd.tanh(%x)
+          %next = pd.add(%i, %one)
+          %again = pd.less_than(%next, %n)
+          cf.yield(%again, %next, %h)
+        }
+        %y = pd.relu(%wide)
+    """
+    program = parse_program(HEAD + body + 'pd.fetch(%y) {name = "y"}')
+    placed = lowered(program)
+    assert "pd.relu" not in str(placed)
+    assert_same(Interpreter(placed, ParameterStore()).run(FEED), [np.maximum(np.tanh(FEED["x"]), 0)])

@@ -19,6 +19,6 @@ def test_a_gpu_agrees_with_the_cpu(cupy, kind, choices):
     flow = kind(choices)
     want = history(flow.load(new_ir=False), flow, feeds := [flow.feeds] * 2)
     scale = max(1, *(np.abs(each).max(initial=0) for each in want if each.dtype.kind == "f"))
-    for way in ("reference", "no passes", "flag off"):
-        verify((model := flow.load(device="gpu:1", **WAYS[way])).lowered)
+    for way in WAYS.values():
+        verify((model := flow.load(device="gpu:1", **way)).lowered)
         assert_same(history(model, flow, feeds), want, atol=1e-5 * scale)

@@ -12,8 +12,8 @@ from newir.executor.compiler.lowering.emitter import ProgramEmitter
 from newir.executor.compiler.lowering.library import Library
 from newir.executor.compiler.lowering.values import Lowered, TensorArray, Values
 from newir.ir.core import Block, Operation, Program, Region, Value
-from newir.ir.ops import control
-from newir.ir.types import I64, SIZE, ArrayType, BufferType, TensorType, Type
+from newir.ir.ops import builtin, control
+from newir.ir.types import I64, SIZE, UNDEFINED, ArrayType, BufferType, TensorType, Type
 from newir.kernels.buffer import Buffer
 
 
@@ -63,6 +63,8 @@ class ControlFlow:
         for value, result, carriers, ignored in zip(op.inputs[1:], op.results, types, is_ignored):
             if ignored and isinstance(carriers[0], BufferType):
                 initial.append(self.values.undefined(result.tensor))
+            elif ignored:
+                initial.append(self.e.add(builtin.undefined, types=[UNDEFINED]).result)
             else:
                 initial += self._carried([value], [result], [carriers])
         body = Block(_flat(types))
@@ -93,7 +95,7 @@ class ControlFlow:
         if self.library.carries_buffers and isinstance(type_, TensorType) and fits_buffer(type_):
             assert type_.dtype is not None
             return [BufferType(type_.dtype, type_.dims)]
-        return [value.type]
+        return [type_]
 
     def _carried(self, incoming: Sequence[Value], results: Sequence[Value], types: Sequence[list[Type]]) -> list[Value]:
         carried: list[Value] = []
