@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from newir.executor.backends.gpu.card import current, gpu_array, holder_of, namespace
+from newir.executor.backends.gpu.card import current, gpu_array, namespace, place_of_foreign
 from newir.executor.runtime.lod_tensor import fed_lod
 from newir.ir.core import TensorSpec
 from newir.ir.rules.sequences import LOD, SequenceSpec
@@ -96,7 +96,7 @@ def _checked(spec: TensorSpec, value: Any, device: str) -> Array:
     def refusal(got: str) -> FeedError:
         return FeedError(f"the input {spec.name!r} must be {describe(spec.dtype, spec.shape)}, got {got}")
 
-    place = HOST if (is_plain := type(value) is np.ndarray) else holder_of(value)
+    place = HOST if (is_plain := type(value) is np.ndarray) else place_of_foreign(value)
     if device == HOST != place:
         raise FeedError(f"the input {spec.name!r} is on {place}, and the model runs on the CPU")
     try:

@@ -7,7 +7,8 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from newir.support.errors import DeviceError
 from newir.support.locks import in_forked_child
 
 if TYPE_CHECKING:
+    from newir.ir.runtime.reference import RunValue
     from newir.ir.signature import Xp
 
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for a driver older than 580"
@@ -25,17 +27,18 @@ _DLPACK_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
 _LIBRARY_FAILURE = r"(?i)cu(blas|solver|fft|rand|sparse|dnn|dart|tensor)|nvrtc|nvjitlink|libcuda|DLL load failed"
 
 #: By the module and the place, whether this very process has seen the card work. False is a forked child's.
-_tried: dict[tuple[Any, str], bool] = {}
+_tried: dict[tuple[ModuleType | None, str], bool] = {}
 in_forked_child(lambda: _tried.update(dict.fromkeys(_tried, False)))
 
 
 def namespace(place: str) -> Xp:
-    """NumPy for the host. For a card, CuPy, once a kernel and a matrix product have run there."""
+    """The array library of a place: NumPy for the host, and CuPy for a GPU, once that has been seen to work."""
     if place == HOST:
         return np
-    if not _tried.get((cupy := sys.modules.get("cupy"), place)):
+    cupy = sys.modules.get("cupy")
+    if not _tried.get((cupy, place)):
         cupy = _imported(place)
-        if reason := _trouble(cupy, _number(place)):
+        if reason := _why_unusable(cupy, _number(place)):
             raise DeviceError(f"{place} cannot be used: {reason}")
         _tried[cupy, place] = True
     return cupy
@@ -53,7 +56,8 @@ def _imported(place: str) -> Xp:
         raise DeviceError(f"{place} cannot be used: CuPy {reason}; {_INSTALL}") from error
 
 
-def _trouble(cupy: Xp, number: int) -> str | None:
+def _why_unusable(cupy: Xp, number: int) -> str | None:
+    """None if a kernel and a matrix product run on this GPU."""
     if not all(_tried.values()):
         return "CUDA does not survive a fork; start this process with multiprocessing's 'spawn' method"
     if int(cupy.__version__.partition(".")[0]) < 14:
@@ -76,7 +80,7 @@ def _trouble(cupy: Xp, number: int) -> str | None:
 
 
 def gist(error: Exception) -> str:
-    """CuPy's own reports run to many lines, and end with the cause."""
+    """An error's cause in one line. CuPy's own reports run to many."""
     cause = error.__cause__ or error
     return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
 
@@ -87,13 +91,13 @@ def card_name(place: str) -> str:
 
 
 def current(place: str) -> AbstractContextManager[None]:
-    """CuPy allocates and launches on this card inside a `with` block."""
+    """A context in which CuPy allocates and launches on this GPU."""
     return nullcontext() if place == HOST else _on_card(place)
 
 
 @contextmanager
 def _on_card(place: str) -> Iterator[None]:
-    """CuPy loads a library such as cuSOLVER or cuFFT only for the first op that needs it, which may be any."""
+    """Also reports a library that fails to load. CuPy loads one such as cuSOLVER for the first op that needs it."""
     with namespace(place).cuda.Device(_number(place)):
         try:
             yield
@@ -118,21 +122,22 @@ def wait_for(place: str) -> None:
         namespace(place).cuda.Device(_number(place)).synchronize()
 
 
-def ready(value: Any) -> Any:
-    """For a value that is kept for later runs, which may be on other streams: wait until it is filled."""
-    if is_on_gpu(first := value[0] if isinstance(value, list) and value else value):
+def ready(value: Array | list[Array]) -> Array:
+    """Wait until a value is filled, and return it. One that is kept for later runs may be read on other streams."""
+    first: Array = value[0] if isinstance(value, list) and value else value
+    if is_on_gpu(first):
         first.device.synchronize()
     return value
 
 
-def move_to(place: str, value: Any) -> Any:
+def move_to(place: str, value: RunValue) -> Array:
     if place == HOST:
         return moved(np, value)
     with current(place):
         return moved(namespace(place), value)
 
 
-def holder_of(value: Any) -> str:
+def place_of_foreign(value: object) -> str:
     """The place of a tensor of any library that speaks DLPack or CUDA's array interface. All else is on the host."""
     if hasattr(value, "__dlpack_device__"):
         kind, number = value.__dlpack_device__()
@@ -143,11 +148,12 @@ def holder_of(value: Any) -> str:
     return HOST
 
 
-def gpu_array(value: Any) -> Array | None:
+def gpu_array(value: object) -> Array | None:
     """A tensor on a GPU as a CuPy array, over the same memory where that can be. None for anything on no GPU."""
     if is_on_gpu(value):
         return value
-    if (place := holder_of(value)) == HOST:
+    place = place_of_foreign(value)
+    if place == HOST:
         return None
     cupy = namespace(place)
     return cupy.from_dlpack(value) if hasattr(value, "__dlpack_device__") else cupy.asarray(value)
