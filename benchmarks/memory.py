@@ -36,7 +36,7 @@ def main():
         return newir.load_model(args.model, options={"threads": args.threads})
 
     model = load()
-    # More sizes than plans are kept for, if the last extent is free.
+    # Many sizes, if the last extent is free.
     widths = range(args.shape[-1], args.shape[-1] + (40 if model.inputs[0].shape[-1] is None else 1))
     feeds = [feed_for(model, [*args.shape[:-1], width]) for width in widths]
     watch(f"calls of {len(feeds)} sizes", args.calls, lambda: model.run(random.choice(feeds)))

@@ -89,7 +89,7 @@ def _box(op: Operation, shapes: Shapes, is_fused: bool) -> Box:
     note = ""
     if kind is Kind.ENDS:
         note = {"pd.data": "input", "builtin.set_parameter": "updated parameter"}.get(op.name, "output")
-    elif is_fused and (others := fused_with(op)):
+    elif is_fused and kind is not Kind.MOVE and (others := fused_with(op)):  # a change of layout borrows a location
         note = f"+ {others}"
     shown = () if kind is Kind.CONTROL else (op.results or op.inputs)[:1]
     return Box(op, kind, title_of(op, is_fused), settings_of(op), note, "".join(map(shapes.text, shown)))

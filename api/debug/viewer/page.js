@@ -85,13 +85,13 @@ function measure(item) {
 /** From white to orange-red, by the time against that of the slowest op. */
 function heat(share) {
   const level = Math.min(1, share) ** 0.7;
-  return `hsl(${50 - 42 * level} 100% ${99 - 33 * level}%)`;
+  return `hsl(${50 - 42 * level} 100% ${99 - 29 * level}%)`;
 }
 
 function colour(item) {
   const kind = item.role === "region" ? "CONTROL" : item.ops[0].kind;
   const isPlain = !item.children || item.role === "chain" || item.role === "region";
-  if (view.hasHeat && !(isPlain && kind === "ENDS")) return heat(item.seconds / view.slowest[0].seconds || 0);
+  if (view.hasHeat) return heat(item.seconds / view.slowest[0].seconds || 0);
   return isPlain ? data.kinds[kind].colour : "#eef0ff";
 }
 
@@ -284,7 +284,7 @@ function show(next) {
   found = matches();
   for (const name in views) find(`#${name}`).setAttribute("aria-pressed", name === view.name);
   redraw();
-  zoom(Math.max(0.7, Math.min(1, (main.clientWidth - 20) / view.width)));
+  zoom(Math.max(0.85, Math.min(1, (main.clientWidth - 20) / view.width)));
   const top = view.boxes.reduce((a, b) => a.top <= b.top ? a : b, view.boxes[0]);
   if (top) centreOn(top.left + top.width / 2, 0);
   writeCount(false);
@@ -338,7 +338,7 @@ function opDetails(op) {
 
 function introduction() {
   const ends = view.ops.filter(op => op.kind === "ENDS").map(op => link(`${op.note} ${op.title}  ·  ${op.shape}`, op));
-  const slowest = view.hasHeat ? view.slowest.slice(0, 10).map(op => link(`${timing(op)}  ·  ${named(op)}`, op)) : [];
+  const slowest = view.hasHeat ? view.slowest.slice(0, 10).map(op => link(`${timing(op)}  ·  ${op.from.split(",")[0] || op.title}`, op)) : [];
   const about = view === views.written ? "The ops of the file, without its weights and constants."
     : isTimed ? `The ops after newir's passes. A run takes ${milliseconds(data.seconds)}.`
     : "The ops after newir's passes. To colour them by time, give newir view an input, with -i or --random.";
@@ -367,7 +367,7 @@ function writeLegend() {
   });
   const hasLetters = view.ops.some(op => /[A-Z]/.test(op.shape));
   const letters = hasLetters ? " Letters are the inputs' free sizes, and a quotient may be rounded." : "";
-  const note = `A box ends with the shape of its result, which is float32 unless it says otherwise.${letters}`;
+  const note = `A box shows the shape of its result, which is float32 unless it says otherwise.${letters}`;
   find("#legend").replaceChildren(...rows, html("p", note));
 }
 

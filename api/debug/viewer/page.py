@@ -19,6 +19,7 @@ from newir.debug.text import origins
 from newir.debug.viewer.drawing import Box, Drawing, draw
 from newir.debug.viewer.folding import Item, fold
 from newir.debug.viewer.labels import Kind
+from newir.debug.viewer.shapes import TIMES
 from newir.executor.dialect import kernel_name
 from newir.executor.runtime.failures import CHANNELS_LAST
 from newir.ir.core import Operation, Program, Value
@@ -150,7 +151,10 @@ def _op(box: Box, drawing: Drawing, kernels: _Kernels | None) -> dict[str, objec
     }
     if kernels:
         facts["kernels"] = kernels.lines(op)
-        facts["seconds"] = sum(each.seconds for each in kernels.times.get(op, ()))
+        times = kernels.times.get(op, [])
+        facts["seconds"] = sum(each.seconds for each in times)
+        if "?" in box.shape and times and times[0].shape:  # only the run knows it; in a loop, this is the last trip's
+            facts["shape"] = f" {TIMES} ".join(map(str, times[0].shape)) + "".join(box.shape.partition(",")[1:])
     return facts
 
 
