@@ -119,7 +119,7 @@ class Operation:
             self.update_fixed()
 
     def update_fixed(self) -> bool:
-        """Returns whether that changed anything."""
+        """Work out again whether its results are `fixed`. Returns whether that changed anything."""
         fixed = self.definition.pure and not self.regions
         for operand in reversed(self.operands):  # passes work from the first, so the last is the likeliest to vary
             if operand is not None and not operand.fixed:
@@ -163,7 +163,7 @@ class Operation:
 
     @property
     def short_name(self) -> str:
-        """Without its dialect."""
+        """Its name without the dialect, such as `conv2d`."""
         return self.name.rpartition(".")[2]
 
     @property
@@ -207,7 +207,10 @@ class Block:
         self.region: Region | None = None
 
     def __iter__(self) -> Iterator[Operation]:
-        """The loop's body may erase the current operation or earlier ones, and insert before it."""
+        """The operations in order.
+
+        The loop's body may erase the current operation or earlier ones, and insert before it.
+        """
         op = self.first
         while op is not None:
             following = op.next

@@ -30,6 +30,7 @@ _OPERATORS = {
 
 
 def parse_formula(text: str) -> Expression:
+    """The formula that a text stands for."""
     names: dict[str, Expression] = {}
     try:
         *definitions, last = ast.parse(text).body

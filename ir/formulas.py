@@ -316,7 +316,7 @@ def nodes(formula: Expression) -> tuple[Expression, ...]:
 
 @lru_cache(maxsize=4096)
 def cost(formula: Expression) -> int:
-    """Roughly, instructions."""
+    """An estimate of how many instructions a formula takes for one element."""
     calls = [node.name for node in nodes(formula) if isinstance(node, Call)]
     reads = sum(isinstance(node, Read) for node in nodes(formula))
     return 4 * reads + sum(PRIMITIVES[name].cost if name in PRIMITIVES else 1 for name in calls)

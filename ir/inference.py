@@ -22,6 +22,7 @@ _HOLE = -(2**31) + 7
 def infer(
     definition: OpDef, types: Sequence[Type | None], attrs: Mapping[str, Any], regions: Sequence[Region] = ()
 ) -> tuple[Type, ...]:
+    """The types of an op's results, with the contents of a small result where the operands' types give them."""
     results = definition.infer(types, attrs, regions)
     result = results[0] if len(results) == 1 else None
     if not (isinstance(result, TensorType) and definition.pure and definition.compute and result.known is None):

@@ -20,5 +20,5 @@ def held(level: Expression, dtype: DType) -> Expression:
 
 
 def level_of(element: Expression) -> Expression:
-    """As a float."""
+    """The level that an element stands for, as a float."""
     return cast(cast(element ^ 128, I8) if element.dtype == U8 else element, F32)

@@ -50,7 +50,7 @@ class Location:
 
     @property
     def variables(self) -> str:
-        """By slot, as in `X='a', Y='b' -> Out='c'`. Empty for a format that has no slots."""
+        """The op's inputs and outputs by slot, as in `X='a', Y='b' -> Out='c'`. Empty for a format with no slots."""
         inputs, outputs = (
             ", ".join(f"{slot}={' '.join(map(repr, names))}" for slot, names in slots.items() if names)
             for slots in (self.inputs, self.outputs)
@@ -67,7 +67,7 @@ class Location:
 
     @property
     def comment(self) -> str:
-        """For a dump, where it must stay on its line."""
+        """The location and its author's line, as one printable line for a dump."""
         text = f"{self}, written at {source}" if (source := self.source) else str(self)
         return text if text.isprintable() else ascii(text)
 

@@ -20,12 +20,18 @@ BARE_NAME = r"[A-Za-z0-9_.@/#]+"
 
 
 def print_program(program: Program, *, elide_above: int | None = None, locations: bool = False) -> str:
-    """Attributes at their defaults are left out. Text with elided constants is for reading, and does not parse."""
+    """The text of a program.
+
+    Attributes at their defaults are left out. Text with elided constants is for reading, and does not parse.
+    """
     return Printer(elide_above, locations).program(program)
 
 
 class Printer:
-    """A nameless value keeps its number from one call to the next, so that the texts of a changing program compare."""
+    """Writes programs as text.
+
+    A nameless value keeps its number from one call to the next, so that the texts of a changing program compare.
+    """
 
     def __init__(self, elide_above: int | None = None, locations: bool = False) -> None:
         self.elide_above = elide_above
@@ -102,5 +108,5 @@ class Printer:
 
 
 def _quote(text: str) -> str:
-    """Control characters are escaped, so that a name from a file cannot drive the terminal."""
+    """A string in quotes. Control characters are escaped, so that a name from a file cannot drive the terminal."""
     return json.dumps(text, ensure_ascii=not text.isprintable())

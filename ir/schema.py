@@ -296,7 +296,7 @@ def op(name: str, **traits: Any) -> Callable[[Callable[..., Any]], OpDef]:
     moves_data:  the result's elements are copies of the first operand's, so partly known contents carry through.
     regions:     how many it has; the rule receives them as `regions`.
     host:        its reference needs NumPy, so in a program on a GPU it runs on the CPU, between copies.
-    syncs:       on a GPU its reference waits for the card, as it must if a result's shape depends on contents.
+    syncs:       on a GPU its reference waits for the GPU, as it must if a result's shape depends on contents.
     on_host:     the tensor operands that its reference receives as NumPy arrays, whatever `xp` is.
     shape_only:  the operands of which it reads only the shape and the element type, so they may be on any device.
     """

@@ -52,7 +52,10 @@ class Opening:
         return load_model(device=device, options=options, new_ir=new_ir, **vars(self))
 
     def load_to_run(self, device: str, options: CompileOptions, new_ir: bool | None) -> Model | CompiledModel:
-        """A compiled file runs its own machine code, unless an option asks for something else."""
+        """Load the model for `run` or `bench`.
+
+        A compiled file runs its own machine code, unless an option asks for something else.
+        """
         is_whole = not (self.params or self.inputs or self.outputs or self.shapes)
         is_usual = (
             device == DEFAULT_DEVICE and new_ir is not False and options == CompileOptions(threads=options.threads)
@@ -99,7 +102,7 @@ class Picturing:
             remark(reader.read(first, inputs).description)
 
     def require_unused(self) -> None:
-        """For a command that turns out to have no picture, lest an option seem to have had an effect."""
+        """Refuse these options in a command that has no picture, lest one seem to have had an effect."""
         for field in fields(Picturing):
             if getattr(self, field.name) is not None:
                 raise OptionError(f"--{field.name} is for pictures, and no input is a picture")
@@ -117,7 +120,7 @@ class Feeding(Picturing):
     def feed(
         self, model: Model | CompiledModel, opening: Opening, defaults: Mapping[str, Array] | None = None
     ) -> dict[str, Array]:
-        """`defaults` serve for the inputs that no file gives."""
+        """Read or make up the inputs. `defaults` serve for the inputs that no file gives."""
         descriptions: list[str] = []
         feed = {**(defaults or {}), **read_inputs(self.files, model.inputs, self.reader(opening), descriptions.append)}
         for description in descriptions:
@@ -139,7 +142,10 @@ def remark(text: str) -> None:
 
 
 def _grouped(group: Any, *options: Callable[[Command], Command]) -> Callable[[Command], Command]:
-    """The command takes the dataclass `group`, under its name in lower case, in place of the options."""
+    """Make a decorator of several options.
+
+    The command takes the dataclass `group`, under its name in lower case, in place of the options.
+    """
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

@@ -55,6 +55,8 @@ class World:
 
 
 class _MpiWorld(World):
+    """The ranks that an MPI launcher started."""
+
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._comm = mpi, mpi.COMM_WORLD.Dup()  # so that the user's own messages cannot meet ours
         self.rank, self.size = self._comm.rank, self._comm.size
@@ -166,7 +168,7 @@ _joining = Lock()
 
 
 def world() -> World:
-    """The first call joins the other ranks, and so waits for them."""
+    """The ranks of this run. The first call joins the other ranks, and so waits for them."""
     if not _joined:
         with _joining:
             _joined[:] = _joined or [_join()]

@@ -95,7 +95,7 @@ def is_complex(value: Value) -> bool:
 
 
 def refuse_complex(name: str, value: Value) -> None:
-    """For a rule that holds for real numbers alone."""
+    """Raise for complex operands, in a gradient rule that holds for real numbers alone."""
     if is_complex(value):
         raise GradientError(f"{name} has no gradient rule for complex numbers")
 

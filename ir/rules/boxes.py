@@ -31,7 +31,7 @@ def image_of_each(xp: Xp, counts: Array | None, rows: int, images: int | None = 
 
 
 def round_away(xp: Xp, x: Array) -> Array:
-    """As in C, a half goes away from zero."""
+    """Round to whole numbers. As in C, a half goes away from zero."""
     whole = xp.trunc(x)
     return whole + xp.trunc(2 * (x - whole))
 
@@ -54,7 +54,7 @@ def clip_to(xp: Xp, boxes: Array, height_and_width: Array, pixel: int) -> Array:
 
 
 def area(xp: Xp, boxes: Array, pixel: int) -> Array:
-    """Zero for a box that is inside out."""
+    """Each box's area. It is zero for a box that is inside out."""
     width, height = (boxes[:, 2:] - boxes[:, :2]).T
     return xp.where(xp.minimum(width, height) < 0, 0, (width + pixel) * (height + pixel))
 

@@ -77,7 +77,7 @@ def lengths_of(offsets: Array, rows: int) -> Array:
 
 
 def check_levels(levels: Levels, rows: int) -> None:
-    """Each level must cover the next, and the last the rows."""
+    """Raise unless each level of offsets covers the next, and the last covers the rows."""
     for offsets in reversed(levels):
         rows = len(lengths_of(offsets, rows))
 

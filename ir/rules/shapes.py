@@ -75,7 +75,10 @@ def complex_dtype(dtype: DType | None) -> DType:
 
 
 def broadcast(*shapes: Shape | None) -> Shape | None:
-    """NumPy's rule. An unknown dimension beside a known one other than 1 must be that one, or 1."""
+    """The shape to which some shapes broadcast.
+
+    NumPy's rule. An unknown dimension beside a known one other than 1 must be that one, or 1.
+    """
     merged: Shape = ()
     for shape in shapes:
         if shape is None:
@@ -92,7 +95,7 @@ def broadcast(*shapes: Shape | None) -> Shape | None:
 
 
 def require_expandable(shape: Shape, target: Shape) -> None:
-    """Broadcasting in one direction only."""
+    """Raise unless one shape can be broadcast to the other, which must stay as it is."""
     fits = all(a in (1, None, b) or b is None for a, b in zip(shape[::-1], target[::-1]))
     if not fits or len(shape) > len(target):
         raise OpError(f"the shape {show(shape)} does not broadcast to {show(target)}")
@@ -104,7 +107,7 @@ def _fits(shape: Shape, into: Shape) -> bool:
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:
-    """Padded with leading ones."""
+    """A shape padded with leading ones to this rank."""
     return (1,) * (rank - len(shape)) + shape
 
 

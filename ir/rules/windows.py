@@ -47,7 +47,10 @@ def windows(
     algorithm: str,
     dilations: Sequence[int] | None = None,
 ) -> list[Window]:
-    """SAME and VALID override `paddings`. SAME puts the odd pixel last, and resets the dilation."""
+    """The window along each axis, from an op's attributes.
+
+    SAME and VALID override `paddings`. SAME puts the odd pixel last, and resets the dilation.
+    """
     count = len(extents)
     dilations = [1] * count if dilations is None else dilations
     for name, values in (("the window", sizes), ("strides", strides), ("dilations", dilations)):

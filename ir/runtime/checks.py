@@ -44,7 +44,7 @@ class Pending:
             self.settle()
 
     def settle(self) -> tuple[Any, OpError] | None:
-        """The first check that failed, as its culprit and its error. It waits for the card once, if any is pending."""
+        """The first check that failed, as its culprit and its error. It waits for the GPU once, if any is pending."""
         checks, self._checks = self._checks, []
         if checks and self._failure is None:
             flags = self._xp.stack([check.failed for check in checks]).tolist()
@@ -60,7 +60,8 @@ _pending: ContextVar[Pending | None] = ContextVar("pending", default=None)
 @contextmanager
 def postponed() -> Iterator[Pending]:
     """Collect the checks on a GPU. The caller settles them before any result reaches the host."""
-    token = _pending.set(pending := Pending())
+    pending = Pending()
+    token = _pending.set(pending)
     try:
         yield pending
     finally:

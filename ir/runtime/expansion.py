@@ -20,7 +20,7 @@ Evaluator: TypeAlias = Callable[[Sequence[Any]], list[Any]]
 
 
 def evaluator(definition: OpDef, attrs: Mapping[str, Any], operand_count: int, xp: Xp = np) -> Evaluator:
-    """Its reference or, if it has none, its decomposition."""
+    """A function that computes an op on arrays: its reference or, if it has none, its decomposition."""
     kind = Reference if definition.compute else _Expanding
     return kind(definition, attrs, operand_count, xp)
 
@@ -33,7 +33,7 @@ class Steps:
 
     def __init__(self, ops: Iterable[Operation], xp: Xp) -> None:
         self._steps: list[tuple[Operation, Evaluator, list[Xp]]] = []
-        self._constants: dict[Value, Any] = {}  # on the card
+        self._constants: dict[Value, Any] = {}  # on the GPU
         sizes: set[Value] = set()
         for op in ops:
             ways = [] if xp is np else [reading(op.definition, s) for s in op.definition.slots(len(op.operands))]

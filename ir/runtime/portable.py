@@ -1,4 +1,4 @@
-"""What CuPy lacks or does differently, done so that it gives NumPy's answer. Nothing here waits for a card."""
+"""What CuPy lacks or does differently, done so that it gives NumPy's answer. Nothing here waits for a GPU."""
 
 from __future__ import annotations
 
@@ -19,17 +19,20 @@ _ATOMIC_SUMS = ("f2", "f4", "f8", "i4", "i8", "u4", "u8")
 
 
 def converted(x: Array, dtype: DType) -> Array:
-    """As in C, a NaN or a number beyond the range of an integer type gives whatever the processor does."""
+    """Cast an array.
+
+    As in C, a NaN or a number beyond the range of an integer type gives whatever the processor does.
+    """
     return (x.real if x.dtype.kind == "c" and dtype.kind in "fiu" else x).astype(dtype, copy=False)
 
 
 def scalar(value: Any, dtype: DType) -> Any:
-    """A number of this type, cast as an array would be. It reaches a card as a kernel's argument."""
+    """A number of this type, cast as an array would be. It reaches a GPU as a kernel's argument."""
     return converted(np.asarray(value), dtype)[()]
 
 
 def table(xp: Xp, values: Any, dtype: DType | str | None = None) -> Array:
-    """An array worked out on the host, which must not be written into. A card keeps the recent ones."""
+    """An array worked out on the host, which must not be written into. A GPU keeps the recent ones."""
     array = np.asarray(values, dtype)
     if xp is np or array.nbytes > _MOST_KEPT_BYTES:
         return xp.asarray(array)
@@ -53,7 +56,7 @@ def _doublings(length: int) -> list[int]:
 
 
 def accumulate(xp: Xp, function: Any, x: Array) -> Array:
-    """`function.accumulate` along the last axis. On a card, each round doubles how far back an element has seen."""
+    """`function.accumulate` along the last axis. On a GPU, each round doubles how far back an element has seen."""
     if xp is np:
         return function.accumulate(x, -1)
     x = x.copy()
@@ -94,7 +97,7 @@ def _signs_differ(rest: Array, y: Array) -> Array:
 
 
 def fmod(xp: Xp, x: Array, y: Array) -> Array:
-    """CuPy takes integers through float64, which is too short for 64 bits."""
+    """The remainder with the sign of `x`. CuPy takes integers through float64, which is too short for 64 bits."""
     if xp is np or x.dtype.kind == "f" or x.dtype.itemsize < 8:
         return xp.fmod(x, y)
     rest = x % y
@@ -102,7 +105,10 @@ def fmod(xp: Xp, x: Array, y: Array) -> Array:
 
 
 def remainder(xp: Xp, x: Array, y: Array) -> Array:
-    """CuPy's is x - floor(x / y) y, which for floats is far out if the quotient is large, or rounds to an integer."""
+    """The remainder with the sign of `y`.
+
+    CuPy's is x - floor(x / y) y, which for floats is far out if the quotient is large, or rounds to an integer.
+    """
     if xp is np or x.dtype.kind != "f":
         return xp.remainder(x, y)
     rest = xp.fmod(x, y)

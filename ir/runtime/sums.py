@@ -21,7 +21,7 @@ def accumulator(dtype: DType, count: int) -> DType:
 
 
 def total(x: Array, axes: Sequence[int], *, keepdims: bool = False, dtype: DType | None = None) -> Array:
-    """`x.sum`, which by itself drifts along any axis but the one that is dense in memory."""
+    """An accurate sum. Plain `x.sum` drifts along any axis but the one that is dense in memory."""
     dtype = x.dtype if dtype is None else dtype
     count = math.prod(x.shape[axis] for axis in axes)
     return x.sum(tuple(axes), dtype=accumulator(dtype, count), keepdims=keepdims).astype(dtype, copy=False)

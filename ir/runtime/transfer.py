@@ -34,7 +34,7 @@ def place_of(value: Any) -> str:
 
 
 def moved(xp: Xp, value: Any) -> Any:
-    """The value on the host if `xp` is NumPy, and otherwise on the current card. It is copied only if need be."""
+    """The value on the host if `xp` is NumPy, and otherwise on the current GPU. It is copied only if need be."""
     if isinstance(value, np.ndarray):
         return value if xp is np else xp.asarray(value, order="C")
     if isinstance(value, Tensors):
@@ -46,7 +46,7 @@ def moved(xp: Xp, value: Any) -> Any:
     if is_on_gpu(value) and xp is np:
         return value.get()
     if is_on_gpu(value) and value.device.id != xp.cuda.runtime.getDevice():
-        # CuPy copies only dense arrays between cards, and the copy does not wait for the card that it reads.
+        # CuPy copies only dense arrays between GPUs, and the copy does not wait for the GPU that it reads.
         with value.device as source:
             value = xp.asarray(value, order="C")
             source.synchronize()
