@@ -71,6 +71,7 @@ class Register(enum.IntEnum):
     ALLOCATED = 10  # what `allocate` gives: a block, or zero
     TICK_CYCLES = 11  # between returns to look at the clock
     CHUNK_CYCLES = 12  # less work than this is not handed to another thread
+    BACKWARDS = 13  # whether the last long launch took its chunks from the end
     ARGUMENTS = 16
 
 

@@ -6,6 +6,7 @@ It also serves groups of a few channels that lie within a vector. Each turn swap
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from newir.ir.formulas import argument
 from newir.ir.levels import level_of, level_offset
@@ -16,12 +17,21 @@ from newir.kernels.cpu.epilogue import Epilogue, Output
 from newir.kernels.cpu.formulas import evaluate
 from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
-from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, element_type
+from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, element_type, round_up
 from newir.kernels.windows import Filter
 
 _TILE = 8
+_BAND = 6  # rows in one item. On Ice Lake, from 4 to 8 are alike, and a fifth faster than 1
 _MOST_INTERLEAVED = 49  # taps, all of which are unrolled
 _MOST_BLANK = 1 << 14  # channels; the padding's pixel is on the stack
+
+
+class _Rows(NamedTuple):
+    """Of the result, in one image."""
+
+    image: Int
+    first: Int
+    stop: Int
 
 
 def interleaves_rows(f: Filter) -> bool:
@@ -45,43 +55,53 @@ def _meetings(f: Filter) -> dict[int, list[tuple[int, int]]]:
     return meetings
 
 
-def _row(
-    k: KernelCode, image: Pointer, weights: Pointer, zeros: Pointer, out: Output, line: Int, g: Geometry, f: Filter
-) -> None:
-    """One row of one image: `line` counts output rows through the batch."""
-    batch, oy = divmod(line, g.out_height)
-    top = oy * f.y.stride - g.top
-    first_tap = ((0 - top).at_least(0) + (f.y.dilation - 1)) // f.y.dilation
-    last_tap = (((g.height - top).at_least(0) + (f.y.dilation - 1)) // f.y.dilation).at_most(f.y.size)
+def _tile_sums(
+    k: KernelCode,
+    corner: Pointer,
+    taps: Pointer,
+    zeros: Pointer,
+    span: Span,
+    top: Int,
+    left: Int,
+    g: Geometry,
+    f: Filter,
+) -> list[Vec]:
+    """For one vector of channels. `corner` is the first pixel of the first window, which may be in the padding."""
+    first_tap = ceil_div((0 - top).at_least(0), f.y.dilation)
+    last_tap = ceil_div((g.height - top).at_least(0), f.y.dilation).at_most(f.y.size)
     meetings = _meetings(f)
+    sums = [Variable(k.constant(0.0, span.width)) for _ in range(_TILE)]
+    for is_inside in k.either((left >= 0) & (left + max(meetings) < g.width)):
+        for ky in k.range(first_tap, last_tap):
+            row = corner + ky * g.width * (f.y.dilation * f.channels)
+            for turn in range(f.inputs):
+                line = taps + (ky * f.inputs + turn) * (f.x.size * k.lanes)
+                factors = [(line + tap * k.lanes).load(Span(span.width, span.width)) for tap in range(f.x.size)]
+                for column, pairs in sorted(meetings.items()):
+                    source = row + column * f.channels
+                    source = source if is_inside else (left + column).within(g.width).select(source, zeros)
+                    (x,) = evaluate(k, level_of(argument(0, corner.dtype)), [source.load(span)], span)
+                    x = x.shuffle([lane ^ turn for lane in range(x.width)]) if turn else x
+                    for pixel, tap in pairs:
+                        sums[pixel].value = x.fma(factors[tap], sums[pixel].value)
+    return [total.value for total in sums]
+
+
+def _band(
+    k: KernelCode, image: Pointer, weights: Pointer, zeros: Pointer, out: Output, rows: _Rows, g: Geometry, f: Filter
+) -> None:
+    """A tile goes down the rows with one vector of channels, so that its windows stay in the first-level cache."""
     for ox in k.range(0, g.out_width, _TILE):
         left = ox * f.x.stride - g.left
-        corner = image + ((batch * g.height + top) * g.width + left) * f.channels
-        is_clear = (left >= 0) & (left + max(meetings) < g.width)
         for channel, span in k.vectors(f.channels):
-            sums = [Variable(k.constant(0.0, span.width)) for _ in range(_TILE)]
-            for is_inside in k.either(is_clear):
-                for ky in k.range(first_tap, last_tap):
-                    row = corner + ky * g.width * (f.y.dilation * f.channels) + channel
-                    for turn in range(f.inputs):
-                        taps = weights + channel * f.depth + (ky * f.inputs + turn) * (f.x.size * k.lanes)
-                        whole = Span(span.width, span.width)
-                        factors = [(taps + tap * k.lanes).load(whole) for tap in range(f.x.size)]
-                        for column, pairs in sorted(meetings.items()):
-                            source = row + column * f.channels
-                            source = source if is_inside else (left + column).within(g.width).select(source, zeros)
-                            (x,) = evaluate(k, level_of(argument(0, image.dtype)), [source.load(span)], span)
-                            x = x.shuffle([lane ^ turn for lane in range(x.width)]) if turn else x
-                            for pixel, tap in pairs:
-                                sums[pixel].value = x.fma(factors[tap], sums[pixel].value)
-            for below in range(f.y.stride if f.x.stride * f.y.stride <= 4 else 0):  # what the next output row adds
-                row = corner + g.width * (((f.y.size - 1) * f.y.dilation + 1 + below) * f.channels) + channel
-                for column in range(_TILE * f.x.stride):
-                    (row + column * f.channels).prefetch()
-            place = out.at(ox, channel)
-            for pixel, total in enumerate(sums):
-                with k.when(ox + pixel < g.out_width):
-                    place.at(pixel, 0).write(total.value, span)
+            for oy in k.range(rows.first, rows.stop):
+                top = oy * f.y.stride - g.top
+                corner = image + ((rows.image * g.height + top) * g.width + left) * f.channels + channel
+                sums = _tile_sums(k, corner, weights + channel * f.depth, zeros, span, top, left, g, f)
+                place = out.at((rows.image * g.out_height + oy) * g.out_width + ox, channel)
+                for pixel, total in enumerate(sums):
+                    with k.when(ox + pixel < g.out_width):
+                        place.at(pixel, 0).write(total, span)
 
 
 def _interleaved(rows: Sequence[Vec]) -> Vec:
@@ -98,7 +118,7 @@ def _interleaved(rows: Sequence[Vec]) -> Vec:
 def _interleaved_row(
     k: KernelCode, image: Pointer, weights: Pointer, zeros: Pointer, out: Output, line: Int, g: Geometry, f: Filter
 ) -> None:
-    """Like `_row`, with the filter's dot product. A vector of channels has words for each group of rows and each
+    """One row, with the filter's dot product. A vector of channels has words for each group of rows and each
     column of the window, and then the sums' first value."""
     batch, oy = divmod(line, g.out_height)
     top = oy * f.y.stride - g.top
@@ -144,7 +164,7 @@ def depthwise(
     epilogue: Epilogue,
     stride: int,
 ) -> None:
-    """An item is a row of the result."""
+    """An item is a band of rows of the result, or one row if they are interleaved."""
     g = Geometry.of(image, out, top, left)
     blank = f.channels if interleaves_rows(f) else k.lanes
     zeros = k.allocate(f"[{blank} x {element_type(image.dtype)}]").to(image.dtype)
@@ -153,6 +173,14 @@ def depthwise(
     result = Output(k, out.start, inputs, epilogue, f.channels, stride)
     lines = out.shape[0] * g.out_height
     steps = f.x.size * (row_groups(f) + 1) if interleaves_rows(f) else f.depth
-    write_row = _interleaved_row if interleaves_rows(f) else _row
-    for line in k.items(lines, lines * g.out_width * (ceil_div(f.channels, k.lanes) * (steps + 6))):
-        write_row(k, image.start, weights, zeros, result.at(line * g.out_width, 0), line, g, f)
+    cycles = lines * g.out_width * (ceil_div(f.channels, k.lanes) * (steps + 6))
+    k.skip_if(lines.equals(0))
+    bands = g.out_height if interleaves_rows(f) else ceil_div(g.out_height, _BAND)
+    bands = (out.shape[0] < 4 * k.threads).select(round_up(bands, k.threads).at_most(g.out_height), bands)
+    for item in k.items(out.shape[0] * bands, cycles):
+        if interleaves_rows(f):
+            _interleaved_row(k, image.start, weights, zeros, result.at(item * g.out_width, 0), item, g, f)
+        else:
+            index, band = divmod(item, bands)
+            rows = _Rows(index, band * g.out_height // bands, (band + 1) * g.out_height // bands)
+            _band(k, image.start, weights, zeros, result, rows, g, f)

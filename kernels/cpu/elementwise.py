@@ -29,6 +29,7 @@ from newir.kernels.emitter import Operand
 from newir.kernels.sizes import Size, is_condition
 
 _ITEM = 4096  # elements
+_GATHERED = 32  # columns; gathering vectors pays in a row this long
 _FEW = 8  # elements; fewer in the last two axes are not worth an item
 
 #: For each operand, its stride along the last axis: "0", "1", "?" for one of those, or "*" for any. A size has "0".
@@ -57,6 +58,13 @@ class Row:
     def is_vectorised(self) -> bool:
         """Whether all that it reads along the row lies side by side."""
         return all(map(self._is_contiguous, self._varying))
+
+    @property
+    def can_gather(self) -> bool:
+        """Whether all that keeps it from being vectorised is reads by an index."""
+        return all(
+            self._is_contiguous(node) or (isinstance(node, Read) and node.dtype.itemsize >= 4) for node in self._varying
+        )
 
     def _is_contiguous(self, node: Expression) -> bool:
         if isinstance(node, Read):
@@ -89,6 +97,8 @@ class Row:
             return self._position[node.axis].vector(1)
         if isinstance(node, Input):
             return self._element(node, column, span)
+        if isinstance(node, Read) and span.width > 1 and not self._is_contiguous(node):
+            return self._gather(node, [values[index].widened(span.width) for index in node.position], span)
         if isinstance(node, Read):
             return self._read(node, [values[index].integer() for index in node.position], span)
         arguments = [
@@ -125,17 +135,31 @@ class Row:
             value.value = source.at(*position).load(span)
         return value.value
 
+    def _gather(self, node: Read, position: Sequence[Vec], span: Span) -> Vec:
+        """Each lane has a position of its own."""
+        source = self._inputs[node.index]
+        assert isinstance(source, View)
+        inside = self._k.mask(span)
+        offsets = self._k.constant(0, span.width, I64)
+        for index, extent, stride in zip(position, source.shape, source.strides, strict=True):
+            inside &= index.compare("ge", 0) & (index < extent.vector(span.width))
+            offsets = offsets.binary("add", index.binary("mul", stride.vector(span.width)))
+        return source.start.gather(offsets, inside)
+
 
 @CpuKernel
-def elementwise(k: KernelCode, *operands: View | Int, formula: Expression, steps: Steps) -> None:
-    """The operands are the results, and then the inputs. An item is a block of rows and columns."""
+def elementwise(k: KernelCode, *operands: View | Int, formula: Expression, steps: Steps, gathers: bool = False) -> None:
+    """The operands are the results, and then the inputs. An item is a block of rows and columns.
+
+    With `gathers`, it uses vectors even where their lanes are read one by one.
+    """
     count = len(results_of(formula))
     outs = [each for each in operands[:count] if isinstance(each, View)]
     rank = len(outs[0].shape)
     *outer, rows, columns = [*[k.int(1)] * (2 - rank), *outs[0].shape]
     k.skip_if(outs[0].size.equals(0))
     row = Row(k, formula, operands[count:], steps[count:], rank)
-    is_vectorised = row.is_vectorised and steps[:count] == "1" * count
+    is_vectorised = (row.can_gather if gathers else row.is_vectorised) and steps[:count] == "1" * count
 
     block_rows = (_ITEM // columns).at_least(1)
     column_blocks = ceil_div(columns, _ITEM)
@@ -196,7 +220,8 @@ def emit_map(e: CpuEmitter, outs: Sequence[Buffer], inputs: Sequence[Operand], f
         return
     operands = [*outs, *_broadcast(inputs, shape, formula)]
     if is_indexed(formula):
-        e.launch(elementwise, *operands, formula=formula, steps=steps_of(operands))
+        gathers = e.target.lanes >= 8 and bool(shape) and isinstance(shape[-1], int) and shape[-1] >= _GATHERED
+        e.launch(elementwise, *operands, formula=formula, steps=steps_of(operands), gathers=gathers)
         return
     per_image = len(shape) >= 4 and shape[0] != 1 and all(isinstance(each, Buffer) for each in inputs)
     operands = _with_fewest_axes(operands, keeps_first=per_image)

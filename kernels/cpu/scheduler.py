@@ -19,7 +19,8 @@ from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer
 
 # The rest of a pool's state, in int64 words.
-_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE = range(POOL_LINE, POOL_LINE + 6)  # a `Job`
+_JOB = range(POOL_LINE, POOL_LINE + 7)
+_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE, _BACKWARDS = _JOB
 _DONE = 2 * POOL_LINE
 _RUNNING = 3 * POOL_LINE
 _CLAIMS = POOL_SHARED_LINES * POOL_LINE
@@ -37,6 +38,8 @@ class Job(NamedTuple):
     arguments: Pointer
     scratch: Pointer
     scratch_stride: Int
+    #: If not zero, each range of chunks is taken from its end.
+    backwards: Int
 
 
 def _load(state: Pointer, word: Index) -> Int:
@@ -68,16 +71,23 @@ def _relax(k: Code, state: Pointer, spins: Int) -> None:
             k.emit(k.call("void", "llvm.aarch64.hint", "i32 1"))
 
 
+def _first_chunk(thread: Int, chunks: Int, threads: Int) -> Int:
+    return (thread * chunks + threads - 1) // threads
+
+
 def _drain(k: Code, state: Pointer, thread: Int) -> None:
     threads, finished = state[PoolWord.THREADS], Variable(k.int(0))
     for distance in k.range(0, threads):
-        word = _CLAIMS + (thread + distance) % threads * POOL_LINE
+        owner = (thread + distance) % threads
+        word = _CLAIMS + owner * POOL_LINE
         for again in k.repeat():
             again.value = _has_work(_load(state, word))
             with k.when(again.value):
                 claims = _add(state, word, 1)
                 with k.when(_has_work(claims)):
-                    chunk, items, chunks = claims % _HALF, state[_ITEMS], state[_CHUNKS]
+                    items, chunks = state[_ITEMS], state[_CHUNKS]
+                    from_end = _first_chunk(owner, chunks, threads) + claims // _HALF - 1 - claims % _HALF
+                    chunk = (state[_BACKWARDS] > 0).select(from_end, claims % _HALF)
                     scratch = state.pointer(_SCRATCH) + thread * state[_SCRATCH_STRIDE]
                     begin, end = chunk * items // chunks, (chunk + 1) * items // chunks
                     function, arguments = state.pointer(_FUNCTION), state.pointer(_ARGUMENTS)
@@ -99,7 +109,7 @@ def share(k: Code, state: Pointer, job: Job) -> None:
         k.emit(f"store {field}, {state.word(word)}")
     goal = _load(state, _DONE) + chunks
     for thread in k.range(0, threads):
-        first, last = ((each * chunks + threads - 1) // threads for each in (thread, thread + 1))
+        first, last = (_first_chunk(each, chunks, threads) for each in (thread, thread + 1))
         _store(state, _CLAIMS + thread * POOL_LINE, last * _HALF + first)
     _drain(k, state, k.int(0))
     spins = Variable(k.int(0))

@@ -357,6 +357,14 @@ class Pointer(Term):
         name = f"llvm.masked.load.{zero.suffix}.p0"
         return zero.like(code.call(zero.type, name, self, f"i32 {alignment}", code.mask(span), zero)).cast(self.dtype)
 
+    def gather(self, offsets: Vec, wanted: Bool) -> Vec:
+        """The element at each lane's offset, or zero in the lanes that are not wanted. Not for bools."""
+        code, width = self.code, offsets.width
+        zero = code.constant(0, width, self.dtype)
+        places = code.assign(f"getelementptr {element_type(self.dtype)}, {self}, {offsets}")
+        operands = Term(code, f"<{width} x ptr>", places), f"i32 {self.dtype.itemsize}", wanted, zero
+        return zero.like(code.call(zero.type, f"llvm.masked.gather.{zero.suffix}.v{width}p0", *operands))
+
     def broadcast(self, width: int) -> Vec:
         element = self.code.assign(f"load {element_type(self._stored)}, {self}, align {self.dtype.itemsize}")
         return self.code.splat(self._stored, element, width).cast(self.dtype)

@@ -6,6 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from newir.executor.compiler.fusion import cpu_layers
+from newir.support.errors import OpError
 from tests.graphs import Graph
 from tests.kernels.test_against_reference import finish, image, pairs, window
 from tests.programs import assert_same, random
@@ -133,3 +134,20 @@ def test_a_chain_of_concats_shares_one_buffer():
         x = g.concat([x, grown], 3)
     g.outputs(x).check()
     assert 'formula = "x0", steps' not in str(g.lowered())
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64", "bool"])
+def test_a_long_row_of_indices_is_gathered_by_vectors(dtype):
+    g = Graph()
+    x = g.input(values=random(3, 9) > 0 if dtype == "bool" else random(3, 9) * 9, dtype=dtype, free=[0])
+    g.outputs(g.gather(x, g.input(values=np.arange(45) % 18 - 9, dtype="int64"), 1)).check(0, 0)
+    g.feed["x1"] = np.arange(45) // 44 * 9
+    with pytest.raises(OpError, match="the index 9 is outside"):
+        g.run()
+
+
+@pytest.mark.parametrize("lengths", [[2, 0, 5], [0, 0], []])
+@pytest.mark.parametrize("marker", [False, True])
+def test_offsets_from_lengths(lengths, marker):
+    g = Graph()
+    g.outputs(g.call("lod.from_lengths", g.input(values=lengths, dtype="int32", free=[0]), marker=marker)).check(0, 0)

@@ -42,7 +42,7 @@ cpu_rule.on_demand(
             pd.slice_array_dense""",
         "heads": "fused.attention fused.resize_argmax",
         "sequences": "lod.gru lod.lstm lod.sequence_pool pd.viterbi_decode",
-        "suppression": "pd.multiclass_nms3",
+        "suppression": "lod.from_lengths pd.multiclass_nms3",
     },
 )
 
