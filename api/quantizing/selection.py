@@ -28,8 +28,9 @@ def output_error(got: Array | list[Array], wanted: Array | list[Array]) -> float
         return 1.0
     if wanted.dtype.kind != "f":
         return float(np.count_nonzero(got != wanted) / max(wanted.size, 1))
-    error = math.sqrt(np.square(got - wanted, dtype=F64).sum())
-    norm = math.sqrt(np.square(wanted, dtype=F64).sum())
+    unit = float(np.abs(wanted).max(initial=0)) or 1.0  # so that no square overflows
+    error = float(np.linalg.norm((got.astype(F64) - wanted) / unit))
+    norm = float(np.linalg.norm(wanted.astype(F64) / unit))
     if math.isnan(error):
         return math.inf
     return error / norm if norm else float(error > 0)

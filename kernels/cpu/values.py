@@ -374,6 +374,14 @@ class Pointer(Term):
         value = value.cast(self.dtype).cast(self._stored)
         if span.is_whole:
             code.emit(f"store {value}, {self}, align {alignment}")
+        elif isinstance(span.active, int) and value.dtype.kind != "f":
+            # LLVM 22 stores four bytes for a masked store that narrows one lane, and before AVX-512 it has no masks
+            # for narrow lanes at all. So the lanes go in pieces of powers of two.
+            done = 0
+            while done < span.active:
+                count = 1 << ((span.active - done).bit_length() - 1)
+                code.emit(f"store {value.shuffle(range(done, done + count))}, {self + done}, align {alignment}")
+                done += count
         else:
             name = f"llvm.masked.store.{value.suffix}.p0"
             code.emit(code.call("void", name, value, self, f"i32 {alignment}", code.mask(span)))

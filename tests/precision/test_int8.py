@@ -34,6 +34,14 @@ def test_convolutions(dot):
     assert "cpu.pool" in g.kernels()
 
 
+def test_one_channel_past_a_whole_vector_is_stored_alone(use_target):
+    """With groups, the neighbour that a wider store would spoil has been written already."""
+    use_target("avx512")
+    g = Quantized()
+    x = g.rounded(g.conv2d(g.rounded(g.image(1, 4, 3, 3)), g.levels(34, 2, 1, 1), groups=2))
+    g.outputs(x, g.conv2d(x, g.levels(4, 34, 1, 1))).check_exactly()
+
+
 def test_depthwise(dot):
     g = Quantized()
     x = g.rounded(g.image(1, 19, 7, 27))
