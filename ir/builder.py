@@ -12,7 +12,7 @@ import newir.ir.pickling  # noqa: F401  (declares the ops, and how a program is 
 from newir.ir.core import Block, Location, Operation, Region, Value
 from newir.ir.inference import infer
 from newir.ir.schema import OPS, OpDef, Operand
-from newir.ir.types import F32, I64, DType, ListType, TensorType
+from newir.ir.types import F32, I64, DType, ListType, TensorType, new_array
 from newir.support.errors import OpError
 
 
@@ -57,7 +57,8 @@ class Builder:
     def constant(self, value: Any, dtype: DType | None = None) -> Value:
         try:
             with np.errstate(all="ignore"):  # a float that is too large becomes an infinity, as in Paddle
-                array = np.asarray(value, dtype)
+                is_python = dtype is None and not isinstance(value, np.ndarray)
+                array = new_array(value) if is_python else np.asarray(value, dtype)
         except OverflowError as error:
             raise OpError(f"a number does not fit in {dtype}: {error}") from None
         return self.create(OPS["builtin.constant"], (), {"value": array}).result

@@ -161,6 +161,18 @@ UNDEFINED = UndefinedType()
 SIZE = SizeType()
 
 
+def new_array(data: Any) -> Array:
+    """A dense copy, in which Python's integers are int64 on every system. NumPy 1 makes them int32 on Windows."""
+    array = np.array(data, order="C")
+    return array.astype(I64) if array.dtype == I32 == np.dtype(int) and _holds_integer(data) else array
+
+
+def _holds_integer(data: object) -> bool:
+    if isinstance(data, (list, tuple)):
+        return any(map(_holds_integer, data))
+    return isinstance(data, (int, range)) and not isinstance(data, bool)
+
+
 def product(dims: Sequence[Dim]) -> Dim:
     if None in dims:
         return 0 if 0 in dims else None

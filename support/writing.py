@@ -6,6 +6,7 @@ import errno
 import os
 import re
 import stat
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +15,7 @@ from typing import BinaryIO
 
 _PARTIAL_NAME = re.compile(r"\.newir-[0-9a-f]{16}\.partial")
 _ABANDONED_SECONDS = 3600  # a partial file that has not grown for this long is that of a killed process
+_PAUSES = (0.01, 0.03, 0.1, 0.3, 0.6)  # seconds
 _swept_folders: set[Path] = set()
 
 
@@ -37,7 +39,7 @@ def whole_file(path: str | os.PathLike[str], *, follow_links: bool = True, durab
             raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
         with successor(target, partial, durable=durable) as file:
             yield file
-        os.replace(partial, target)
+        rename(partial, target)
     except OSError as error:
         if error.filename == os.fspath(partial):  # a name that the user has never seen
             raise OSError(error.errno, error.strerror, os.fspath(path)) from error
@@ -45,6 +47,16 @@ def whole_file(path: str | os.PathLike[str], *, follow_links: bool = True, durab
     finally:
         with suppress(OSError):
             partial.unlink()
+
+
+def rename(source: Path, target: Path) -> None:
+    """`os.replace`. Windows refuses while either file is open, so there it waits a little for a reader or a scanner."""
+    for pause in _PAUSES if sys.platform == "win32" else ():
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            time.sleep(pause)
+    os.replace(source, target)
 
 
 def write_text(path: str | os.PathLike[str], text: str) -> None:

@@ -10,6 +10,7 @@ from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
+from newir.ir.types import new_array
 from newir.translator.files.params import serialize_params
 from newir.translator.legacy.program import DTYPE_CODES, LegacyBlock, LegacyOp, LegacyProgram, LegacyVar, VarKind
 from newir.translator.legacy.program_desc import serialize_program_desc
@@ -48,7 +49,7 @@ class Legacy:
 
     def feed(self, value, name=None, shape=None):
         """`shape` is the declared one, with None for any size."""
-        value = np.asarray(value)
+        value = value if isinstance(value, np.ndarray) else new_array(value)
         name = self.declare(name or self.fresh("x"), value, shape=value.shape if shape is None else tuple(shape))
         self.op("feed", {"X": "feed"}, {"Out": name}, col=len(self.feeds))
         self.feeds[name] = value

@@ -15,7 +15,7 @@ from newir.ir.printer import print_program
 from newir.ir.types import Array
 from newir.support.container import Container, ContainerWriter, Section
 from newir.translator.files.params import StoredTensor
-from newir.translator.files.sources import FileSource
+from newir.translator.files.sources import FileSource, unlock
 from newir.translator.ir_text import TextModel, TextProgram
 
 
@@ -37,4 +37,5 @@ def open_source(path: Path) -> TextModel:
         section = Section(*stored["data"])
         container.check(section, f"the parameter {name!r}")
         parameters[name] = StoredTensor(file, section.offset, np.dtype(stored["dtype"]), (*stored["shape"],)).sealed()
+    unlock([file])
     return TextModel(str(path), TextProgram(parse_program(source["text"])), parameters)

@@ -42,6 +42,9 @@ def find_files(inputs: Inputs, out: str | None = None) -> tuple[str, list[str]]:
         arrays = [path for path in found if path.lower().endswith(_ARRAYS)]
         roots.add(root)
         files.update(arrays or found)
+    drives = sorted({os.path.splitdrive(root)[0].upper() for root in roots})
+    if len(drives) > 1:
+        raise OptionError(f"the inputs are on {' and '.join(drives)}, so in no one folder; run a batch for each")
     return os.path.commonpath(list(roots)), sorted(files)
 
 

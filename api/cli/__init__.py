@@ -50,6 +50,10 @@ _OTHER_FORMATS = (
 
 
 class _Group(click.Group):
+    def main(self, *args: Any, **settings: Any) -> Any:
+        """On Windows click would expand globs, and `batch` would not see the folder that they start from."""
+        return super().main(*args, **{**settings, "windows_expand_args": False})
+
     def invoke(self, ctx: click.Context) -> Any:
         """Run a command. An error that a user can cause is reported in a few lines, with no traceback."""
         escape_unencodable()

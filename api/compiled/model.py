@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import pickle
 import warnings
+import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
@@ -178,7 +179,8 @@ class _Parts:
         self._packed_details = container.read(build.details, "its program")
         self._details: Details | None = None
         self._lock = Lock()
-        self._objects = ObjectReader(container, self.details, checks_weights)
+        parts = weakref.proxy(self)  # a cycle through the ops would keep the file mapped after its model is dropped
+        self._objects = ObjectReader(container, lambda: parts.details(), checks_weights)
         self.host: Host = self._objects.loads(host)
         self.constants: Constants = self._objects.loads(constants)
         self.code = LoadedCode(self._objects.loads(code))

@@ -12,6 +12,7 @@ import numpy as np
 from newir.dygraph import Tensor
 from newir.io.datasets import Dataset, IterableDataset
 from newir.io.samplers import in_batches
+from newir.ir.types import new_array
 from newir.support.errors import OpError, require
 
 #: Arrays, tensors, numbers and text, in any nest of lists and dicts. Its form is the user's to choose.
@@ -60,7 +61,7 @@ def default_collate_fn(batch: Sequence[Batch]) -> Batch:
     """Stack each field of the samples along a new first axis. Text becomes a list."""
     first = batch[0]
     if isinstance(first, (np.ndarray, np.bool_, Tensor, Number)):
-        arrays = [np.asarray(field) for field in batch]
+        arrays = [new_array(field) if isinstance(field, int) else np.asarray(field) for field in batch]
         shapes = sorted({array.shape for array in arrays})
         require(len(shapes) == 1, f"a field has the shapes {shapes} in one batch; resize them, or give a collate_fn")
         return np.stack(arrays)

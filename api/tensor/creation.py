@@ -12,7 +12,7 @@ from newir.dygraph import Number, Tensor, no_grad, ops
 from newir.dygraph.devices import on_device
 from newir.executor.backends.gpu.card import gpu_array
 from newir.executor.runtime.store import snapshot
-from newir.ir.types import F64, I64
+from newir.ir.types import F64, I64, new_array
 from newir.support.errors import OpError
 from newir.tensor.arguments import Int, Ints, Name, axis_list, choice, int_operand, is_list, stored
 from newir.tensor.dtypes import as_dtype
@@ -49,7 +49,7 @@ def _holds_tensor(data: Any) -> bool:
 
 def _joined(data: Any) -> Tensor:
     if not is_list(data):
-        return data if isinstance(data, Tensor) else Tensor.wrap(np.array(data))
+        return data if isinstance(data, Tensor) else Tensor.wrap(new_array(data))
     parts = [_joined(each) for each in data]
     dtype = np.result_type(*[part.dtype for part in parts])
     return ops.stack([ops.cast(part, dtype=dtype) for part in parts])
@@ -57,7 +57,7 @@ def _joined(data: Any) -> Tensor:
 
 def _array(data: Any, dtype: Any) -> Any:
     try:
-        array = np.array(data, order="C")
+        array = new_array(data)
     except ValueError as error:
         raise OpError(f"the data of a tensor must be regular: {error}") from None
     if array.dtype.kind not in "biufc":
@@ -128,7 +128,7 @@ def empty_strided(shape: Ints, stride: Sequence[int], dtype: Any = None, name: N
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, dtype: Any = None, name: Name = None) -> Tensor:
     given = (0, start, step) if end is None else (start, end, step)
-    bounds = [each if isinstance(each, Tensor) else np.array(each) for each in given]
+    bounds = [each if isinstance(each, Tensor) else new_array(each) for each in given]
     dtype = as_dtype(dtype, None if any(each.dtype.kind == "f" for each in bounds) else I64)
     cast = [ops.cast(each, dtype=dtype) if isinstance(each, Tensor) else each.astype(dtype) for each in bounds]
     return ops.arange(*(bounds if dtype.kind == "f" else cast), dtype=dtype)

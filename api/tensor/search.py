@@ -9,6 +9,7 @@ import numpy as np
 
 from newir.dygraph import Tensor, apply, ops
 from newir.ir.rules.shapes import axis_in
+from newir.ir.types import new_array
 from newir.support.errors import require
 from newir.tensor.arguments import Int, Ints, Name, axis_list, choice
 from newir.tensor.creation import full_like, zeros
@@ -119,7 +120,7 @@ def where(condition: Tensor, x: Any = None, y: Any = None, name: Name = None) ->
     if x is None and y is None:
         return nonzero(condition, as_tuple=True)
     if np.isscalar(x) and np.isscalar(y):  # these keep all their digits in Paddle
-        x = np.array(x)
+        x = new_array(x)
     return ops.where(condition, *promoted(x, y, exact=True))
 
 

@@ -13,8 +13,6 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-import numpy as np
-
 from newir.dygraph import Number, Tensor
 from newir.dygraph.conversion import mutables
 from newir.dygraph.conversion.arrays import HostArray, HostScalar
@@ -29,7 +27,7 @@ from newir.dygraph.trace import Binding, operand
 from newir.ir.builder import Builder
 from newir.ir.core import Block, Value
 from newir.ir.ops.control import joined
-from newir.ir.types import I64, ArrayType, TensorType, Type
+from newir.ir.types import I64, ArrayType, TensorType, Type, new_array
 
 #: What a path has where it does not matter: a variable that it never set, or anything after it has failed.
 DONT_CARE: Any = object()
@@ -443,7 +441,7 @@ def _blank(b: Builder, like: Type) -> Value:
 def _number_like(b: Builder, number: Value | float, like: Type) -> Value:
     """Give a number the type and the shape of the tensor that it is merged with, as for a sum that starts at 0."""
     assert isinstance(like, TensorType)
-    value = number if isinstance(number, Value) else b.constant(np.array(number))
+    value = number if isinstance(number, Value) else b.constant(new_array(number))
     if like.dtype is not None and like.dtype != value.tensor.dtype:
         value = b.cast(value, dtype=like.dtype)
     return b.expand(value, [1 if dim is None else dim for dim in like.shape]) if like.shape else value

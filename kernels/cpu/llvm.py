@@ -23,6 +23,8 @@ class Machine(NamedTuple):
     features: str
     #: Whether instructions are ordered for this very processor. They run on any that has the features.
     is_tuned: bool
+    #: Of every function.
+    attributes: str = "nounwind"
 
 
 _idle_machines: dict[Machine, list[Any]] = {}
@@ -70,10 +72,10 @@ def compile_object(text: str, machine: Machine) -> bytes:
         generator = idle.pop()
     except IndexError:
         generator = _code_generator(machine)
-    tuning = f'"tune-cpu"="{llvm.get_host_cpu_name()}"' if machine.is_tuned else "nounwind"
+    tuning = f'"tune-cpu"="{llvm.get_host_cpu_name()}"' if machine.is_tuned else ""
     with (
         llvm.create_context() as context,
-        llvm.parse_assembly(f"{text}\nattributes #0 = {{ {tuning} }}", context) as module,
+        llvm.parse_assembly(f"{text}\nattributes #0 = {{ {machine.attributes} {tuning} }}", context) as module,
     ):
         module.triple = machine.triple
         module.data_layout = str(generator.target_data)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -52,8 +51,9 @@ def _cpu_quotas() -> Iterator[int]:
 def cache_folder() -> Path:
     if chosen := os.environ.get("NEWIR_CACHE_DIR"):
         return Path(chosen)
-    usual = {"win32": os.environ.get("LOCALAPPDATA"), "darwin": "~/Library/Caches"}.get(sys.platform)
-    return Path(os.path.expanduser(usual or os.environ.get("XDG_CACHE_HOME") or "~/.cache"), "newir")
+    import platformdirs  # a compiled model does without it
+
+    return platformdirs.user_cache_path("newir", appauthor=False, opinion=False)
 
 
 def is_root() -> bool:

@@ -50,14 +50,14 @@ class Target:
     @property
     def machine(self) -> llvm.Machine:
         """Objects are ELF for every system, so only the calling convention differs."""
-        features = [f"+{name}" for name in self.features]
+        features = ",".join(f"+{name}" for name in self.features)
         if self.is_x86:
             triple = "x86_64-pc-windows-elf" if self.system == "windows" else "x86_64-unknown-none-elf"
-            cpu = "x86-64-v4" if self.has("avx512vl") else "x86-64-v3" if self.has("avx2") else "x86-64"
-        else:
-            triple, cpu = "aarch64-unknown-none-elf", "generic"
-            features.append("+reserve-x18")  # macOS and Windows keep it for themselves
-        return llvm.Machine(triple, cpu, ",".join(features), bool(self.host))
+            cpu = "x86-64-v4" if self.has("avx512vl") else "x86-64-v3" if self.has_avx2 else "x86-64"
+            return llvm.Machine(triple, cpu, features, bool(self.host))
+        # macOS and Windows keep x18 for themselves, and Windows grows a stack only one page at a time.
+        machine = llvm.Machine("aarch64-unknown-none-elf", "generic", f"{features},+reserve-x18", bool(self.host))
+        return machine._replace(attributes='"probe-stack"="inline-asm"') if self.system == "windows" else machine
 
 
 _AVX2 = ("avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "popcnt", "sse4.1", "sse4.2", "ssse3")

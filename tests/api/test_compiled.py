@@ -4,6 +4,7 @@ import json
 import pickle
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +17,7 @@ from newir.compiled import build, model
 from newir.demo import MODEL
 from newir.kernels.cpu.processor import HOST_SYSTEM, X86, host_processor
 from newir.kernels.cpu.target import TARGETS
+from newir.support.collector import collector_paused
 from newir.support.container import Container
 from tests.control_flow import Flow
 from tests.graphs import Graph
@@ -57,6 +59,15 @@ def test_it_gives_the_same_bits_at_any_size_and_from_any_thread(digits):
         for feed, got in zip(feeds, threads.map(loaded.run, feeds)):
             assert_same(got, source.run(feed), 0, 0)
     assert_same(pickle.loads(pickle.dumps(loaded)).run(FEED), source.run(FEED), 0, 0)
+
+
+def test_a_dropped_model_lets_go_of_its_file_at_once(digits):
+    with collector_paused():
+        loaded = newir.load_compiled(digits)
+        loaded.run(FEED)
+        mapping = weakref.ref(loaded._parts._objects._container.memory)
+        del loaded
+        assert mapping() is None
 
 
 def test_loops_branches_and_tensor_arrays(compiled):

@@ -88,6 +88,7 @@ def test_archives_are_told_by_content_and_read_in_place(tmp_path, layout, kind):
 
 
 @pytest.mark.parametrize("kind", ["", "zip stored"])
+@pytest.mark.skipif(sys.platform == "win32", reason="there a model reads from a copy")
 def test_weights_stay_in_an_uncompressed_archive_until_they_are_read(tmp_path, kind):
     path = write(tmp_path, {"a": packed(kind, LAYOUTS["prefix"])}) / "a"
     weight = open_model(path).parameters["w"]
@@ -186,6 +187,7 @@ def test_names_are_confined_to_the_folder(tmp_path, name):
     refused("names a file outside", packed("", {f"model/{key}": data for key, data in files.items()}))
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="few users can make links there, and Wine makes none")
 def test_links_may_lead_only_where_the_graph_does(tmp_path):
     store, model = write(tmp_path / "store", LAYOUTS["separate"]), tmp_path / "model"
     model.mkdir()

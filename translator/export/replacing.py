@@ -17,6 +17,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from newir.support.writing import rename
+
 
 @contextmanager
 def replacing(targets: Sequence[Path]) -> Iterator[dict[Path, Path]]:
@@ -34,7 +36,7 @@ def replacing(targets: Sequence[Path]) -> Iterator[dict[Path, Path]]:
                 (scratch / side).mkdir(parents=True)
             yield {target: scratch / "new" / target.name for target in targets}
             if len(targets) == 1:
-                os.replace(scratch / "new" / targets[0].name, targets[0])
+                rename(scratch / "new" / targets[0].name, targets[0])
             elif _link_old(targets, scratch):
                 _switch(targets, scratch)
             else:
@@ -50,15 +52,42 @@ def _turn(folder: Path) -> Iterator[bool]:
     """Wait for other saves into the folder, from any process. Gives False where that cannot be done."""
     with ExitStack() as stack:
         is_alone = False
-        if sys.platform != "win32":
-            import fcntl
-
-            with suppress(OSError):
-                stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
-                fcntl.flock(handle, fcntl.LOCK_EX)
-                stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # closing is not enough after a fork
-                is_alone = True
+        with suppress(OSError):
+            _lock(folder, stack)
+            is_alone = True
         yield is_alone
+
+
+if sys.platform == "win32":
+    import ctypes
+    from ctypes import wintypes
+
+    _TIMED_OUT, _FAILED = 0x102, -1
+
+    def _lock(folder: Path, stack: ExitStack) -> None:
+        """With a mutex that is named after the folder. A killed process gives it up."""
+        kernel = ctypes.WinDLL("kernel32", use_last_error=True)
+        kernel.CreateMutexW.restype = wintypes.HANDLE
+        digest = hashlib.sha256(os.fsencode(os.path.normcase(folder.resolve()))).hexdigest()
+        mutex = wintypes.HANDLE(kernel.CreateMutexW(None, False, f"Global\\newir-{digest}"))
+        if not mutex:
+            raise ctypes.WinError(ctypes.get_last_error())
+        stack.callback(kernel.CloseHandle, mutex)
+        outcome = _TIMED_OUT
+        while outcome == _TIMED_OUT:
+            outcome = kernel.WaitForSingleObject(mutex, 100)  # milliseconds, since Ctrl-C does not end a wait
+        if outcome == _FAILED:
+            raise ctypes.WinError(ctypes.get_last_error())
+        stack.callback(kernel.ReleaseMutex, mutex)
+
+else:
+    import fcntl
+
+    def _lock(folder: Path, stack: ExitStack) -> None:
+        handle = os.open(folder, os.O_RDONLY)
+        stack.callback(os.close, handle)
+        fcntl.flock(handle, fcntl.LOCK_EX)
+        stack.callback(fcntl.flock, handle, fcntl.LOCK_UN)  # closing is not enough after a fork
 
 
 def _is_needed(scratch: Path, first: Path) -> bool:
@@ -108,9 +137,9 @@ def _move(targets: Sequence[Path], scratch: Path) -> None:
     try:
         for source, target in moves:
             target.unlink(missing_ok=True)  # a rename does nothing if both are names of one file
-            os.replace(source, target)
+            rename(source, target)
             done.append((source, target))
     except BaseException:
         for source, target in reversed(done):
-            os.replace(target, source)
+            rename(target, source)
         raise

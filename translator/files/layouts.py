@@ -15,7 +15,7 @@ from newir.support.limits import require_within
 from newir.translator.files.folders import Directory, Folder, is_hidden
 from newir.translator.files.formats import ARCHIVES, GRAPHS, Format, identify
 from newir.translator.files.params import OtherTypes, StoredTensor, index_params, require_match, sealed
-from newir.translator.files.sources import Absent, FileSource, Source
+from newir.translator.files.sources import Absent, FileSource, Source, unlock
 
 _GRAPH_SUFFIXES = (".pdmodel", ".json")  # one model may be there in both forms; the first runs on either executor
 _WEIGHT_SUFFIXES = (".pdiparams.info", ".pdiparams", ".pdparams", ".pdopt")
@@ -39,11 +39,13 @@ class Layout:
         """`saved` lists all that a combined file holds, in its order; the other layouts need hold only `needed`."""
         try:
             tensors = self._parameters(saved, needed)
-            return sealed({name: tensors[name] for name in needed})
+            checked = sealed({name: tensors[name] for name in needed})
         finally:  # the graph and the weights are opened one after the other, and a save may come between
             for file in (self.graph, self.weights):
                 if isinstance(file, FileSource) and file.is_replaced():
                     raise ModelFileError(f"{file.name} was replaced while the model was being loaded; load it again")
+        unlock(tensor.source for tensor in checked.values())
+        return checked
 
     def _parameters(self, saved: Mapping[str, TensorType], needed: Sequence[str]) -> dict[str, StoredTensor]:
         if not needed and not (self.weights and self.weights.size):

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import io
 import os
+import sys
 import weakref
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
 from newir.support.errors import ModelFileError
 from newir.support.locks import Lock
+
+_LONGEST_READ = 1 << 30  # bytes; macOS refuses a read of 2 GiB
+_OPEN_FILES_ARE_LOCKED = sys.platform == "win32"
 
 
 class Source(Protocol):
@@ -65,14 +70,14 @@ class Window:
 
 
 class FileSource:
-    """Keeps its file open, so renaming, replacing or deleting it does no harm."""
+    """Keeps its file open, so renaming, replacing or deleting it does no harm. On Windows, see `unlock`."""
 
     is_on_disk = True
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
         try:
-            self._file = io.FileIO(path)
+            self._file: io.FileIO = io.FileIO(path)
         except (OSError, ValueError) as error:
             raise ModelFileError(f"cannot read {path}: {getattr(error, 'strerror', error)}") from error
         weakref.finalize(self, self._file.close)
@@ -86,8 +91,26 @@ class FileSource:
         except OSError:
             return True
 
+    def switch_to_copy(self) -> None:
+        """Close the file, and read from a temporary copy of it from now on."""
+        import shutil
+        import tempfile
+
+        with self._lock:
+            try:
+                with tempfile.TemporaryFile() as copy:  # it lasts as long as any descriptor of it
+                    self._file.seek(0)
+                    shutil.copyfileobj(self._file, copy)
+                    copy.flush()
+                    kept = io.FileIO(os.dup(copy.fileno()))
+            except OSError:  # with no room for one, the file stays open
+                return
+            weakref.finalize(self, kept.close)
+            self._file.close()
+            self._file = kept
+
     def read_into(self, offset: int, buffer: memoryview) -> None:
-        while buffer and (count := self._read_some(offset, buffer)):
+        while buffer and (count := self._read_some(offset, buffer[:_LONGEST_READ])):
             offset, buffer = offset + count, buffer[count:]
         if buffer:
             raise changed(self)
@@ -112,6 +135,20 @@ class ReopenedFile:
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         FileSource(self._path).read_into(offset, buffer)
+
+
+def unlock(sources: Iterable[Source]) -> None:
+    """For the sources that a model keeps. Windows lets nobody replace or delete a file that is open."""
+    if not _OPEN_FILES_ARE_LOCKED:
+        return
+    files = set()
+    for source in sources:
+        while isinstance(source, Window):
+            source = source.whole
+        if isinstance(source, FileSource):
+            files.add(source)
+    for file in files:
+        file.switch_to_copy()
 
 
 def changed(source: Source) -> ModelFileError:

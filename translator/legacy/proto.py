@@ -55,5 +55,8 @@ def _pool() -> Any:
 
 
 _POOL = _pool()
-ProgramDesc: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("newir.ProgramDesc"))
-TensorDesc: Any = message_factory.GetMessageClass(_POOL.FindMessageTypeByName("newir.TensorDesc"))
+# On Windows, Paddle 2.6 holds protobuf to 3.20, which has only the factory.
+_factories: Any = message_factory
+_class_of = getattr(_factories, "GetMessageClass", None) or _factories.MessageFactory(_POOL).GetPrototype
+ProgramDesc: Any = _class_of(_POOL.FindMessageTypeByName("newir.ProgramDesc"))
+TensorDesc: Any = _class_of(_POOL.FindMessageTypeByName("newir.TensorDesc"))

@@ -1,8 +1,8 @@
 """Compile cases of the corpus ahead of time, and check them, perhaps on another machine.
 
-corpus_ahead.py compile CORPUS FOLDER [--cpu CLASSES] [--system NAMES] [--every N] CASES...
-corpus_ahead.py check CORPUS FOLDER      needs only NumPy and newir
-corpus_ahead.py jit CORPUS FOLDER        runs the same cases through load_model
+corpus.py compile CORPUS FOLDER [--cpu CLASSES] [--system NAMES] [--every N] CASES...
+corpus.py check CORPUS FOLDER                  needs only NumPy and newir
+corpus.py jit CORPUS [--every N] CASES...      through load_model
 """
 
 import argparse
@@ -15,19 +15,19 @@ import newir
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
 parser.add_argument("action", choices=["compile", "check", "jit"])
 parser.add_argument("corpus", type=Path)
-parser.add_argument("folder", type=Path)
-parser.add_argument("cases", nargs="*")
+parser.add_argument("cases", nargs="+")
 parser.add_argument("--cpu")
 parser.add_argument("--system")
 parser.add_argument("--every", type=int, default=1, help="take one case in so many")
 args = parser.parse_intermixed_args()
 corpus = args.corpus.resolve()
+folder = None if args.action == "jit" else Path(args.cases.pop(0))
 sys.path.insert(0, str(corpus))
 import check  # noqa: E402
 
 
 def compile_case(case):
-    path = args.folder / f"{case.relative_to(corpus)}.newir"
+    path = folder / f"{case.relative_to(corpus)}.newir"
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         newir.load_model(check.model_path(case, Path(scratch))).compile(path, args.cpu, args.system)
@@ -39,12 +39,11 @@ def check_case(case):
     return check.run_case(case, newir.load_compiled, {})
 
 
-if args.action == "compile":
-    cases = check.find_cases([corpus / case for case in args.cases])[:: args.every]
-else:
-    cases = [corpus / path.relative_to(args.folder).with_suffix("") for path in sorted(args.folder.rglob("*.newir"))]
 if args.action == "check":
-    check.model_path = lambda case, scratch: args.folder / f"{case.relative_to(corpus)}.newir"
+    cases = [corpus / str(path.relative_to(folder)).removesuffix(".newir") for path in sorted(folder.rglob("*.newir"))]
+    check.model_path = lambda case, scratch: folder / f"{case.relative_to(corpus)}.newir"
+else:
+    cases = check.find_cases([corpus / case for case in args.cases])[:: args.every]
 failed = 0
 for case in cases:
     try:
