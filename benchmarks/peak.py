@@ -5,21 +5,26 @@ from functools import partial
 
 from common import seconds
 
-from newir.kernels.buffer import zero_buffer
+from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.store import ParameterStore
+from newir.ir.parser import parse_program
 from newir.kernels.cpu.code import Variable
-from newir.kernels.cpu.kernel import Kernel
-from newir.kernels.cpu.plan import Planner
+from newir.kernels.cpu.kernel import CpuKernel, KernelCode
 from newir.kernels.cpu.target import current_target
+from newir.kernels.cpu.values import Int
 
-CHAINS, STEPS = 12, 20_000
+CHAINS = 12
+STEPS = 20_000
+ITEMS = 32
 
 
-@Kernel
-def multiply_add(k, data):
+@CpuKernel
+def multiply_add(k: KernelCode, items: Int):
     """Enough independent chains to hide the latency, and nothing else."""
-    x = data.load(k.whole)
-    for _ in k.items():
-        sums = [Variable((data + index).load(k.whole)) for index in range(CHAINS)]
+    for _ in k.items(items, items * CHAINS * STEPS, scratch=CHAINS * k.lanes):
+        k.clear(k.scratch, items.at_most(CHAINS) * k.lanes)
+        x = k.scratch.load(k.whole)
+        sums = [Variable((k.scratch + index * k.lanes).load(k.whole)) for index in range(CHAINS)]
         for _ in k.range(0, STEPS):
             for total in sums:
                 total.value = x.fma(x, total.value)
@@ -29,10 +34,13 @@ def multiply_add(k, data):
 
 def peak_flops(threads):
     """One core's, times the threads: two that the system had put on one core would make the peak look low."""
-    p, items = Planner(current_target(), 1), 32
-    p.launch(multiply_add, items, items * CHAINS * STEPS, zero_buffer(64), scratch=CHAINS * p.target.lanes)
-    run = partial(p.finish().run, [])
-    return 2 * threads * items * CHAINS * STEPS * p.target.lanes / min(seconds(run) for _ in range(500))
+    target = current_target()
+    program = parse_program(f"""
+        kernel.target() {{device = "cpu", kernels = "{target.name}"}}
+        %items = size.constant() {{value = {ITEMS}}}
+        kernel.launch(%items) {{kernel = "cpu.multiply_add"}}""")
+    run = partial(Interpreter(program, ParameterStore(), threads=1).run, {})
+    return 2 * threads * ITEMS * CHAINS * STEPS * target.lanes / min(seconds(run) for _ in range(500))
 
 
 def operations(program):

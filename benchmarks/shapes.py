@@ -1,8 +1,11 @@
 """What changing shapes cost: compiles, memory and first calls over many image sizes, and a batch of 8.
 
 python benchmarks/shapes.py det/inference.pdmodel 1,3,640,640 --step 32
+
+The exit status is 1 if the median first call at a new size takes over 1.3 times its second.
 """
 
+import sys
 from functools import partial
 
 import numpy as np
@@ -11,6 +14,8 @@ from common import feed_for, medians, parser, seconds
 import newir
 from newir.kernels.cpu import jit
 from newir.tools.timing import peak_memory
+
+LIMIT = 1.3
 
 
 def main():
@@ -46,7 +51,8 @@ def main():
     calls = [partial(model.run, feed_for(model, [batch, *args.shape[1:]])) for batch in (1, 8)]
     one, eight = medians([partial(seconds, call) for call in calls])
     print(f"ms for each image: {one * 1e3:.2f} alone, {eight / 8 * 1e3:.2f} in a batch of 8")
+    return int(np.median(ratios) > LIMIT)
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -1,8 +1,8 @@
-"""How translation time grows with a program's length. Run from the repository's root:
+"""How the time to load and first run grows with a program's length. Run from the repository's root:
 
-    python -m benchmarks.translation
+    python -m benchmarks.loading
 
-Times are CPU seconds, the best of three. The exit status is 1 if ten times the ops take over twelve times as long.
+Times are CPU seconds, the best of two. The exit status is 1 if ten times the ops take over twelve times as long.
 """
 
 import gc
@@ -11,7 +11,6 @@ import time
 
 import numpy as np
 
-from newir.translator.translate import translate
 from tests.control_flow import Flow
 
 SIZES, LIMIT = (5_000, 50_000), 12
@@ -37,13 +36,13 @@ def build(step, size):
     x, condition = flow.feed(np.ones((2, 4), "float32"), shape=[None, 4]), flow.feed(True)
     while flow.op_count < size:
         x = step(flow, x, condition)
-    return flow.fetch(x).program
+    return flow.fetch(x)
 
 
-def seconds(program):
+def seconds(flow):
     gc.collect()
     start = time.process_time()
-    translate(program)
+    flow.load().run(flow.feeds)
     return time.process_time() - start
 
 
@@ -51,7 +50,7 @@ def main():
     worst = 0.0
     for step in (layers, branches, loops):
         programs = [build(step, size) for size in SIZES]
-        short, long = map(min, zip(*([seconds(program) for program in programs] for _ in range(3))))
+        short, long = map(min, zip(*([seconds(program) for program in programs] for _ in range(2))))
         print(f"{step.__name__:9} {SIZES[0]} ops: {short:.3f} s   {SIZES[1]} ops: {long:.3f} s   {long / short:.1f}x")
         worst = max(worst, long / short)
     return int(worst > LIMIT)
