@@ -18,7 +18,7 @@ from newir.ir.types import F32, Array, TensorType
 
 #: Of an op's first operand or its result. Compiling takes about 100 ms, and a reference of this size a few, so a
 #: smaller op would need hundreds of calls to repay it. Weights do not count: BLAS is as fast on a large filter.
-_LEAST_ELEMENTS = 1 << 17
+_LEAST_ELEMENTS = 200_000
 _LEAST_COST = 12  # instructions; NumPy runs a shorter formula as fast as memory allows
 
 #: Those whose references make several passes over memory. Products are not among them, since BLAS runs those.
