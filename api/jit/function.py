@@ -109,21 +109,21 @@ class StaticFunction:
         if self.input_spec is not None and np.ndarray in map(type, args):
             args = tuple(to_tensor(each) if type(each) is np.ndarray else each for each in args)
         setting = _Setting(modes.grad, flag(NEW_IR), get_default_dtype(), get_device())
-        miss = None
+        miss = None  # what the first check that failed was looking at
         for entry in self._entries:
             if entry.setting == setting:
-                found = entry.check(args, kwargs, function)
-                if not isinstance(found, int):
+                outer = entry.check(args, kwargs, function)
+                if not isinstance(outer, int):
                     break
-                miss = miss or entry.paths[found]
+                miss = miss or entry.paths[outer]
         else:
             entry = self._entry_for(args, kwargs, setting, miss)
-            found = entry.check(args, kwargs, function)
-            if isinstance(found, int):
-                raise Error(f"{entry.paths[found]} changed while {self._name} was converted")
+            outer = entry.check(args, kwargs, function)
+            if isinstance(outer, int):
+                raise Error(f"{entry.paths[outer]} changed while {self._name} was converted")
         if not self._entries or entry is not self._entries[0]:
             self._entries = [entry, *(each for each in self._entries if each is not entry)][:MAX_PROGRAMS]
-        return function(*args, **kwargs) if entry.replay is None else entry.replay(found)
+        return function(*args, **kwargs) if entry.replay is None else entry.replay(outer)
 
     @property
     def _name(self) -> str:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from types import NotImplementedType
 from typing import Any
 
 import newir.tensor
@@ -19,7 +20,7 @@ from newir.dygraph.conversion.numbers import as_number
 from newir.dygraph.conversion.objects import AnyLayer
 from newir.dygraph.conversion.replacements import Function, replaces
 from newir.dygraph.conversion.runtime import CONVERTED_LIBRARY_FUNCTIONS
-from newir.dygraph.conversion.values import DynamicSequence, has_dynamic_length
+from newir.dygraph.conversion.values import DynamicSequence, Int, has_dynamic_length
 from newir.ir.types import F64
 from newir.nn import RNN, Layer
 from newir.tensor.arguments import Name
@@ -46,12 +47,12 @@ def replaces_own(original: Function) -> Callable[[Function], Function]:
 
 
 @replaces_own(newir.tensor.stack)
-def _stack(x: Any, axis: Any = 0, name: Name = None) -> object:
+def _stack(x: object, axis: Int = 0, name: Name = None) -> Tensor | NotImplementedType:
     return ArrayList(x).joined(axis, use_stack=True) if has_dynamic_length(x) else NotImplemented
 
 
 @replaces_own(newir.tensor.concat)
-def _concat(x: Any, axis: Any = 0, name: Name = None) -> object:
+def _concat(x: object, axis: Int = 0, name: Name = None) -> Tensor | NotImplementedType:
     return ArrayList(x).joined(axis, use_stack=False) if has_dynamic_length(x) else NotImplemented
 
 
@@ -71,7 +72,7 @@ def _to_tensor(data: object, dtype: object = None, place: object = None, stop_gr
 
 
 @replaces_own(newir.tensor.split)
-def _split(x: Tensor, num_or_sections: object, axis: Any = 0, name: Name = None) -> object:
+def _split(x: Tensor, num_or_sections: object, axis: Int = 0, name: Name = None) -> object:
     sizes = num_or_sections
     if isinstance(sizes, Tensor) and sizes.ndim == 0 and isinstance(count := as_number(sizes), Tensor):
         sizes = multiplied([x.shape[int(axis)] // count], count)
@@ -80,9 +81,9 @@ def _split(x: Tensor, num_or_sections: object, axis: Any = 0, name: Name = None)
     axis = int(axis)
     lacking = x.shape[axis] - summed(sizes)  # which a size of -1 makes up for
     parts: list[Tensor] = []
-    start = 0
+    start: Int = 0
 
-    def take(size: Any) -> None:
+    def take(size: Int) -> None:
         nonlocal start
         end = start + size + (size == -1) * lacking
         parts.append(newir.tensor.slice(x, [axis], [start], [end]))

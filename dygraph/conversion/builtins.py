@@ -24,7 +24,7 @@ from newir.dygraph.conversion.control import (
 )
 from newir.dygraph.conversion.converter import current
 from newir.dygraph.conversion.indexing import indexed
-from newir.dygraph.conversion.numbers import as_number, example_number
+from newir.dygraph.conversion.numbers import as_number, example_number, range_bounds
 from newir.dygraph.conversion.objects import is_plain
 from newir.dygraph.conversion.replacements import Function, has_tensor, replaces
 from newir.dygraph.conversion.values import (
@@ -47,14 +47,14 @@ def _len(value: object) -> Int | NotImplementedType:
 
 
 @replaces(range)
-def _range(*bounds: object) -> Any:
+def _range(*bounds: object) -> object:
     if not has_tensor(*bounds):
         return NotImplemented
     numbers = [as_number(each) for each in bounds]
     if not has_tensor(*numbers):
         return range(*numbers)
     range(*(example_number(each) if has_tensor(each) else each for each in numbers))  # for Python's own errors
-    start, stop, step = (0, numbers[0], 1) if len(numbers) == 1 else (*numbers, 1)[:3]
+    start, stop, step = range_bounds(numbers)
     if not has_tensor(step) and step == 1:
         return DynamicSequence(_at_least_zero(stop - start), lambda index: start + index)
     length = -((start - stop) // step)  # rounded up, for a step of either sign
@@ -84,10 +84,10 @@ def _reversed(sequence: object) -> object:
 
 @replaces(zip)
 def _zip(*iterables: object, strict: bool = False) -> object:
-    found = [dynamic_sequence(each) for each in iterables]
-    if all(steps is None for steps in found):
+    dynamic = [dynamic_sequence(each) for each in iterables]
+    if all(sequence is None for sequence in dynamic):
         return NotImplemented
-    parts = [_as_dynamic(iterable) if steps is None else steps for steps, iterable in zip(found, iterables)]
+    parts = [_as_dynamic(iterable) if sequence is None else sequence for sequence, iterable in zip(dynamic, iterables)]
     lengths = [each.length for each in parts]
     if strict:
         for length in lengths[1:]:
@@ -102,6 +102,7 @@ def _smaller(a: Int, b: Int) -> Int:
 
 
 def _as_dynamic(iterable: Any) -> DynamicSequence:
+    """Let a sequence of known length be indexed by a dynamic number."""
     items = iterable if isinstance(iterable, Tensor) else list(iterable)
     return DynamicSequence(len(items), lambda index: indexed(items)[index])
 
@@ -147,6 +148,8 @@ def _next(iterator: object, *default: object) -> object:
 
 
 def _folded(iterable: object, total: object, combine: Callable[[Any, Any], Any]) -> object:
+    """`functools.reduce`, for a sequence whose length may be dynamic."""
+
     def add(item: object) -> None:
         nonlocal total
         total = combine(total, item)

@@ -76,8 +76,8 @@ def _tensor_truth(tensor: Tensor) -> Tensor:
 
 def negation(value: object) -> Bool:
     """`not value`."""
-    found = truth(value)
-    return Number(current().value(ops.logical_not(found))) if isinstance(found, Tensor) else not found
+    flag = truth(value)
+    return Number(current().value(ops.logical_not(flag))) if isinstance(flag, Tensor) else not flag
 
 
 def lazy_and(first: object, second: Body) -> Any:

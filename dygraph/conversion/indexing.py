@@ -193,12 +193,14 @@ def is_equal(a: Any, b: Any, negated: bool = False) -> object:
     """`a == b`. Python compares two sequences by their lengths first, and then by the truth of each pair."""
     if not (type(a) in (list, tuple) and type(b) is type(a) and is_tracing()):
         return a != b if negated else a == b
-    found: Any = len(a) == len(b)
+    are_equal: Any = len(a) == len(b)
     if has_dynamic_length(a) or has_dynamic_length(b):
-        found = segment_in([*a, *b]).refuse() if a and b else negation(a or b)
+        if a and b:  # only a comparison with an empty list can be made
+            segment_in([*a, *b]).refuse()
+        are_equal = negation(a or b)
     for x, y in zip(a, b):
-        found = lazy_and(found, lambda: x is y or truth(is_equal(x, y)))  # noqa: B023
-    return negation(found) if negated else found
+        are_equal = lazy_and(are_equal, lambda: x is y or truth(is_equal(x, y)))  # noqa: B023
+    return negation(are_equal) if negated else are_equal
 
 
 def is_among(item: Any, container: Any) -> object:
@@ -211,7 +213,8 @@ def is_among(item: Any, container: Any) -> object:
         return any_or_all(DynamicSequence(steps.length, lambda index: steps.at(index) == item), wanted=True)
     is_traced = isinstance(item, Tensor) and is_tracing()
     if isinstance(container, (dict, set, frozenset)) and not isinstance(item, Number):
-        if isinstance(container, dict) and may_be_missing(entry := dict.get(container, item)):
+        entry = dict.get(container, item) if isinstance(container, dict) else None
+        if may_be_missing(entry):
             return negation(is_same(entry, MISSING))
         return item in container
     if not is_traced and not (type(container) in (list, tuple) and any(isinstance(each, Tensor) for each in container)):

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from newir.dygraph import Tensor, ops
 from newir.dygraph.conversion.arrays import to_numpy
-from newir.dygraph.conversion.numbers import as_number, cast_to, kind_of, unary, widest
+from newir.dygraph.conversion.numbers import as_number, cast_to, kind_of, range_bounds, unary, widest
 from newir.dygraph.conversion.replacements import Function, has_tensor, replaces
 from newir.dygraph.conversion.values import Scalar
 from newir.ir.types import F64, I64, DType
@@ -103,8 +103,7 @@ def _array(data: object = None, dtype: DTypeLike | None = None, **keywords: obje
 def _arange(*bounds: object, dtype: DTypeLike | None = None, **keywords: object) -> object:
     if keywords or not _are_traced_numbers(bounds) or len(bounds) > 3 or widest(*bounds) != I64:
         return NotImplemented
-    start, stop, step = (0, bounds[0], 1) if len(bounds) == 1 else (*bounds, 1)[:3]
-    return _array(ops.arange(*(cast_to(each, I64) for each in (start, stop, step))), dtype)
+    return _array(ops.arange(*(cast_to(each, I64) for each in range_bounds(bounds))), dtype)
 
 
 def _filled(

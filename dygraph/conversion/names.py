@@ -55,21 +55,21 @@ class Names:
 @lru_cache(maxsize=16384)
 def names_in(code: CodeType) -> Names:
     """The names of a code object and of all that are nested in it. The result is shared, and must not be changed."""
-    found = _own_names(code)
+    names = _own_names(code)
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            found.add(names_in(constant))
-    return found
+            names.add(names_in(constant))
+    return names
 
 
 def _own_names(code: CodeType) -> Names:
-    found = Names()
+    names = Names()
     sets = {
-        **dict.fromkeys(_ATTRIBUTE_LOADS, found.loads),
-        **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), found.stores),
-        **dict.fromkeys(_GLOBAL_LOADS, found.global_loads),
-        **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), found.global_stores),
-        "IMPORT_NAME": found.imports,
+        **dict.fromkeys(_ATTRIBUTE_LOADS, names.loads),
+        **dict.fromkeys(("STORE_ATTR", "DELETE_ATTR"), names.stores),
+        **dict.fromkeys(_GLOBAL_LOADS, names.global_loads),
+        **dict.fromkeys(("STORE_GLOBAL", "DELETE_GLOBAL"), names.global_stores),
+        "IMPORT_NAME": names.imports,
     }
     reflection = _REFLECTION | _GLOBAL_REFLECTION
     if not is_converted(code):  # in converted code, the runtime sees the arguments of these
@@ -78,23 +78,23 @@ def _own_names(code: CodeType) -> Names:
     for position, instruction in enumerate(instructions):
         name = instruction.argval
         if instruction.opname == "MATCH_CLASS":
-            found.reflection.add("match")
+            names.reflection.add("match")
         if instruction.opname in sets:
             sets[instruction.opname].add(name)
         if instruction.opname not in (*_ATTRIBUTE_LOADS, *_GLOBAL_LOADS, "LOAD_DEREF"):
             continue
         following = instructions[position + 1 : position + _LOOKAHEAD]
         if following[0].opname not in _ATTRIBUTE_LOADS or following[0].argval != "append":
-            found.used.add(name)
+            names.used.add(name)
         spelt = _spelt_attribute(following) if name in ("getattr", "hasattr") else None
         if spelt:
-            found.loads.add(spelt)
-            found.used.add(spelt)
+            names.loads.add(spelt)
+            names.used.add(spelt)
         elif name in reflection:
-            found.reflection.add(name)
+            names.reflection.add(name)
     if not is_converted(code):
-        found.unconverted = found.loads | found.global_loads
-    return found
+        names.unconverted = names.loads | names.global_loads
+    return names
 
 
 def _spelt_attribute(instructions: Sequence[dis.Instruction]) -> str | None:

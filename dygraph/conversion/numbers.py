@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeGuard
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, TypeGuard, TypeVar
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from newir.dygraph.conversion.converter import current, refuse
 from newir.dygraph.conversion.values import Scalar, choice_of
 from newir.dygraph.trace import NUMBER_TYPES
 from newir.ir.types import BOOL, F64, I64, DType
+
+T = TypeVar("T")
 
 #: NumPy's letters for bool, int and float, from the narrowest.
 KINDS = "bif"
@@ -73,6 +75,14 @@ def cast_to(number: object, dtype: DType) -> Tensor:
     return number if number.dtype == dtype else ops.cast(number, dtype=dtype)
 
 
+def range_bounds(arguments: Sequence[T]) -> tuple[T | int, T, T | int]:
+    """The start, the stop and the step that the arguments of `range` stand for."""
+    if len(arguments) == 1:
+        return 0, arguments[0], 1
+    step = arguments[2] if len(arguments) == 3 else 1
+    return arguments[0], arguments[1], step
+
+
 def unary(name: str, x: Scalar, dtype: DType) -> Any:
     """Apply the op of that name to a number, in this element type."""
     return as_number(getattr(ops, name)(cast_to(as_number(x), dtype)))
@@ -101,7 +111,8 @@ def _computed(name: str, x: Scalar, y: Scalar) -> object:
     if name == "divide" or is_negative_power:
         dtype = F64
     elif name in _LOGICAL and widest(x, y) == BOOL:
-        name, dtype = _LOGICAL[name], BOOL
+        name = _LOGICAL[name]
+        dtype = BOOL
     else:
         dtype = widest(x, y, 0)  # in arithmetic, a bool is an int
     may_be_zero = isinstance(y, Tensor) or y == 0

@@ -102,7 +102,7 @@ class _Scope(ast.NodeTransformer):
 
     def _block(self, statements: Sequence[ast.stmt]) -> list[ast.stmt]:
         visited = [self.visit(statement) for statement in statements]
-        return [each for found in visited for each in (found if isinstance(found, list) else [found])]
+        return [each for result in visited for each in (result if isinstance(result, list) else [result])]
 
     def _body(self, statements: list[ast.stmt], at: ast.AST, argument: str = "") -> ast.FunctionDef:
         """Make a nested function of some statements."""
@@ -293,13 +293,13 @@ class _Scope(ast.NodeTransformer):
         if not _can_defer(node) or any(isinstance(each, SCOPES) for each in ast.walk(node.elt)):
             return self.generic_visit(node)
         items = f"_items{next(self._serial)}_"
-        found = self._expression(f"{items}.append(A)", node, A=self.visit(node.elt))
+        body = self._expression(f"{items}.append(A)", node, A=self.visit(node.elt))
         for level in reversed(node.generators):
             for test in reversed(level.ifs):
-                found = self._expression("@branch(A, lambda: B, lambda: None)", node, A=self._test(test), B=found)
-            parts = {"A": self.visit(level.iter), "B": found, "C": level.target}
-            found = self._expression("@for_loop(A, lambda _item_: [B for C in [_item_]], None)", node, **parts)
-        return self._expression(f"(lambda {items}: (A, {items})[1])([])", node, A=found)
+                body = self._expression("@branch(A, lambda: B, lambda: None)", node, A=self._test(test), B=body)
+            parts = {"A": self.visit(level.iter), "B": body, "C": level.target}
+            body = self._expression("@for_loop(A, lambda _item_: [B for C in [_item_]], None)", node, **parts)
+        return self._expression(f"(lambda {items}: (A, {items})[1])([])", node, A=body)
 
 
 class _ReturnTruth(ast.stmt):

@@ -28,9 +28,9 @@ def test_only_a_large_op_is_compiled_and_it_agrees_with_its_reference(call, monk
     monkeypatch.setattr(large.Compiled, "run", lambda *args: runs.append(0) or run(*args))
     value_and_gradient(call, 6)
     assert not runs
-    got = value_and_gradient(call, 92)
+    got = value_and_gradient(call, 112)
     assert len(runs) == 2
-    x = random(2, 8, 92, 92).astype("float64")
+    x = random(2, 8, 112, 112).astype("float64")
     wide = newir.to_tensor(x, stop_gradient=False)
     y = call(wide, newir.to_tensor(random(4, 8, 3, 3, seed=1).astype("float64") / 8))
     y.backward(newir.to_tensor(random(*y.shape, seed=2).astype("float64")))
