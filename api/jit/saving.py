@@ -157,6 +157,7 @@ def _as_model(
             b.set_parameter(old_outputs[position].inputs[0], name=weight_names[id(tensor)])
     for op in old_outputs:
         op.erase()
+    _drop_gradient_marks(program)
     dce(program)
 
     input_ops = {id(conversion.inputs[op.attrs["name"]]): op for op in program.input_ops}
@@ -167,6 +168,13 @@ def _as_model(
         op.attrs = {**op.attrs, "name": name}
     renamed = {name: weight_names[id(each)] for name, each in conversion.inputs.items() if id(each) in weight_names}
     return with_parameters(program, renamed), weights
+
+
+def _drop_gradient_marks(program: Program) -> None:
+    """A file has no form for these but a copy, and Paddle fuses no layer whose weights come through a copy."""
+    for op in program.walk():
+        if op.name in ("builtin.stop_gradient", "builtin.with_gradient_of"):
+            op.result.replace_uses_with(op.inputs[0])
 
 
 def _prune_inputs(program: Program, kept: Collection[str] | None) -> None:

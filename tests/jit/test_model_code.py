@@ -11,7 +11,7 @@ import newir as pd
 from newir import nn
 from newir.jit import to_static
 from newir.static import InputSpec
-from tests.jit.agreement import assert_alike, tensor
+from tests.jit.agreement import assert_alike, outcome, tensor
 
 REFERENCE = {"options": {role: {"backend": "reference"} for role in ("train", "infer")}}
 X = tensor([1, 2])
@@ -317,3 +317,31 @@ def test_a_memoized_function_keeps_real_tensors():
     for spec in ([2], [None], [2]):
         assert to_static(lambda x: x + ramp(len(x)), [InputSpec(spec)], **REFERENCE)(X).tolist() == [1, 3]
     assert ramp(2).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("trips", "loops"), [(3, 0), (40, 1)])
+def test_a_long_range_of_a_tensor_is_not_unrolled(trips, loops):
+    def decode(x):
+        steps = []
+        for step in range(1, pd.to_tensor(2 * trips), 2):
+            x = x * 0.9 + step
+            steps.append(x)
+        return pd.stack(steps)
+
+    converted = to_static(decode, **REFERENCE)
+    assert_alike(outcome(converted, [1, 2]), outcome(decode, [1, 2]))
+    assert [op.name for op in converted.program.walk()].count("pd.while") == loops
+
+
+def test_a_saved_layer_reads_its_weights_directly(tmp_path):
+    net = nn.Sequential(nn.Conv2D(3, 4, 1), nn.BatchNorm2D(4))
+    pd.jit.save(net, tmp_path / "net", [InputSpec([None, 3, 4, 4])])
+    assert "pd.assign" not in [op.name for op in pd.jit.load(tmp_path / "net").program().walk()]
+
+
+def test_a_saved_number_has_an_axis_since_onednn_fails_without(tmp_path):
+    pd.jit.save(lambda x: (1 - x) * x.mean(), tmp_path / "net", [InputSpec([None, 3])])
+    loaded = pd.jit.load(tmp_path / "net", **REFERENCE)
+    arithmetic = [op for op in loaded.program().walk() if op.name in ("pd.subtract", "pd.multiply")]
+    assert [[value.tensor.rank for value in op.inputs] for op in arithmetic] == [[1, 2], [2, 1]]
+    assert loaded(pd.full([2, 3], 3.0)).tolist() == [[-6] * 3] * 2

@@ -3,7 +3,7 @@
 from newir.ir.builder import Builder
 from newir.ir.core import Value
 from newir.ir.ops.binary import aligned_shape
-from newir.ir.types import TensorType, compatible
+from newir.ir.types import F32, TensorType, compatible
 from newir.support.errors import require
 from newir.translator.reader import OpReader
 from newir.translator.releases import equality_tolerance, promoted
@@ -102,6 +102,17 @@ _WRITTEN |= {"pd.equal": "equal", "pd.not_equal": "not_equal"}
 written_as("atan2", "pd.atan2", x="X1", y="X2")
 
 
+_RUN_BY_ONEDNN = ("elementwise_add", "elementwise_sub", "elementwise_mul", "elementwise_div")
+
+
+def _not_0d_beside(b: Builder, x: Value, other: Value) -> Value:
+    """Give a 0-D operand one axis if the other has any. Paddle's predictor uses oneDNN, which fails on such a pair."""
+    if x.tensor.shape != () or not other.tensor.shape or x.tensor.dtype != F32:
+        return x
+    constant = x.producer("builtin.constant")
+    return b.constant(constant.attrs["value"].reshape(1)) if constant else b.reshape(x, [1])
+
+
 @writer(*_WRITTEN)
 def write_binary(b: Builder, op: OpWriter) -> Written:
     x, y, op_type = op["x"], op["y"], _WRITTEN[op.name]
@@ -111,6 +122,8 @@ def write_binary(b: Builder, op: OpWriter) -> Written:
     attrs = {} if op_type.startswith(("logical_", "bitwise_")) else {"axis": -1}
     if (align := x.producer("pd.align")) and align.results == (x, y) and attrs:
         (x, y), attrs = align.inputs, {"axis": align.attrs["axis"]}
+    elif op_type in _RUN_BY_ONEDNN:
+        x, y = _not_0d_beside(b, x, y), _not_0d_beside(b, y, x)
     return Form(op_type, {"X": x, "Y": y}, attrs)
 
 
