@@ -52,7 +52,9 @@ def _range(*bounds: object) -> object:
         return NotImplemented
     numbers = [as_number(each) for each in bounds]
     if not has_tensor(*numbers):
-        return range(*numbers)
+        known = range(*numbers)
+        current().tensor_ranges[id(known)] = known
+        return known
     range(*(example_number(each) if has_tensor(each) else each for each in numbers))  # for Python's own errors
     start, stop, step = range_bounds(numbers)
     if not has_tensor(step) and step == 1:

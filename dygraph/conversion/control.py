@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn, TypeAlias, TypeGuard
 
 from newir.dygraph import Number, Tensor, is_tracing, ops
 from newir.dygraph.conversion.converter import Converter, current, refuse
@@ -41,6 +41,8 @@ _MAX_DEPTH = 48  # of regions
 _MAX_ROUNDS = 16  # in which the types that a loop carries must settle
 _UNROLLED = 64  # trips that may follow a `break` which a tensor decides, before a range becomes a loop of the program
 _MAX_UNROLLED = 4096  # such trips over anything else
+#: Model code writes `range(paddle.to_tensor(n))` to ask for a loop. A range of more trips than this gets one.
+_UNROLLED_TENSOR_RANGE = 16
 _ENDLESS = 2**62  # the length of `itertools.count()`
 
 
@@ -283,8 +285,20 @@ def for_loop(iterable: object, body: LoopBody, stopped: Test | None) -> None:
         iterable.each(lambda option: for_loop(option, body, stopped))
     elif (sequence := dynamic_sequence(iterable)) is not None:
         _counted_loop(sequence, 0, body, stopped)
+    elif _asks_for_loop(iterable):
+        _counted_loop(_as_sequence(iterable), 0, body, stopped)
     else:
         _unroll(iterable, body, stopped)
+
+
+def _asks_for_loop(iterable: object) -> TypeGuard[range]:
+    if type(iterable) is not range or not is_tracing():
+        return False
+    return id(iterable) in current().tensor_ranges and len(iterable) > _UNROLLED_TENSOR_RANGE
+
+
+def _as_sequence(numbers: range) -> DynamicSequence:
+    return DynamicSequence(len(numbers), lambda index: numbers.start + index * numbers.step)
 
 
 def _unroll(iterable: Any, body: LoopBody, stopped: Test | None) -> None:
@@ -338,7 +352,7 @@ def _long_rest(iterable: object, index: int, item: object) -> DynamicSequence | 
     if not isinstance(iterable, (range, Tensor)) or len(iterable) - index <= _UNROLLED:
         return None
     if isinstance(iterable, range):
-        return DynamicSequence(len(iterable), lambda i: iterable.start + i * iterable.step)
+        return _as_sequence(iterable)
     return DynamicSequence(len(iterable), lambda i: iterable[i])
 
 

@@ -48,6 +48,8 @@ class Converter(Trace, ABC):
         self.describing = 0
         #: The results of arithmetic on numbers, by operator and operands, so that the same sum is the same value.
         self.computed: dict[tuple[object, ...], Value] = {}
+        #: The ranges whose bounds were given as tensors, although their values are known, by id.
+        self.tensor_ranges: dict[int, range] = {}
         self._sizes = Sizes(self.is_visible)
         #: By id, the tensors that a merged tensor may be, and the merged tensors that may be a given one.
         self._sources: dict[int, list[Tensor]] = defaultdict(list)
