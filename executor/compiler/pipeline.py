@@ -8,7 +8,7 @@ from newir.executor.backends.choice import backend_for
 from newir.executor.backends.protocol import Backend
 from newir.executor.compiler import precision
 from newir.executor.compiler.fusion.affine import fold_affine
-from newir.executor.compiler.fusion.cpu_layers import use_winograd
+from newir.executor.compiler.fusion.winograd import use_winograd
 from newir.executor.device import DEFAULT_DEVICE
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.store import ParameterStore

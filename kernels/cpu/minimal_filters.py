@@ -34,7 +34,6 @@ _TRANSFORM_COST = 8
 _FETCH_COST = 20
 _PANELS_SHARING = 2  # the least that share one transform of the pixels, where there are as many
 _MARGIN = 0.85  # a smaller gain is within the model's error, and the direct product is the more accurate
-_USUAL_EXTENT = 40  # of an axis that only the run tells
 
 
 class MinimalFilter(NamedTuple):
@@ -175,14 +174,14 @@ def can_tile(f: Filter) -> bool:
     return f.groups == 1 and f.dot == "f32" and f.tile != (1, 1) and strides_fit
 
 
-def best_tile(f: Filter, batch: int, extents: Sequence[int | None], target: Target) -> tuple[int, int] | None:
+def best_tile(f: Filter, batch: int, extents: Sequence[int], target: Target) -> tuple[int, int] | None:
     """For a result of these extents. None if the direct product is about as fast.
 
     Larger tiles multiply less, but their weights are larger, and a small image cannot hide the time to fetch those.
     """
     if max(f.y.size, f.x.size) < 3 or min(f.inputs, f.outputs) < target.lanes // 2:
         return None
-    height, width = (extent or _USUAL_EXTENT for extent in extents)
+    height, width = extents
     layout = filter_tiling(f, target)
     vectors_in = ceil_div(f.inputs, target.lanes)
     vectors_out = ceil_div(f.outputs, target.lanes)

@@ -47,6 +47,7 @@ def confine(is_fenced):
     faulthandler.enable()
     signal.signal(signal.SIGPROF, _hang)
     warnings.simplefilter("error")
+    warnings.filterwarnings("ignore", ".* of Paddle's JSON format")  # which damage to the version earns
     newir.set_limits(LIMITS)
     limits.monotonic = time.process_time
     if is_fenced:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from newir.executor.compiler.fusion import cpu_layers
+from newir.executor.compiler.fusion import winograd
 from newir.support.errors import OpError
 from tests.graphs import Graph
 from tests.kernels.test_against_reference import finish, image, pairs, window
@@ -33,7 +33,7 @@ def test_winograd_on_any_window_and_tile(data, inputs, outputs, size, dilations)
     assume(fits(shape, size, attrs))
     y = g.conv2d(x, g.weight(outputs, inputs, *size, scale=(inputs * size[0] * size[1]) ** -0.5), **attrs)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu_layers, "best_tile", lambda *_: tile)
+        patch.setattr(winograd, "best_tile", lambda *_: tile)
         finish(g, data, y, atol=2e-4)
         assert "cpu.winograd" in g.kernels()
 

@@ -11,13 +11,14 @@ from newir.executor.backends.cpu.launches import JustInTime
 from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule
 from newir.executor.backends.cpu.native import NativeProgram
 from newir.executor.backends.protocol import Executable, Settings
-from newir.executor.compiler.fusion.cpu_layers import pack_layers, use_winograd
+from newir.executor.compiler.fusion.cpu_layers import pack_layers
 from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_levels
 from newir.executor.compiler.fusion.heads import fuse_heads
 from newir.executor.compiler.fusion.integer_layers import pack_integer_layers
 from newir.executor.compiler.fusion.layout import channels_last
 from newir.executor.compiler.fusion.norms import expand_norms
 from newir.executor.compiler.fusion.training import expand_training
+from newir.executor.compiler.fusion.winograd import use_winograd
 from newir.executor.compiler.lowering.driver import Lowering
 from newir.executor.compiler.lowering.site import rule
 from newir.executor.compiler.passes.batches import tile_batches

@@ -16,7 +16,6 @@ from newir.ir.rewriter import apply_patterns, pattern
 from newir.ir.rules.windows import Window
 from newir.kernels.cpu.convolution import Algorithm, algorithms
 from newir.kernels.cpu.deconvolution import phases, plain_filter
-from newir.kernels.cpu.minimal_filters import best_tile
 from newir.kernels.cpu.repacking import can_repack
 from newir.kernels.cpu.target import Target, current_target
 from newir.kernels.windows import DotName
@@ -24,21 +23,20 @@ from newir.kernels.windows import DotName
 # Weights that change are packed on every run, which has to pay for itself.
 _MIN_WEIGHTS = 64 * 64
 _MIN_ROWS = 64
-_TRAINING_BATCH = 16  # taken for a batch that only the run tells, if the weights change
 
 
-def _target() -> Target:
+def cpu_target() -> Target:
     target = current_target()
     assert target is not None
     return target
 
 
 def usual_algorithm(attrs: Mapping[str, Any]) -> Algorithm:
-    return algorithms(filter_of(attrs["filter"], attrs), _target())[0]
+    return algorithms(filter_of(attrs["filter"], attrs), cpu_target())[0]
 
 
 def packed(b: Builder, filter: Value, algorithm: str = "gemm", groups: int = 1, dot: DotName = "f32") -> Any:
-    return b.call("fused.pack", filter, algorithm=algorithm, target=_target().name, groups=groups, dot=dot)
+    return b.call("fused.pack", filter, algorithm=algorithm, target=cpu_target().name, groups=groups, dot=dot)
 
 
 def _taps_on_image(window: Window, extent: int | None) -> range:
@@ -130,24 +128,3 @@ def pack_layers(program: Program) -> None:
             resize_takes_an_epilogue,
         ],
     )
-
-
-@pattern("fused.conv")
-def convolve_by_tiles(b: Builder, op: Operation) -> Value | None:
-    """Where the cost model says that Winograd's algorithm pays."""
-    x, weights, *others = op.operands
-    pack = op.inputs[1].producer("fused.pack")
-    if pack is None or op.attrs["algorithm"] != "gemm" or not is_image(op.result):
-        return None
-    f = filter_of(op.attrs["filter"], op.attrs)
-    batch, *extents, _ = op.result.tensor.dims
-    tile = best_tile(f, batch or (1 if pack.result.fixed else _TRAINING_BATCH), extents, _target())
-    if tile is None or not (pack.result.fixed or can_repack(f._replace(tile=tile), "winograd")):
-        return None
-    choice = {"algorithm": "winograd", "tile": tile}
-    weights = b.create(pack.definition, pack.operands, {**pack.attrs, **choice}).result
-    return b.create(op.definition, [x, weights, *others], {**op.attrs, **choice}).result
-
-
-def use_winograd(program: Program) -> None:
-    apply_patterns(program, [convolve_by_tiles])
