@@ -1,4 +1,4 @@
-"""A table of declarations in which the rare ones are imported when they are first named."""
+"""A table of declarations in which those that few programs need are imported when they are first named."""
 
 from __future__ import annotations
 
@@ -16,22 +16,25 @@ class Registry(MutableMapping[str, Declaration]):
         self._declared: dict[str, Declaration] = {}
         #: For each name that is declared on demand, the module that declares it.
         self.homes: dict[str, str] = {}
+        self._giving_way: set[str] = set()
 
-    def on_demand(self, package: str, families: Mapping[str, str]) -> None:
-        """Say which names, separated by spaces, each of these modules of a package declares."""
+    def on_demand(self, package: str, families: Mapping[str, str], *, gives_way: bool = False) -> None:
+        """Say which names, separated by spaces, each of these modules of a package declares.
+
+        With `gives_way`, they may be declared again, so a plugin still works after newir gains the op that it adds.
+        """
         for family, names in families.items():
             self.homes.update(dict.fromkeys(names.split(), f"{package}.{family}"))
+            if gives_way:
+                self._giving_way.update(names.split())
 
     def import_all(self) -> None:
         for module in dict.fromkeys(self.homes.values()):
             import_module(module)
 
     def is_taken(self, name: str) -> bool:
-        """Whether a new declaration of this name is a mistake.
-
-        One that is made on demand gives way, so that a plugin still works after newir has gained the op that it adds.
-        """
-        return name in self and name not in self.homes
+        """Whether a new declaration of this name is a mistake."""
+        return name in self and name not in self._giving_way
 
     def __contains__(self, name: object) -> bool:
         if isinstance(name, str) and name in self.homes:

@@ -1,6 +1,6 @@
 """The translation of each legacy op, by family.
 
-Importing this fills the table with the common families. A rare one is imported when one of its ops is first named.
+Importing this fills the table with the common families. Any other is imported when one of its ops is first named.
 """
 
 # ruff: noqa: F401
@@ -16,36 +16,15 @@ from newir.translator.ops import (
     control_arrays,
     convolution,
     creation,
-    detection,
-    diagonals,
-    indexing,
     joining,
     layer_gradients,
-    linalg,
-    logic,
-    losses,
     normalization,
-    norms,
-    padding,
-    patches,
     pooling,
-    quantization,
-    recurrent,
     reduction,
-    repeating,
     reshaping,
     resizing,
-    scattering,
-    searching,
-    sequences,
-    shuffling,
     slicing,
-    sorting,
-    stochastic,
-    training,
     unary,
-    unpooling,
-    warping,
 )
 from newir.translator.table import TABLE
 
@@ -53,28 +32,87 @@ if TYPE_CHECKING:  # never run, but it shows tools such as PyInstaller that thes
     from newir.translator.ops import (
         alignment,
         decoding,
+        detection,
         detection_heads,
+        diagonals,
         distributions,
         factorizations,
         fourier,
         fused_layers,
         graphs,
+        indexing,
         later,
+        linalg,
         lod,
+        logic,
         lookups,
+        losses,
+        norms,
         old_losses,
         onednn,
+        padding,
+        patches,
+        quantization,
+        recurrent,
+        repeating,
+        scattering,
+        searching,
         sequence_batching,
         sequence_features,
         sequence_layers,
         sequence_ops,
+        sequences,
+        shuffling,
+        sorting,
         special_functions,
         static_rnn,
+        stochastic,
         text_matching,
+        training,
         uncommon,
+        unpooling,
+        warping,
     )
 
-#: The ops of each rare family.
+#: The ops of each family that only some models use.
+_OCCASIONAL = {
+    "detection": """anchor_generator box_clip box_coder collect_fpn_proposals density_prior_box distribute_fpn_proposals
+        generate_proposals generate_proposals_v2 iou_similarity matrix_nms multiclass_nms multiclass_nms2
+        multiclass_nms3 nms polygon_box_transform prior_box psroi_pool roi_align roi_pool yolo_box""",
+    "diagonals": """diag diag_embed diag_v2 diagonal eye fill_diagonal fill_diagonal_tensor tril_indices tril_triu
+        triu_indices""",
+    "indexing": """gather gather_nd index_sample index_select lookup_table lookup_table_v2 masked_select multiplex
+        one_hot one_hot_v2 shard_index take_along_axis where_index""",
+    "linalg": """addmm bilinear_tensor_product bmm cholesky cross determinant dot einsum fc inverse kron matmul
+        matmul_v2 matrix_power mul multi_dot mv solve trace triangular_solve""",
+    "logic": """allclose bitwise_not equal_all isclose isfinite isfinite_v2 isinf isinf_v2 isnan isnan_v2 logical_not
+        where""",
+    "losses": """accuracy bce_loss cross_entropy cross_entropy2 cross_entropy_grad2 hinge_loss huber_loss kldiv_loss
+        label_smooth log_loss margin_rank_loss nll_loss rank_loss sigmoid_cross_entropy_with_logits smooth_l1_loss
+        softmax_with_cross_entropy""",
+    "norms": "clip_by_norm cos_sim dist frobenius_norm l1_norm norm p_norm renorm squared_l2_distance squared_l2_norm",
+    "padding": "pad pad2d pad3d pad_constant_like",
+    "patches": "fold im2sequence unfold",
+    "quantization": """dequantize_abs_max dequantize_linear fake_channel_wise_dequantize_max_abs
+        fake_channel_wise_quantize_abs_max fake_channel_wise_quantize_dequantize_abs_max fake_dequantize_max_abs
+        fake_quantize_abs_max fake_quantize_dequantize_abs_max fake_quantize_dequantize_moving_average_abs_max
+        fake_quantize_moving_average_abs_max fake_quantize_range_abs_max moving_average_abs_max_scale
+        quantize_linear""",
+    "recurrent": "rnn viterbi_decode",
+    "repeating": "broadcast_tensors expand expand_as expand_as_v2 expand_v2 meshgrid repeat_interleave tile",
+    "scattering": "index_add index_put put_along_axis scatter scatter_nd_add",
+    "searching": "bincount histogram searchsorted unique unique_consecutive unique_with_counts",
+    "sequences": "gather_tree sequence_mask",
+    "shuffling": "channel_shuffle pixel_shuffle pixel_unshuffle shuffle_channel space_to_depth temporal_shift",
+    "sorting": "arg_max arg_min argsort kthvalue mode top_k top_k_v2",
+    "stochastic": """bernoulli dropout gaussian_random gaussian_random_batch_size_like multinomial randint randperm seed
+        truncated_gaussian_random uniform_random uniform_random_batch_size_like""",
+    "training": """adagrad adam adamw momentum rmsprop select_output sgd straight_through_estimator_grad
+        stright_throuth_estimator_grad""",
+    "unpooling": "max_pool2d_with_index max_pool3d_with_index unpool unpool3d",
+    "warping": "affine_grid deformable_conv deformable_conv_v1 grid_sampler",
+}
+#: The same for the rare families. A plugin may have declared one of these ops before newir had it.
 _RARE = {
     "alignment": "edit_distance warpctc warpctc_grad warprnnt",
     "decoding": "beam_search beam_search_decode chunk_eval crf_decoding ctc_align linear_chain_crf",
@@ -116,4 +154,5 @@ _RARE = {
         fused_softmax_mask_upper_triangle hash nanmedian npu_identity transfer_dtype""",
 }
 
-TABLE.on_demand(__name__, _RARE)
+TABLE.on_demand(__name__, _OCCASIONAL)
+TABLE.on_demand(__name__, _RARE, gives_way=True)
