@@ -27,6 +27,7 @@ from newir.ir.core import Program
 from newir.ir.rules.sequences import caller_inputs
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array, Shape
+from newir.support.collector import collector_paused
 from newir.support.errors import FeedError, OptionError
 from newir.support.flags import CHECK_NAN, NEW_IR, flag
 from newir.support.limits import enough_memory, out_of_memory, time_limit
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Model", "load_model"]
 
+_CALLER = 3  # the stack level of whoever calls `load_model`, past its decorator
 _MAX_CUTS = 4  # each list of fetches is compiled apart, with packed weights of its own
 
 #: Shapes by input name. None or -1 is a dimension of any size.
@@ -213,6 +215,7 @@ class Model:
         return f"<newir.Model {self._saved.name!r} on the {self.executor} executor, {self.device}>"
 
 
+@collector_paused()
 def load_model(
     path: File,
     device: DeviceLike | None = None,
@@ -245,9 +248,9 @@ def load_model(
         message = (
             f"{saved.name} is {saved.form} and has no legacy form, so it runs on the IR, and not on the legacy executor"
         )
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=_CALLER)
     elif not new_ir and options.precision != "float32":
-        warnings.warn("the precision is float32, since the legacy executor generates no kernels", stacklevel=2)
+        warnings.warn("the precision is float32, since the legacy executor generates no kernels", stacklevel=_CALLER)
     return Model(saved, *settings)
 
 

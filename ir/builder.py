@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,7 +12,7 @@ import newir.ir.pickling  # noqa: F401  (declares the ops, and how a program is 
 from newir.ir.core import Block, Location, Operation, Region, Value
 from newir.ir.inference import infer
 from newir.ir.schema import OPS, OpDef, Operand
-from newir.ir.types import F32, I64, DType, ListType, TensorType, new_array
+from newir.ir.types import F32, I64, DType, ListType, TensorType, Type, new_array
 from newir.support.errors import OpError
 
 
@@ -28,8 +28,28 @@ class Builder:
         self, definition: OpDef, operands: Sequence[Value | None], attrs: dict[str, Any], regions: Sequence[Region] = ()
     ) -> Operation:
         """Insert an op whose operands are all values already."""
-        attrs = definition.complete(attrs)
-        types = infer(definition, [None if value is None else value.type for value in operands], attrs, regions)
+        return self._insert(definition, operands, definition.complete(attrs), regions)
+
+    def rebuild(
+        self, op: Operation, operands: Sequence[Value | None], type_: Type | None = None, /, **changes: Any
+    ) -> Value:
+        """Insert an op like `op`, with other operands and these attributes changed, and return its first result.
+
+        `type_` is that of its only result, if the caller knows it. The type rule is then not run.
+        """
+        attrs = op.definition.complete(changes, op.attrs)
+        return self._insert(op.definition, operands, attrs, (), None if type_ is None else (type_,)).result
+
+    def _insert(
+        self,
+        definition: OpDef,
+        operands: Sequence[Value | None],
+        attrs: Mapping[str, Any],
+        regions: Sequence[Region],
+        types: Sequence[Type] | None = None,
+    ) -> Operation:
+        if types is None:
+            types = infer(definition, [None if value is None else value.type for value in operands], attrs, regions)
         op = Operation(definition, operands, attrs, types, regions, self.location)
         self.block.insert(op, self.before)
         return op
@@ -38,7 +58,7 @@ class Builder:
         """Make the named op and return its result, or the tuple of them. Operands may be given by name too."""
         definition = OPS[name]
         given = [*operands]
-        if not definition.variadic:
+        if not definition.variadic and len(given) < len(definition.operands):
             given += [keywords.pop(slot.name, None) for slot in definition.operands[len(given) :]]
         values = [
             item if item is None or type(item) is Value else self._lift(slot, item, given)

@@ -67,9 +67,8 @@ class Value:
             for position in self.users.pop(user):
                 user.operands[position] = other
                 other.users.setdefault(user, []).append(position)
-        while changed and other.fixed != self.fixed:
-            if (user := changed.pop()).update_fixed():
-                changed += [following for result in user.results for following in result.users]
+        if other.fixed != self.fixed:
+            propagate_fixed(changed)
 
     def __repr__(self) -> str:
         return f"<Value %{self.name or ''}: {self.type}>"
@@ -154,7 +153,8 @@ class Operation:
 
     @property
     def is_used(self) -> bool:
-        return bool(self.results) and (bool(self.results[0].users) or any(each.users for each in self.results[1:]))
+        results = self.results
+        return bool(results[0].users) if len(results) == 1 else any(result.users for result in results)
 
     @property
     def is_fixed(self) -> bool:
@@ -195,6 +195,14 @@ class Operation:
         return f"<Operation {self.name}>"
 
 
+def propagate_fixed(pending: list[Operation]) -> None:
+    """Work out again whether the results of these ops are fixed, and then those of whatever that affects."""
+    while pending:
+        op = pending.pop()
+        if op.update_fixed():
+            pending += [user for result in op.results for user in result.users]
+
+
 class Block:
     """Operations in order, as a linked list."""
 
@@ -219,10 +227,13 @@ class Block:
 
     def walk(self) -> Iterator[Operation]:
         """Every operation at any depth, each before those nested in it."""
-        for op in self:
+        op = self.first
+        while op is not None:
+            following = op.next
             yield op
             for region in op.regions:
                 yield from region.block.walk()
+            op = following
 
     @property
     def yielded(self) -> list[Value]:

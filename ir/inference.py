@@ -27,7 +27,8 @@ def infer(
     result = results[0] if len(results) == 1 else None
     if not (isinstance(result, TensorType) and definition.pure and definition.compute and result.known is None):
         return results
-    if result.size is None or result.size > MAX_KNOWN:
+    size = result.size
+    if size is None or size > MAX_KNOWN:
         return results
     holes = definition.moves_data and result.kind == "i" and result.dtype in (I32, I64)
     operands = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 _FRAME = r'\s*File "(.*)", line (\d+), in (.*)'
@@ -46,7 +46,10 @@ class Location:
     def fuse(self, others: Iterable[Location]) -> Location:
         found = {each.position: each for other in (self, *others) for each in (other, *other.fused)}
         del found[self.position]
-        return self if len(found) == len(self.fused) else replace(self, fused=tuple(found.values()))
+        if len(found) == len(self.fused):
+            return self
+        fused = tuple(found.values())
+        return Location(self.op_type, self.block, self.index, self.inputs, self.outputs, self.callstack, fused)
 
     @property
     def variables(self) -> str:

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
@@ -17,14 +16,13 @@ Rewrite: TypeAlias = Callable[[Builder, Operation], Replacement]
 _REWRITES_PER_OP = 200  # far above what a terminating set of patterns needs
 
 
-@dataclass(frozen=True)
-class Pattern:
+class Pattern(NamedTuple):
     name: str
     roots: tuple[str | Callable[[OpDef], bool], ...]
     rewrite: Rewrite
 
     def applies_to(self, definition: OpDef) -> bool:
-        return any(root == definition.name if isinstance(root, str) else root(definition) for root in self.roots)
+        return definition.name in self.roots or any(root(definition) for root in filter(callable, self.roots))
 
 
 def pattern(*roots: str | Callable[[OpDef], bool]) -> Callable[[Rewrite], Pattern]:
@@ -45,6 +43,10 @@ def is_dead(op: Operation) -> bool:
     return op.name != "pd.data" and not effects_of(op) & (Effect.WRITES | Effect.ORDERED)
 
 
+def _read_by(op: Operation) -> list[Value]:
+    return [value for inner in op.walk() for value in inner.inputs] if op.regions else op.inputs
+
+
 def erase_if_dead(op: Operation) -> list[Value]:
     """Erase `op` if nothing needs it, then whatever only it needed. Returns the values that lost a user."""
     released = []
@@ -52,10 +54,10 @@ def erase_if_dead(op: Operation) -> list[Value]:
     while candidates:
         op = candidates.pop()
         if op.block is not None and is_dead(op):
-            operands = [value for inner in op.walk() for value in inner.inputs]
+            operands = _read_by(op)
             op.erase()
             released += operands
-            candidates += [value.owner for value in operands if isinstance(value.owner, Operation)]
+            candidates += [value.owner for value in operands if not value.users and isinstance(value.owner, Operation)]
     return released
 
 
@@ -66,10 +68,12 @@ def replace_op(op: Operation, values: Sequence[Value | None]) -> list[Value]:
             new.name = new.name or old.name
             old.replace_uses_with(new)
     assert not op.is_used, f"a used result of {op.name} was not replaced"
-    operands = [value for inner in op.walk() for value in inner.inputs]
+    released = _read_by(op)
     op.erase()
-    producers = [value.owner for value in (*operands, *filter(None, values)) if isinstance(value.owner, Operation)]
-    return operands + [value for producer in producers for value in erase_if_dead(producer)]
+    for value in (*released, *values):
+        if value is not None and not value.users and isinstance(value.owner, Operation):
+            released += erase_if_dead(value.owner)
+    return released
 
 
 def apply_patterns(program: Program, patterns: Iterable[Pattern]) -> None:
@@ -115,8 +119,11 @@ def _try(candidate: Pattern, op: Operation) -> list[Operation] | None:
     while new is not None and new is not op:
         built.append(new)
         new = new.next
-    touched = [inner for new in built for inner in new.walk()]
-    touched += [user for result in op.results for user in result.users]
+    touched: list[Operation] = []
+    for new in built:
+        touched += new.walk() if new.regions else (new,)
+    for result in op.results:
+        touched += result.users
     released = replace_op(op, [found] if isinstance(found, Value) else found)
     _inherit_locations(built, op, released)
     # A value that is down to one user may now be merged into it.
@@ -128,8 +135,8 @@ def _inherit_locations(built: Sequence[Operation], root: Operation, released: Se
 
     Transposes and other moves of data are left out, since passes carry them far from where they were written.
     """
-    producers = [value.producer() for value in released if not value.fixed]
-    erased = [op for op in producers if op and op.block is None and not op.definition.moves_data]
+    owners = [value.owner for value in released if not value.fixed and not value.users]
+    erased = [op for op in owners if isinstance(op, Operation) and op.block is None and not op.definition.moves_data]
     for op in built:
         if op.location and op.results and not op.result.fixed and (erased or op.location is not root.location):
             op.location = op.location.fuse(each.location for each in (root, *erased) if each.location)

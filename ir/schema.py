@@ -5,7 +5,6 @@ from __future__ import annotations
 import enum
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar, get_args
 
 import numpy as np
@@ -36,8 +35,7 @@ class Effect(enum.Flag):
     ORDERED = enum.auto()  # collectives, assertions, terminators
 
 
-@dataclass(frozen=True, slots=True)
-class Operand:
+class Operand(NamedTuple):
     name: str
     kind: Kind
     optional: bool
@@ -100,7 +98,9 @@ class OpDef:
         """Take the operands, the attributes and the results from the parameters and the annotations of the rule."""
         # From the code object, since `inspect.signature` on every op would slow the import.
         code = rule.__code__
-        hints = inspect.get_annotations(rule, eval_str=True)
+        hints = rule.__annotations__
+        if str in map(type, hints.values()):
+            hints = inspect.get_annotations(rule, eval_str=True)
         positional = code.co_argcount
         keywords = code.co_kwonlyargcount
         self.variadic = bool(code.co_flags & inspect.CO_VARARGS)
@@ -182,13 +182,15 @@ class OpDef:
 
     def slots(self, count: int) -> list[Operand]:
         """The declaration of each of `count` operands."""
+        if count == len(self.operands):
+            return self.operands
         fixed = len(self.operands) - self.variadic
-        if count < fixed or (count > fixed and not self.variadic):
+        if count < fixed or not self.variadic:
             raise OpError(f"takes the operands ({', '.join(self.positions)}), got {count}")
-        return self.operands[:fixed] + self.operands[fixed:] * (count - fixed) if self.variadic else self.operands
+        return self.operands[:fixed] + self.operands[fixed:] * (count - fixed)
 
-    def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Every attribute, in its canonical form."""
+    def complete(self, given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Every attribute, in its canonical form. `inherited` are another such op's, in place of the defaults."""
         attrs = {}
         for name, attribute in self.attributes.items():
             if name in given:
@@ -196,11 +198,14 @@ class OpDef:
                     attrs[name] = attribute.coerce(given[name])
                 except OpError as error:
                     raise OpError(f"attribute {name} {error}") from None
+            elif inherited is not None:
+                attrs[name] = inherited[name]
             elif attribute.default is REQUIRED:
                 raise OpError(f"attribute {name} is missing")
             else:
                 attrs[name] = attribute.default
-        if unknown := given.keys() - attrs.keys():
+        if not given.keys() <= attrs.keys():
+            unknown = given.keys() - attrs.keys()
             raise OpError(f"has no attribute {', '.join(sorted(unknown))}; it has {', '.join(attrs) or 'none'}")
         return attrs
 
@@ -219,18 +224,14 @@ class OpDef:
         self, types: Sequence[Type | None], attrs: Mapping[str, Any], regions: Sequence[Region] = ()
     ) -> tuple[Type, ...]:
         """Check the operands' types and give the results'."""
-        args = [self._argument(slot, type_) for slot, type_ in zip(self.slots(len(types)), types)]
+        args = [*map(self._argument, self.slots(len(types)), types)]
         for arg in args:
             if arg is _TOO_VAGUE:
                 return self._vague
         if len(regions) != self.regions:
             raise OpError(f"takes {self.regions} regions, got {len(regions)}")
         found = self.rule(*args, **attrs, regions=regions) if regions else self.rule(*args, **attrs)
-        results = (found,) if self.single else found or ()
-        for result in results:
-            if type(result) is TensorType and result.shape:
-                require_holdable(result.shape, result.dtype, "the result")
-        return tuple([ListType(tuple(result)) if isinstance(result, list) else result for result in results])
+        return (_result_type(found),) if self.single else tuple(map(_result_type, found or ()))
 
     def _argument(self, slot: Operand, type_: Type | None) -> Any:
         """What the type rule receives for an operand, or `_TOO_VAGUE` if too little is known to call it."""
@@ -270,6 +271,13 @@ class OpDef:
         return f"<OpDef {self.name}>"
 
 
+def _result_type(found: Type | list[TensorType]) -> Type:
+    """Of what a type rule gave for one result."""
+    if type(found) is TensorType and found.shape:
+        require_holdable(found.shape, found.dtype, "the result")
+    return ListType(tuple(found)) if isinstance(found, list) else found
+
+
 _VAGUE: dict[type | None, Type] = {
     None: UNKNOWN,
     TensorType: UNKNOWN,
@@ -304,8 +312,8 @@ def op(name: str, **traits: Any) -> Callable[[Callable[..., Any]], OpDef]:
     def declare(rule: Callable[..., Any]) -> OpDef:
         if OPS.is_taken(name):
             raise OpError(f"{name} is already declared")
-        OPS[name] = OpDef(name, rule, **traits)
-        return OPS[name]
+        definition = OPS[name] = OpDef(name, rule, **traits)
+        return definition
 
     return declare
 

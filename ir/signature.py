@@ -5,9 +5,8 @@ from __future__ import annotations
 import numbers
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
-from typing import Annotated, Any, Literal, TypeAlias, Union, get_args, get_origin, get_type_hints
+from functools import cache, partial
+from typing import Annotated, Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
@@ -17,8 +16,7 @@ from newir.ir.types import DTYPE_NAMES, ArrayType, DType, ListType, TensorType, 
 from newir.support.errors import OpError
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(NamedTuple):
     """What an operand may be."""
 
     description: str
@@ -74,7 +72,7 @@ def coercion(annotation: Any) -> Coercion:
         inner = coercion(annotation)
         return lambda value: None if value is None else inner(value)
     if get_origin(annotation) is Literal:
-        return lambda value: _choice(value, get_args(annotation))
+        return partial(_choice, get_args(annotation))
     if get_origin(annotation) is tuple:
         element = coercion(get_args(annotation)[0])
         return lambda value: tuple(map(element, _typed(value, (list, tuple), "a list")))
@@ -103,14 +101,15 @@ def _typed(value: Any, kinds: type | tuple[type, ...], description: str) -> Any:
     return value
 
 
-def _choice(value: Any, choices: tuple[Any, ...]) -> Any:
+def _choice(choices: tuple[Any, ...], value: Any) -> Any:
     if isinstance(value, np.ndarray) or value not in choices:
         raise OpError(f"must be one of {', '.join(map(repr, choices))}, got {value!r}")
     return choices[choices.index(value)]
 
 
 def _int(value: Any) -> int:
-    if not -(2**63) <= (number := int(_typed(value, (int, numbers.Integral), "an integer"))) < 2**63:
+    number = value if type(value) is int else int(_typed(value, numbers.Integral, "an integer"))
+    if not -(2**63) <= number < 2**63:
         raise OpError("must fit in 64 bits")
     return number
 
@@ -142,7 +141,7 @@ def _any(value: Any) -> Any:
 
 
 _PLAIN: dict[Any, Coercion] = {
-    bool: lambda value: _choice(value, (False, True)),  # old files store some switches as 0 and 1
+    bool: partial(_choice, (False, True)),  # old files store some switches as 0 and 1
     int: _int,
     float: _float,
     str: lambda value: _typed(value, str, "a string"),

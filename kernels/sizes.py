@@ -59,9 +59,13 @@ class Symbol:
 
     def __init__(self, terms: Mapping[Monomial, int]) -> None:
         #: Each monomial with its coefficient, the constant last.
-        self.terms = tuple(sorted(terms.items(), key=lambda term: (-len(term[0]), hash(term[0]))))
-        self.least = sum(_least_of_term(*term) for term in self.terms)
-        self.weight: int = sum(1 + sum(atom.weight for atom in monomial) for monomial in terms)
+        self.terms = tuple(sorted(terms.items(), key=_term_order) if len(terms) > 1 else terms.items())
+        self.least: float = 0
+        self.weight = len(terms)
+        for monomial, coefficient in self.terms:
+            self.least += _least_of_term(monomial, coefficient)
+            for atom in monomial:
+                self.weight += atom.weight
         self._hash = hash(self.terms)
 
     def __hash__(self) -> int:
@@ -112,11 +116,17 @@ class Symbol:
 Size: TypeAlias = int | Symbol
 
 
+def _term_order(term: tuple[Monomial, int]) -> tuple[int, int]:
+    return -len(term[0]), hash(term[0])
+
+
 def _least_of_term(monomial: Monomial, coefficient: int) -> float:
-    bounds = [atom.least for atom in monomial]
-    if bounds and (coefficient < 0 or (min(bounds) < 0 and len(bounds) > 1)):
-        return -math.inf
-    return coefficient * math.prod(bounds)
+    bound: float = coefficient
+    for atom in monomial:
+        if coefficient < 0 or (atom.least < 0 and len(monomial) > 1):
+            return -math.inf
+        bound *= atom.least
+    return bound
 
 
 def least(size: Size) -> float:
@@ -137,8 +147,9 @@ def polynomial(terms: Iterable[tuple[Monomial, int]]) -> Size:
     totals: dict[Monomial, int] = {}
     for monomial, coefficient in terms:
         totals[monomial] = totals.get(monomial, 0) + coefficient
-    kept = {monomial: coefficient for monomial, coefficient in totals.items() if coefficient}
-    return Symbol(kept) if kept.keys() - {()} else kept.get((), 0)
+    if 0 in totals.values():
+        totals = {monomial: coefficient for monomial, coefficient in totals.items() if coefficient}
+    return Symbol(totals) if any(totals) else totals.get((), 0)
 
 
 @lru_cache(maxsize=_MEMO)
@@ -160,7 +171,9 @@ def _add(a: Size, b: Size) -> Size:
 def _multiply(a: Size, b: Size) -> Size:
     if b == 1:
         return a
-    return polynomial((tuple(sorted(x + y, key=hash)), p * q) for x, p in _terms(a) for y, q in _terms(b))
+    if isinstance(b, int):
+        return polynomial([(monomial, coefficient * b) for monomial, coefficient in _terms(a)])
+    return polynomial([(tuple(sorted(x + y, key=hash)), p * q) for x, p in _terms(a) for y, q in b.terms])
 
 
 def product(sizes: Iterable[Size]) -> Size:
@@ -175,6 +188,9 @@ def exact_quotient(a: Size, b: Size) -> Size | None:
     """The q for which `a == q * b` whatever the variables are, if one can be found."""
     if a == b:
         return 1
+    if isinstance(b, int) and b:
+        is_exact = all(coefficient % b == 0 for _, coefficient in _terms(a))
+        return polynomial([(monomial, coefficient // b) for monomial, coefficient in _terms(a)]) if is_exact else None
     divisor, factor = _terms(b)[0]
     terms = []
     for monomial, coefficient in _terms(a):

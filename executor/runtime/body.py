@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -96,27 +96,35 @@ def last_uses(block: Block, groups: Sequence[Sequence[Operation]]) -> list[list[
     seen = set(_held_by(block.last) if block.last and block.last.name == "cf.yield" else ())
     dead = []
     for group in reversed(groups):
-        touched = dict.fromkeys(value for op in group for inner in op.walk() for value in _held_by(inner))
-        dead.append([value for value in touched if value not in seen and value.block is block and _is_released(value)])
-        seen.update(touched)
+        finished = []
+        for op in group:
+            for value in _held_by(op):
+                if value not in seen and not value.fixed and value.block is block:
+                    seen.add(value)
+                    finished.append(value)
+        dead.append(finished)
     return dead[::-1]
 
 
-def _is_released(value: Value) -> bool:
-    """A size stays, since the wording of an error may need it."""
-    return not value.fixed and not isinstance(value.type, SizeType)
+def _held_by(op: Operation) -> list[Value]:
+    """What it reads and makes, and the buffers and tensors whose memory it reads through a view or an import.
 
-
-def _held_by(op: Operation) -> Iterator[Value]:
-    """What it reads and makes, and the buffers and tensors whose memory it reads through a view or an import."""
-    yield from op.results
-    for value in op.inputs:
-        yield value
-        if isinstance(value.type, BufferType):
+    Sizes are left out. They are never released, since the wording of an error may need them.
+    """
+    held = []
+    for value in (*op.results, *op.operands):
+        if value is None or type(value.type) is SizeType:
+            continue
+        held.append(value)
+        if type(value.type) is BufferType:
             base = base_of(value)
-            yield base
+            held.append(base)
             if imported := base.producer("mem.import"):
-                yield imported.inputs[0]
+                held.append(imported.inputs[0])
+    for region in op.regions:
+        for inner in region.block:
+            held += _held_by(inner)
+    return held
 
 
 def _holds(op: Operation, condition: Any) -> bool:

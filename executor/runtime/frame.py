@@ -28,23 +28,33 @@ class Weights(dict[Value, Any]):
         self.store, self._frozen = store, frozen or store
         #: Copies of those whose elements did not lie in order, at the addresses that kernels have been given.
         self.dense: dict[Value, Array] = {}
+        #: Results that came with the one that was wanted. Each is kept until it is first asked for.
+        self._spare: dict[Value, Any] = {}
 
     def __missing__(self, wanted: Value) -> Any:
         assert wanted.fixed, f"{wanted} has no value"
-        found: dict[Value, Any] = {}
-        pending = [wanted]
         with np.errstate(all="ignore"), at_once():
-            while pending:
-                op = pending[-1].producer()
-                assert op is not None
-                inputs = op.inputs
-                found.update({value: self[value] for value in inputs if value in self})
-                if missing := [value for value in inputs if value not in found]:
-                    pending += missing
-                elif pending.pop() not in found:
-                    operands = [value and found[value] for value in op.operands]
-                    found.update(zip(op.results, self._evaluate(op, operands)))
-        return self.setdefault(wanted, ready(_protected(found[wanted])))
+            found = self._computed(wanted)
+        return self.setdefault(wanted, ready(_protected(found)))
+
+    def _computed(self, wanted: Value) -> Any:
+        found: dict[Value | None, Any] = {None: None}
+        pending = [wanted]
+        while pending:
+            value = pending[-1]
+            op = value.producer()
+            assert op is not None
+            if value in found:
+                pending.pop()
+            elif (known := self.get(value, self._spare.pop(value, None))) is not None:
+                found[pending.pop()] = known
+            elif missing := [operand for operand in op.operands if operand and operand not in found]:
+                pending += missing
+            else:
+                results = dict(zip(op.results, self._evaluate(op, [found[operand] for operand in op.operands])))
+                found[pending.pop()] = results.pop(value)
+                self._spare.update({other: result for other, result in results.items() if other.users})
+        return found[wanted]
 
     def compute(self, wanted: Iterable[Value], threads: int) -> None:
         """Compute these now. Reading and packing a large one frees the GIL, so threads share those, largest first."""

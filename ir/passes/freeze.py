@@ -1,8 +1,7 @@
 """Tell weights from state."""
 
-from newir.ir.builder import Builder
-from newir.ir.core import Program
-from newir.ir.rewriter import replace_op
+from newir.ir.core import Program, propagate_fixed
+from newir.ir.ops.builtin import frozen_parameter
 
 
 def freeze_parameters(program: Program) -> None:
@@ -10,5 +9,6 @@ def freeze_parameters(program: Program) -> None:
     written = {op.attrs["name"] for op in program.walk() if op.name == "builtin.set_parameter"}
     for op in program.walk():
         if op.name == "builtin.get_parameter" and op.attrs["name"] not in written and op.is_used:
-            assert op.block is not None
-            replace_op(op, [Builder(op.block, op, op.location).frozen_parameter(**op.attrs)])
+            op.definition = frozen_parameter  # it has the same attributes and the same type
+            op.name = frozen_parameter.name
+            propagate_fixed([op])

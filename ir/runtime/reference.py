@@ -106,15 +106,15 @@ class Reference:
     def __call__(self, operands: Sequence[Any]) -> list[Any]:
         definition = self._definition
         assert definition.compute is not None, f"{definition.name} has only a decomposition"
-        key = [signature_of(slot, value) for slot, value in zip(self._slots, operands)]
+        key = [*map(signature_of, self._slots, operands)]
         seen, types = self._checked
         if key != seen:
-            types = definition.infer([operand_type(*pair) for pair in zip(self._slots, operands)], self._attrs)
+            types = definition.infer([*map(operand_type, self._slots, operands)], self._attrs)
             self._checked = key, types
         found = definition.compute(self._xp, *map(host_value, self._slots, operands), **self._attrs)
-        return [
-            self._conform(*pair) for pair in zip((found,) if definition.single else found or (), types, strict=True)
-        ]
+        if definition.single:
+            return [self._conform(found, types[0])]
+        return [self._conform(*pair) for pair in zip(found or (), types, strict=True)]
 
     def _conform(self, value: Any, type_: Type) -> Any:
         if isinstance(type_, ListType):

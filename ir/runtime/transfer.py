@@ -68,7 +68,10 @@ def device_of(op: Operation) -> str:
     """Where an op of a lowered program runs: where its results are, or else its operands."""
     if op.definition.host:
         return HOST
-    return next(filter(None, (_first_place(value.type) for value in (*op.results, *op.inputs))), HOST)
+    for value in (*op.results, *op.inputs):
+        if place := _first_place(value.type):
+            return place
+    return HOST
 
 
 def _first_place(type_: Type) -> str | None:

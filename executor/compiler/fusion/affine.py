@@ -103,7 +103,7 @@ def scale_weights(b: Builder, op: Operation) -> Value | None:
     x, weights, *rest = layer.operands
     b.location = layer.location
     scaled = b.multiply(weights, b.reshape(pair[1], shape))
-    return b.create(layer.definition, [x, scaled, *rest], dict(layer.attrs)).result
+    return b.rebuild(layer, [x, scaled, *rest], layer.result.type)
 
 
 @pattern("pd.slice")
@@ -137,7 +137,7 @@ def crop_is_less_padding(b: Builder, op: Operation) -> Value | None:
             return None
         paddings += [before, after]
     b.location = layer.location
-    return b.create(layer.definition, layer.operands, {**layer.attrs, "paddings": tuple(paddings)}).result
+    return b.rebuild(layer, layer.operands, paddings=paddings)
 
 
 def fold_affine(program: Program) -> None:

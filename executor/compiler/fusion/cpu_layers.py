@@ -56,7 +56,7 @@ def drop_taps_outside(b: Builder, op: Operation) -> Value | None:
     if not is_packable(op, 4) or not filter.fixed or not is_image(x):
         return None
     extents, sizes = x.tensor.dims[1:3], filter.tensor.dims[2:]
-    if op.attrs["padding_algorithm"] != "EXPLICIT" or 0 in extents:
+    if op.attrs["padding_algorithm"] != "EXPLICIT" or not any(op.attrs["paddings"]) or 0 in extents:
         return None
     windows = conv_windows(extents, sizes, op.attrs)
     kept = [*map(_taps_on_image, windows, extents)]
@@ -67,7 +67,7 @@ def drop_taps_outside(b: Builder, op: Operation) -> Value | None:
         paddings.append(window.before - taps.start * window.dilation)
         paddings.append(window.after - (window.size - taps.stop) * window.dilation)
     part = b.slice(filter, [taps.start for taps in kept], [taps.stop for taps in kept], axes=[2, 3])
-    return b.create(op.definition, [x, part], op.definition.complete({**op.attrs, "paddings": paddings})).result
+    return b.rebuild(op, [x, part], paddings=paddings)
 
 
 @pattern("pd.conv2d", "pd.depthwise_conv2d")

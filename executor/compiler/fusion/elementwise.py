@@ -98,7 +98,7 @@ def _into_layer(b: Builder, op: Operation, accepts: Callable[[Operation], bool])
             if (formula := _merged(op, value, layer.attrs["formula"], inputs)) is not None:
                 b.location = layer.location
                 operands = [*layer.operands[:own], *inputs[1:]]
-                return b.create(layer.definition, operands, {**layer.attrs, "formula": formula}).result
+                return b.rebuild(layer, operands, op.result.type, formula=formula)
     return None
 
 
@@ -129,7 +129,7 @@ def fuse_gates(b: Builder, op: Operation) -> Value | None:
         return None
     for image, factor in (product.inputs, product.inputs[::-1]):
         if is_image(image) and (factor.tensor.shape or ())[1:] == (1, 1, op.attrs["filter"][1]):
-            return b.create(op.definition, [image, weights, factor, *others], dict(op.attrs)).result
+            return b.rebuild(op, [image, weights, factor, *others], op.result.type)
     return None
 
 
@@ -163,8 +163,8 @@ def dequantize_where_used(b: Builder, op: Operation) -> Value | None:
         inputs = list(dict.fromkeys([*(each for each in given if each is not value), *inner.inputs]))
         recomputed = substitute(inner.attrs["formula"], tuple(_argument(inputs, each) for each in inner.inputs))
         arguments = [recomputed if each is value else _argument(inputs, each) if each else IDENTITY for each in given]
-        attrs = {**op.attrs, "formula": substitute(op.attrs["formula"], tuple(arguments))}
-        return b.create(op.definition, [*op.operands[:own], *filter(None, inputs)], attrs).result
+        formula = substitute(op.attrs["formula"], tuple(arguments))
+        return b.rebuild(op, [*op.operands[:own], *filter(None, inputs)], formula=formula)
     return None
 
 

@@ -51,7 +51,7 @@ def image_op_takes_channels_last(b: Builder, op: Operation) -> Value | None:
     if op.attrs["data_format"] != "NCHW" or x.fixed or not is_float32(x.type) or not is_image(op.result):
         return None
     image = _channels_last_source(x) or _named_after(x, b.transpose(x, perm=TO_LAST))
-    return _to_first(b, b.create(op.definition, [image, *rest], {**op.attrs, "data_format": "NHWC"}).result, op)
+    return _to_first(b, b.rebuild(op, [image, *rest], data_format="NHWC"), op)
 
 
 @pattern(lambda definition: definition.elementwise and definition.single)
@@ -63,7 +63,7 @@ def sink_through_elementwise(b: Builder, op: Operation) -> Value | None:
     operands = [
         _to_last(b, value) if value and not slot.kind.host else value for slot, value in zip(slots, op.operands)
     ]
-    return _to_first(b, b.create(op.definition, operands, dict(op.attrs)).result, op)
+    return _to_first(b, b.rebuild(op, operands), op)
 
 
 @pattern("pd.concat")

@@ -7,11 +7,11 @@ together again, so that weights are read only once.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 
 from newir.executor import dialect
-from newir.executor.compiler.lowering.emitter import Constants, ProgramEmitter
+from newir.executor.compiler.lowering.emitter import Constants, ProgramEmitter, static_shape
 from newir.executor.compiler.passes.analysis import Symbols, describe, extents_of
 from newir.executor.dialect import base_of
 from newir.ir.core import Block, Operation, Program, Region, Value
@@ -27,13 +27,13 @@ _MOVABLE = ("mem.alloc", "mem.view", "mem.import", "kernel.check", "builtin.get_
 _IN_STEP = ("kernel.launch", "kernel.if", "cf.yield", "mem.view", "mem.alloc")
 
 
-@dataclass
 class _Run:
-    batch: Value
-    #: Launches, and branches among launches.
-    steps: list[Operation] = field(default_factory=list)
-    #: The operands of those that hold a batch of images.
-    images: dict[Value, None] = field(default_factory=dict)
+    def __init__(self, batch: Value) -> None:
+        self.batch = batch
+        #: Launches, and branches among launches.
+        self.steps: list[Operation] = []
+        #: The operands of those that hold a batch of images.
+        self.images: dict[Value, None] = {}
 
 
 def tile_batches(program: Program) -> None:
@@ -81,8 +81,9 @@ def _batch_of(step: Operation) -> tuple[Value, list[Value]] | None:
         return None
     batches: dict[Value, Value] = {}
     for launch in launches:
+        rank = _rank(launch.inputs[0])
         for buffer in _buffers(launch):
-            if _rank(buffer) == _rank(launch.inputs[0]):
+            if _rank(buffer) == rank:
                 if not (extents := extents_of(buffer)):
                     return None
                 batches[buffer] = extents[0]
@@ -144,12 +145,14 @@ class _Tiler:
 
     def tile(self, cache_bytes: int) -> None:
         largest: Size = 1  # the bytes of one image of an intermediate result
-        for buffer in map(self._described, self._intermediates):
-            largest = sizes.maximum(largest, buffer.strides[0] * buffer.dtype.itemsize)
+        for unknown, factor in self._image_bytes().items():
+            largest = sizes.maximum(largest, sizes.product(map(self._symbol, unknown)) * factor)
         batch = self._symbol(self._run.batch)
         step = sizes.select(sizes.less(cache_bytes // 4, largest), sizes.maximum(cache_bytes // largest, 1), batch)
         if sizes.least(step - batch) >= 0:
             return
+        if not isinstance(step, int):  # it is computed once, before the loop
+            step = self._e.variable(self._e.size(step), sizes.least(step))
         for start in self._e.range(batch, step):
             self._start = start
             self._count = sizes.minimum(step, batch - self._start)
@@ -166,6 +169,17 @@ class _Tiler:
             if unused and unused.block and not unused.is_used:
                 unused.erase()
 
+    def _image_bytes(self) -> dict[tuple[Value, ...], int]:
+        """Of the intermediate results: for each list of unknown extents, the greatest constant that multiplies it."""
+        factors: dict[tuple[Value, ...], int] = {}
+        for buffer in self._intermediates:
+            assert isinstance(buffer.type, BufferType)
+            extents = list(zip(extents_of(buffer) or (), buffer.type.shape))[1:]
+            unknown = tuple(extent for extent, known in extents if known is None)
+            factor = math.prod(known for _, known in extents if known is not None) * buffer.type.dtype.itemsize
+            factors[unknown] = max(factor, factors.get(unknown, 0))
+        return factors
+
     def _symbol(self, size: Value) -> Size:
         assert isinstance(size.type, SizeType)
         if size not in self._symbols:
@@ -179,8 +193,11 @@ class _Tiler:
         return described
 
     def _allocate(self, base: Value) -> None:
-        whole = self._described(base)
-        self._copies[base] = self._e.buffer(self._e.empty((self._count, *whole.shape[1:]), whole.dtype))
+        alloc = base.producer()
+        assert alloc is not None and isinstance(base.type, BufferType)
+        extents = [self._e.size(self._count), *(self._copies.get(each, each) for each in alloc.inputs[1:])]
+        type_ = BufferType(base.type.dtype, (*static_shape([self._count]), *base.type.shape[1:]))
+        self._copies[base] = self._e.add(dialect.alloc, extents, alloc.attrs, [type_]).result
 
     def _operand(self, value: Value) -> Value:
         if value in self._copies or value not in self._run.images:

@@ -12,6 +12,8 @@ from newir.ir.core import Block, Operation, Program, Value
 from newir.ir.schema import OpDef
 from newir.ir.types import BufferType, Type
 
+_ON_SIZES = frozenset([dialect.size_constant, *dialect.ARITHMETIC.values()])
+
 
 def allocate_results(program: Program) -> None:
     """A buffer that leaves whole, as a result or for a reference, is a tensor from the start and is never copied."""
@@ -69,23 +71,30 @@ def _count_references(block: Block) -> list[Value]:
     live: dict[Value, None] = {}  # a set that keeps its order
     op = block.last
     while op is not None:
-        earlier, following = op.previous, op.next
-        used = {base_of(value): None for value in op.inputs if isinstance(value.type, BufferType)}
-        inner = {value: None for region in op.regions for value in _count_references(region.block)}
-        taken = Counter(map(base_of, taken_over(op)))
-        for buffer, count in taken.items():
-            is_handed_on = buffer.block is block and buffer not in live and buffer not in inner
-            for _ in range(count - is_handed_on):
-                _insert(dialect.retain, [buffer], {}, [], op)
-            if is_handed_on:
-                live[buffer] = None
-        made = [value for value in op.results if isinstance(value.type, BufferType) and op.name != "mem.view"]
-        for buffer in (*used, *inner, *made):
-            if buffer not in live and buffer.block is block and is_counted(buffer):
-                block.insert(Operation(dialect.free, [buffer], {}, []), following)
-            live[buffer] = None
+        earlier = op.previous
+        if op.definition not in _ON_SIZES and not op.is_fixed:
+            _count_at(op, block, live)
         op = earlier
     for arg in block.args:
         if isinstance(arg.type, BufferType) and arg not in live:
             block.insert(Operation(dialect.free, [arg], {}, []), block.first)
     return [buffer for buffer in live if buffer.block is not block]
+
+
+def _count_at(op: Operation, block: Block, live: dict[Value, None]) -> None:
+    """Retain buffers before an op, and free them after it. `live` has those that later ops use, and gains its own."""
+    following = op.next
+    used = [base_of(value) for value in op.inputs if isinstance(value.type, BufferType)]
+    inner = {value: None for region in op.regions for value in _count_references(region.block)}
+    if taken := taken_over(op):
+        for buffer, count in Counter(map(base_of, taken)).items():
+            is_handed_on = buffer.block is block and buffer not in live and buffer not in inner
+            for _ in range(count - is_handed_on):
+                _insert(dialect.retain, [buffer], {}, [], op)
+            if is_handed_on:
+                live[buffer] = None
+    made = [value for value in op.results if isinstance(value.type, BufferType) and op.name != "mem.view"]
+    for buffer in (*used, *inner, *made):
+        if buffer not in live and buffer.block is block and is_counted(buffer):
+            block.insert(Operation(dialect.free, [buffer], {}, []), following)
+        live[buffer] = None

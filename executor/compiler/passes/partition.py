@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import enum
 
-from newir.executor.dialect import DIALECTS
-from newir.ir.core import Block, Operation, Program
+from newir.executor.dialect import ARITHMETIC, DIALECTS
+from newir.ir.core import Block, Operation, Program, Value
 from newir.ir.ops.builtin import INPUT_OPS
 from newir.ir.types import BufferType
 
@@ -30,6 +30,15 @@ class _Phase(enum.IntEnum):
     CUT = enum.auto()
 
 
+#: Of the ops whose name alone decides it.
+_PHASES = {
+    **dict.fromkeys(["size.constant", "kernel.target"], _Phase.CONSTANTS),
+    **dict.fromkeys([*INPUT_OPS, "builtin.get_parameter"], _Phase.INPUTS),
+    **dict.fromkeys(["kernel.check", *(each.name for each in ARITHMETIC.values())], _Phase.SIZES),
+    **dict.fromkeys(["mem.empty", "size.tensor"], _Phase.NEW_TENSORS),
+    **dict.fromkeys(["mem.alloc", "mem.view", "mem.resize", "mem.store", "mem.undefined"], _Phase.LAUNCHES),
+    **dict.fromkeys(["kernel.launch", "mem.export"], _Phase.LAUNCHES),
+}
 #: Where an op goes: the number of its partition, and its phase there.
 _Place = tuple[int, int]
 
@@ -40,6 +49,7 @@ def partition(program: Program) -> None:
 
 def _reorder(block: Block) -> None:
     places: dict[Operation, _Place] = {}
+    ready: dict[Value, _Place] = {}  # the first place at which each can be used
     outputs = []
     current = 0
     for op in block:
@@ -51,11 +61,15 @@ def _reorder(block: Block) -> None:
         phase = _phase(op)
         place: _Place = (current if phase >= _Phase.SIZES else 0, phase)
         for value in op.inputs:  # it can come no sooner than its operands
-            partition_, after = places.get(value.owner, (0, 0))  # type: ignore[arg-type]
-            place = max(place, (partition_ + 1, phase) if after is _Phase.CUT else (partition_, max(after, phase)))
+            if value in ready and ready[value] > place:
+                partition_, after = ready[value]
+                place = partition_, max(after, phase)
         places[op] = place
         if phase is _Phase.CUT:
             current += 1
+            place = place[0] + 1, _Phase.CONSTANTS
+        for value in op.results:
+            ready[value] = place
     ordered = [*sorted(places, key=places.__getitem__), *outputs]
     block.first = block.last = None
     for op in ordered:
@@ -65,19 +79,15 @@ def _reorder(block: Block) -> None:
 def _phase(op: Operation) -> _Phase:
     """The earliest that suits it."""
     name = op.name
-    if name in ("kernel.launch", "mem.alloc", "mem.view", "mem.resize", "mem.store", "mem.undefined", "mem.export"):
-        return _Phase.LAUNCHES
-    if op.is_fixed or name in ("size.constant", "kernel.target"):
+    if name in _PHASES:
+        return _PHASES[name]
+    if op.is_fixed:
         return _Phase.CONSTANTS
-    if name in INPUT_OPS or name == "builtin.get_parameter":
-        return _Phase.INPUTS
     if name == "mem.import":
         return _Phase.NEW_IMPORTS if op.inputs[0].producer("mem.empty") else _Phase.IMPORTS
     if name in ("size.dim", "size.is_defined") and not isinstance(op.inputs[0].type, BufferType):
         return _Phase.MEASURES
-    if name in ("mem.empty", "size.tensor"):
-        return _Phase.NEW_TENSORS
-    if name == "kernel.check" or (name.startswith("size.") and name != "size.items"):
+    if name.startswith("size.") and name != "size.items":
         return _Phase.SIZES
     only_launches = op.regions and not op.is_used and all(map(_stays_native, op.walk()))
     return _Phase.LAUNCHES if only_launches else _Phase.CUT

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from fractions import Fraction
 from typing import Any, NamedTuple
 
 from newir.executor.compiler.fusion.ops import resize_attrs
@@ -85,8 +84,8 @@ def _scaled(extent: Size, scale: float | None, given: int, attrs: Mapping[str, A
         return given
     if isinstance(extent, int):
         return (resized_extents([extent], None, [scale], attrs)[0] or 0) if extent else 0
-    ratio = Fraction(scale)
-    return extent * ratio.numerator // ratio.denominator
+    numerator, denominator = scale.as_integer_ratio()
+    return extent * numerator // denominator
 
 
 def _table(scale: float | None, attrs: Mapping[str, Any]) -> Expression:
