@@ -232,7 +232,8 @@ def _launch(*operands: Anything, kernel: str, per_image: bool = False, **setting
 class _Launch(OpDef):
     """Its attributes depend on the kernel that it names."""
 
-    def complete(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def complete(self, given: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        given = {**(inherited or {}), **given}
         attrs = super().complete({name: given[name] for name in self.attributes if name in given})
         kernel = _kernel(attrs["kernel"])
         settings = kernel.defaults | {name: value for name, value in given.items() if name not in attrs}

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -165,8 +165,7 @@ def _node(kind: type[Node], *fields: Any) -> Node:
     return node
 
 
-@dataclass(frozen=True)
-class Primitive:
+class Primitive(NamedTuple):
     """
     kinds:  NumPy's letters for the types that its arguments may have. They all have the same one.
     cost:   roughly, in instructions.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -30,8 +30,7 @@ class Random:
 f32, f64, i32, i64, u8, boolean = (Random(np.dtype(code)) for code in ("f4", "f8", "i4", "i8", "u1", "?"))
 
 
-@dataclass(frozen=True, slots=True)
-class Sample:
+class Sample(NamedTuple):
     operands: tuple[Any, ...]
     attrs: dict[str, Any]
 

@@ -46,16 +46,14 @@ def handler(*op_types: str, ignore: Collection[str] = (), any_dtype: bool = Fals
     return register
 
 
-@dataclass(frozen=True)
-class Attr:
+class Attr(NamedTuple):
     """A legacy attribute, and its value in files that lack it."""
 
     name: str
     default: Any = REQUIRED
 
 
-@dataclass(frozen=True)
-class Mutable:
+class Mutable(NamedTuple):
     """A tensor-or-attribute operand. See `OpReader.mutable`."""
 
     attr: str

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from newir.executor.backends.protocol import Executable, Settings
 from newir.executor.dialect import Target
@@ -14,8 +14,7 @@ from newir.ir.passes.manager import Pass
 from newir.ir.runtime.transfer import HOST
 
 
-@dataclass(frozen=True)
-class ReferenceBackend:
+class ReferenceBackend(NamedTuple):
     device: str
     fusion: Sequence[Pass] = ()
     scheduling: Sequence[Pass] = ()

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from newir.ir.core import Program
 from newir.ir.verifier import verify
@@ -14,8 +13,7 @@ from newir.support.errors import VerifyError
 Pass: TypeAlias = Callable[[Program], None]
 
 
-@dataclass(frozen=True)
-class PassManager:
+class PassManager(NamedTuple):
     passes: Sequence[Pass]
     verify_each: bool = False
     #: Shown the program with None before the first pass, and then with each pass that has run.

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from newir.support.errors import ModelFileError
 from newir.support.locks import Lock
@@ -52,8 +52,7 @@ class BytesSource:
         return BytesSource, (self.name, self._data.obj)
 
 
-@dataclass
-class Window:
+class Window(NamedTuple):
     """A stretch of another source: a member of an archive."""
 
     name: str

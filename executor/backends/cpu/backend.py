@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from newir.executor.backends.cpu.encoder import encode
 from newir.executor.backends.cpu.launches import JustInTime
@@ -32,8 +32,7 @@ from newir.ir.runtime.transfer import HOST
 from newir.kernels.cpu.target import Target
 
 
-@dataclass(frozen=True)
-class CpuBackend:
+class CpuBackend(NamedTuple):
     cpu: Target
     device: str = HOST
     fusion: Sequence[Pass] = (

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from newir.executor.compiler.eligibility import is_float32, only_first_is_used
@@ -83,8 +82,7 @@ def drop_observer(b: Builder, op: Operation) -> Value | None:
     return op.inputs[0] if op.attrs["only_observer"] and only_first_is_used(op) else None
 
 
-@dataclass(frozen=True)
-class _Patterns:
+class _Patterns(NamedTuple):
     """`dtype` holds the levels of activations. `read` gives a fixed value's elements, if they can be had."""
 
     dtype: DType

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from newir.executor import dialect
 from newir.executor.compiler.eligibility import fits_buffer, fits_kernels
@@ -17,8 +16,7 @@ from newir.ir.types import I64, SIZE, UNDEFINED, ArrayType, BufferType, TensorTy
 from newir.kernels.buffer import Buffer
 
 
-@dataclass(frozen=True)
-class ControlFlow:
+class ControlFlow(NamedTuple):
     e: ProgramEmitter[Any]
     values: Values
     library: Library

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from newir.executor.compiler.lowering.emitter import ProgramEmitter
 from newir.executor.compiler.lowering.library import Library
@@ -27,8 +26,7 @@ class Declined(Exception):
     """Raised by a rule, before it launches anything, to leave the op to its reference."""
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """One op being lowered."""
 
     op: Operation
@@ -76,8 +74,7 @@ class Site:
         return x.reshaped(shape) or self.values.copied(x).view(shape)
 
 
-@dataclass(frozen=True)
-class Rule:
+class Rule(NamedTuple):
     lower: Callable[..., Result | tuple[Result, ...]]
     accepts: Callable[[Operation], bool]
     static: Sequence[str]
