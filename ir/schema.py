@@ -332,4 +332,4 @@ def attribute_key(value: Any) -> Any:
     """Equal for two attributes just when they have the same bits: -0.0 is not 0.0, and 1 is not True."""
     if isinstance(value, np.ndarray):
         return value.dtype.str, value.shape, value.tobytes()
-    return repr(value)
+    return value.str if isinstance(value, np.dtype) else repr(value)

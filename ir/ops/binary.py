@@ -14,7 +14,7 @@ from newir.ir.samples import f32, i64, sample
 from newir.ir.schema import OpDef, op
 from newir.ir.signature import FloatTensor, Tensor, TensorList, Xp
 from newir.ir.types import BOOL, F64, Array, DType, Shape, TensorType, join_tensors
-from newir.support.errors import require
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder
@@ -30,7 +30,8 @@ def binary(
     @op(name, elementwise=True, samples=[each for kind, each in candidates.items() if kind in kinds])
     def rule(x: Tensor, y: Tensor) -> Tensor:
         dtype = same_dtype(x, y)
-        require(x.kind in kinds, f"x and y cannot be tensors of {dtype}")
+        if x.kind not in kinds:
+            raise OpError(f"x and y cannot be tensors of {dtype}")
         return TensorType(dtype if result is None else result, broadcast(x.shape, y.shape))
 
     rule.reference(function)

@@ -13,7 +13,7 @@ from newir.ir.samples import f32, f64, sample
 from newir.ir.schema import op
 from newir.ir.signature import FloatTensor, Ints, Tensor, Xp
 from newir.ir.types import F32, F64, Array, Dim, TensorType, product
-from newir.support.errors import require
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 
 def _channels(x: TensorType, layout: str, *vectors: TensorType | None) -> Dim:
     """The number of channels, for each of which every vector has an element."""
-    require(2 <= x.rank <= 5, f"x must have 2 to 5 dimensions, got {x}")
+    if not 2 <= x.rank <= 5:
+        raise OpError(f"x must have 2 to 5 dimensions, got {x}")
     channels = split_layout(x.dims, layout)[1]
     for vector in filter(None, vectors):
         require(vector.rank == 1, f"statistics, scale and bias must be vectors, got {vector}")

@@ -15,7 +15,7 @@ from newir.ir.samples import Random, f32, f64, i64, sample
 from newir.ir.schema import OpDef, op
 from newir.ir.signature import AnyScalar, Scalar, Tensor, Xp
 from newir.ir.types import BOOL, F32, I32, Array, DType
-from newir.support.errors import require
+from newir.support.errors import OpError, require
 
 if TYPE_CHECKING:
     from newir.ir.builder import Builder
@@ -34,7 +34,8 @@ def unary(
 
     @op(name, elementwise=True, samples=[sample(domain)])
     def rule(x: Tensor) -> Tensor:
-        require(x.kind in kinds, f"x cannot be a tensor of {x.dtype}")
+        if x.kind not in kinds:
+            raise OpError(f"x cannot be a tensor of {x.dtype}")
         return x.with_dtype(None if x.dtype is None else result(x.dtype))
 
     rule.reference(function)

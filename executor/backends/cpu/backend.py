@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from newir.executor.backends.cpu.encoder import encode
 from newir.executor.backends.cpu.launches import JustInTime
@@ -32,8 +31,7 @@ from newir.ir.runtime.transfer import HOST
 from newir.kernels.cpu.target import Target
 
 
-class CpuBackend(NamedTuple):
-    cpu: Target
+class CpuBackend:
     device: str = HOST
     fusion: Sequence[Pass] = (
         expand_training,
@@ -47,6 +45,9 @@ class CpuBackend(NamedTuple):
         fuse_levels,
     )
     scheduling: Sequence[Pass] = (tile_batches, partition, allocate_results, free_buffers)
+
+    def __init__(self, cpu: Target) -> None:
+        self.cpu = cpu
 
     def lower(self, program: Program, exports_all: bool = False) -> Program:
         target = ProgramTarget(HOST, self.cpu.name)

@@ -71,7 +71,8 @@ def pack(
     tile: Ints = (1, 1),
 ) -> Tensor:
     """A filter in the order in which an algorithm reads it."""
-    require(filter.size and groups > 0, f"cannot pack {filter} in {groups} groups")
+    if not filter.size or groups <= 0:
+        raise OpError(f"cannot pack {filter} in {groups} groups")
     f = filter_of(filter.dims, locals())
     return TensorType(packed_type(f, algorithm), (packed_size(f, algorithm, TARGETS[target]),))
 
@@ -94,7 +95,8 @@ def _map_on_host(xp: Xp, *inputs: Array, formula: Expression) -> Array:
 
 
 def _require_rows(x: TensorType, dot: DotName) -> None:
-    require(x.dtype == DOTS[dot].given, f"a product of {dot} takes {DOTS[dot].given}, got {x}")
+    if x.dtype != DOTS[dot].given:
+        raise OpError(f"a product of {dot} takes {DOTS[dot].given}, got {x}")
 
 
 @op("fused.linear")

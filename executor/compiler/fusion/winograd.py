@@ -59,8 +59,8 @@ def use_winograd(program: Program) -> None:
         tile = best_tile(f, batch or (1 if pack.result.fixed else _TRAINING_BATCH), extents, cpu_target())
         if tile is None or not (pack.result.fixed or can_repack(f._replace(tile=tile), "winograd")):
             return None
-        choice = {"algorithm": "winograd", "tile": tile}
-        weights = b.create(pack.definition, pack.operands, {**pack.attrs, **choice}).result
-        return b.create(op.definition, [op.operands[0], weights, *op.operands[2:]], {**op.attrs, **choice}).result
+        weights = b.rebuild(pack, pack.operands, algorithm="winograd", tile=tile)
+        operands = [op.operands[0], weights, *op.operands[2:]]
+        return b.rebuild(op, operands, op.result.type, algorithm="winograd", tile=tile)
 
     apply_patterns(program, [convolve_by_tiles])
