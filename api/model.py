@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -27,6 +26,7 @@ from newir.ir.core import Program
 from newir.ir.rules.sequences import caller_inputs
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array, Shape
+from newir.support.caller import warn_caller
 from newir.support.collector import collector_paused
 from newir.support.errors import FeedError, OptionError
 from newir.support.flags import CHECK_NAN, NEW_IR, flag
@@ -43,7 +43,6 @@ if TYPE_CHECKING:
 
 __all__ = ["Model", "load_model"]
 
-_CALLER = 3  # the stack level of whoever calls `load_model`, past its decorator
 _MAX_CUTS = 4  # each list of fetches is compiled apart, with packed weights of its own
 
 #: Shapes by input name. None or -1 is a dimension of any size.
@@ -248,9 +247,9 @@ def load_model(
         message = (
             f"{saved.name} is {saved.form} and has no legacy form, so it runs on the IR, and not on the legacy executor"
         )
-        warnings.warn(message, stacklevel=_CALLER)
+        warn_caller(message)
     elif not new_ir and options.precision != "float32":
-        warnings.warn("the precision is float32, since the legacy executor generates no kernels", stacklevel=_CALLER)
+        warn_caller("the precision is float32, since the legacy executor generates no kernels")
     return Model(saved, *settings)
 
 

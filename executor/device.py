@@ -6,7 +6,6 @@ import enum
 import os
 import re
 import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral
@@ -14,6 +13,7 @@ from typing import Any, TypeAlias
 
 from newir.executor.backends.gpu.card import card_count, card_name, namespace
 from newir.ir.runtime.transfer import HOST
+from newir.support.caller import warn_caller
 from newir.support.errors import DeviceError, OptionError
 
 DEFAULT_DEVICE = HOST
@@ -157,7 +157,7 @@ def place_for(spec: DeviceLike) -> str:
     place = f"gpu:{device.gpu_id}"
     if not device.allow_gpu_fallback:
         raise DeviceError(f"there are no kernels for {device}; with allow_gpu_fallback=True it runs on {place}")
-    warnings.warn(f"there are no kernels for {device}, so everything runs on {place}", stacklevel=4)
+    warn_caller(f"there are no kernels for {device}, so everything runs on {place}")
     return place
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import pickle
-import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -30,6 +29,7 @@ from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array
 from newir.kernels.cpu.processor import HOST_SYSTEM, host_processor
 from newir.release import VERSION
+from newir.support.caller import warn_caller
 from newir.support.collector import collector_paused
 from newir.support.container import Container
 from newir.support.errors import DeviceError, FeedError, ModelFileError, OptionError
@@ -94,7 +94,7 @@ def _compiled_again(container: Container, options: CompileOptions) -> Model:
     except (ImportError, DeviceError) as error:
         raise ModelFileError(f"{problem}, which needs llvmlite and protobuf to compile it again: {error}") from error
     remedy = "`newir compile FILE --trust -o FILE` brings the file up to date"
-    warnings.warn(f"{problem}, so it is compiled again at each start; {remedy}", stacklevel=3)
+    warn_caller(f"{problem}, so it is compiled again at each start; {remedy}")
     return load_model(TrustedPath(container.name), options=options, new_ir=True)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -19,6 +18,7 @@ from newir.ir.runtime.transfer import to_host
 from newir.ir.types import Array, Shape
 from newir.kernels.cpu.system import usable_cores
 from newir.model import Model
+from newir.support.caller import warn_caller
 from newir.support.errors import FeedError, OptionError
 from newir.support.locks import Lock
 from newir.translator.opening import open_model
@@ -53,10 +53,9 @@ class _Engine:
             if shapes and not self._warned:
                 self._warned = True
                 spec = next(spec for spec in self.inputs if spec.name in shapes)
-                warnings.warn(
+                warn_caller(
                     f"the input {spec.name!r} is declared as {show(spec.shape or ())}, but was given "
-                    f"{show(feed[spec.name].shape)}; shapes were inferred again for {show(shapes[spec.name])}",
-                    stacklevel=3,
+                    f"{show(feed[spec.name].shape)}; shapes were inferred again for {show(shapes[spec.name])}"
                 )
         return results
 

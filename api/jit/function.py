@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from types import MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -22,6 +21,7 @@ from newir.dygraph.modes import modes
 from newir.ir.core import Program
 from newir.jit.specs import checked_spec, declared_shapes, parameter_names
 from newir.nn.layer import Layer
+from newir.support.caller import warn_caller
 from newir.support.errors import ConversionError, Error, OptionError, require
 from newir.support.flags import NEW_IR, flag
 from newir.support.locks import Lock
@@ -172,7 +172,7 @@ class StaticFunction:
         except ConversionError as error:
             if self._full_graph:
                 raise
-            warnings.warn(f"{self._name} runs eagerly: {error}", stacklevel=5)
+            warn_caller(f"{self._name} runs eagerly: {error}")
             return _Entry(setting, lambda *roots: [], [], None)
         layer = getattr(self.dygraph_function, "__self__", None)
         is_eval = isinstance(layer, Layer) and not layer.training
@@ -193,7 +193,7 @@ class StaticFunction:
                 raise
             problem = str(error)
         conversion = Conversion(function, args, kwargs, {})
-        warnings.warn(f"{self._name} is converted for each size, since with open sizes: {problem}", stacklevel=6)
+        warn_caller(f"{self._name} is converted for each size, since with open sizes: {problem}")
         return conversion
 
     def _warn(self, path: str | None) -> None:
@@ -205,7 +205,7 @@ class StaticFunction:
                     path = name + path.removeprefix(f"args[{index}]")
             cause = f", the last time because {path.replace('function.', 'self.', 1)} changed"
         advice = "pass a value that varies as a tensor, and declare a size that varies as None in input_spec"
-        warnings.warn(f"{self._name} has been converted {WARN_AFTER} times{cause}; {advice}", stacklevel=6)
+        warn_caller(f"{self._name} has been converted {WARN_AFTER} times{cause}; {advice}")
 
 
 def _spec_of_call(function: object, args: tuple[object, ...], kwargs: dict[str, object]) -> list[object] | None:

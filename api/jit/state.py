@@ -10,7 +10,6 @@ A model file can keep tensors from run to run, and no Python object. A change th
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 
 from newir.dygraph import Tensor
@@ -21,6 +20,7 @@ from newir.ir import schema
 from newir.ir.core import Block, Value
 from newir.ir.runtime.transfer import SIZE_OPS
 from newir.ir.types import compatible
+from newir.support.caller import warn_caller
 from newir.support.errors import ConversionError
 
 
@@ -42,7 +42,7 @@ def state_of(
         _require_settled(caches, convert_two_calls)
         if caches:
             names = ", ".join(sorted({repr(each.key) for each in caches}))
-            warnings.warn(f"a call changes {names}; each run of the saved model starts afresh", stacklevel=4)
+            warn_caller(f"a call changes {names}; each run of the saved model starts afresh")
     return state + [(effect.old, results.output(effect.new)) for effect in effects]
 
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import re
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
@@ -16,6 +15,7 @@ from newir.dygraph import Parameter, Tensor, no_grad, rebind
 from newir.dygraph.modes import modes
 from newir.dygraph.tape import Removable
 from newir.dygraph.writes import is_eager
+from newir.support.caller import warn_caller
 from newir.support.errors import require
 from newir.tensor import storage
 from newir.tensor.attributes import Unsupported, alias, refuse_ignored_overrides
@@ -269,9 +269,9 @@ class Layer:
                 own[name].set_value(array)
             else:
                 problem = f"{name} has the shape {own[name].shape}, but the state has {list(array.shape)} for it"
-                warnings.warn(f"{problem}, so it is left as it was", stacklevel=2)
+                warn_caller(f"{problem}, so it is left as it was")
         if absent := [name for name in own if name not in given]:
-            warnings.warn(f"the state has no {', '.join(absent)}, so they are left as they were", stacklevel=2)
+            warn_caller(f"the state has no {', '.join(absent)}, so they are left as they were")
         return [name for name in own if name not in fitting], [name for name in state_dict if name not in fitting]
 
     set_dict = load_dict = set_state_dict

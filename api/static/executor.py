@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,6 +19,7 @@ from newir.ir.types import Array, TensorType
 from newir.places import as_place
 from newir.static.program import Program, Variables, names_in, require_program
 from newir.static.scope import Scope, global_scope, require_scope
+from newir.support.caller import warn_caller
 from newir.support.errors import FeedError, OptionError
 from newir.support.flags import NEW_IR, flag
 from newir.translator.legacy.program import LegacyProgram
@@ -88,7 +88,7 @@ class Executor:
             raise OptionError("the keys of the feed must be the names of variables")
         known = {name: value for name, value in feed.items() if program.global_block().has_var(name)}
         if unknown := [repr(name) for name in feed if name not in known]:
-            warnings.warn(f"the program has no variable {' or '.join(unknown)} to feed", stacklevel=2)
+            warn_caller(f"the program has no variable {' or '.join(unknown)} to feed")
         key = tuple(sorted(known)), tuple(names_in(program, fetch_list)), self._device, flag(NEW_IR)
         with scope._store.lock:
             runners = scope._runners.setdefault(program, {})

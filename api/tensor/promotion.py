@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import warnings
 from typing import Any
 
 import numpy as np
 
 from newir.dygraph import Number, Tensor, ops
 from newir.ir.types import F32, I64, DType
+from newir.support.caller import warn_caller
 from newir.support.errors import OpError
 from newir.tensor.creation import to_tensor
 from newir.tensor.dtypes import as_dtype
@@ -73,7 +73,7 @@ def _common(left: DType, right: DType, exact: bool, widens: bool) -> DType:
     if _RANKS[left.kind] == 1 and not exact:
         if _RANKS[right.kind] > 1:
             message = f"as in Paddle 2.6, the {right} on the right is truncated to the {left} on the left; cast that"
-            warnings.warn(message, stacklevel=4)
+            warn_caller(message)
         return left
     if left.kind == right.kind == "f" and not (exact or widens):
         return left

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
 from newir.ir.types import TensorType
+from newir.support.caller import warn_caller
 from newir.support.errors import ModelFileError
 from newir.support.limits import require_within
 from newir.translator.files.folders import Directory, Folder, is_hidden
@@ -99,10 +99,9 @@ class Layout:
             return None
         (name,) = candidates
         if _suffix(name) or _suffix(self.file):  # with a suffix, a name says which other file is its own
-            warnings.warn(
+            warn_caller(
                 f"{self.graph.name} has no params file of its own name, so it is paired with {name}, which may be "
-                "another model's. If the two belong together, pass that file as params= (--params)",
-                stacklevel=2,
+                "another model's. If the two belong together, pass that file as params= (--params)"
             )
         return self.folder.open(name)
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 from newir.ir.core import Program, TensorSpec
+from newir.support.caller import warn_caller
 from newir.translator.files.formats import read_graph
 from newir.translator.files.layouts import Layout
 from newir.translator.pir.program import INPUT_OPS, NEWEST_VERSION, PirProgram, parse_pir_json
@@ -53,10 +53,9 @@ class PirModel(SavedModel):
 def open_pir(layout: Layout, outputs: Sequence[str] | None) -> PirModel:
     graph = parse_pir_json(read_graph(layout.graph), layout.graph.name)
     if graph.version > NEWEST_VERSION:
-        warnings.warn(
+        warn_caller(
             f"{layout.graph.name} has version {graph.version} of Paddle's JSON format, and newir knows those up to "
-            f"{NEWEST_VERSION}. An op may have a new meaning there, so compare the answers with Paddle's",
-            stacklevel=2,
+            f"{NEWEST_VERSION}. An op may have a new meaning there, so compare the answers with Paddle's"
         )
     saved = graph.stored
     if outputs is not None or is_checkpoint(graph):
