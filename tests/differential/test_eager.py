@@ -56,7 +56,11 @@ def compare(found, want):
         np.testing.assert_allclose(found[name], want[name], rtol=1e-4, atol=1e-5, err_msg=name)
 
 
-@pytest.mark.parametrize("line", [line for line in CONVERTIBLE if not re.search("as_strided|1j", line)], ids=calls.key)
+NOT_IN_PADDLE_2 = "as_strided|1j|stable=True|antialias=True"
+SAVABLE = [line for line in CONVERTIBLE if not re.search(NOT_IN_PADDLE_2, line)]
+
+
+@pytest.mark.parametrize("line", SAVABLE, ids=calls.key)
 def test_paddle_runs_the_call_once_it_is_saved(ask, tmp_path, line):  # noqa: F811
     inputs, (call, net) = calls.inputs_of(newir, line), calls.prepare(newir, line)
 

@@ -37,14 +37,12 @@ _FIELD_OF = {attribute: field for field, attributes in _FIELDS.items() for attri
 
 # Attributes of later releases, with the values at which they change nothing. 2.6.2 would ignore any other.
 _LATER: Mapping[str, Any] = {
-    "thresholded_relu.value": 0,
     "cumprod.exclusive": False,
     "cumprod.reverse": False,
     "histogram.density": False,
     "argsort.stable": False,
     "max_pool2d_with_index.ceil_mode": False,
     "max_pool3d_with_index.ceil_mode": False,
-    "kldiv_loss.log_target": False,
 }
 
 # Outputs that newir does not compute, and that Paddle wants a variable for.

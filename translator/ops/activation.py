@@ -84,6 +84,14 @@ written_as("leaky_relu", "pd.leaky_relu", x="X", negative_slope="alpha")
 written_as("mish", "pd.mish", x="X")
 
 
+@writer("pd.thresholded_relu")
+def write_thresholded_relu(b: Builder, op: OpWriter) -> Written:
+    if op.attrs["value"]:  # Paddle 2.6 always fills with zero
+        is_below = b.less_equal(op["x"], op.attrs["threshold"])
+        return b.where(is_below, b.full_like(op["x"], op.attrs["value"]), op["x"])
+    return op.form("thresholded_relu", x="X", ignore=["value"])
+
+
 @writer("pd.hardshrink")
 def write_hardshrink(b: Builder, op: OpWriter) -> Written:
     if op.attrs["inclusive"]:

@@ -103,7 +103,6 @@ def smooth_l1_loss(b: Builder, op: OpReader) -> Outputs:
     return {"Out": b.scale(row_sums(b, losses), steepness), "Diff": difference}
 
 
-written_as("kldiv_loss", "pd.kldiv_loss", x="X", label="Target", outputs=["Loss"])
 written_as("nll_loss", "pd.nll_loss", input="X", label="Label", weight="Weight", outputs=["Out", "Total_weight"])
 written_as(
     "accuracy", "pd.accuracy", x="Out", indices="Indices", label="Label", outputs=["Accuracy", "Correct", "Total"]
@@ -124,3 +123,11 @@ def write_cross_entropy_with_softmax(b: Builder, op: OpWriter) -> Written:
         return op.as_row("softmax_with_cross_entropy")
     softmax, loss = b.call(op.name, x, b.unsqueeze(label, [axis]), **op.attrs)
     return [softmax, b.squeeze(loss, [axis])]
+
+
+@writer("pd.kldiv_loss")
+def write_kldiv_loss(b: Builder, op: OpWriter) -> Written:
+    label = b.exp(op["label"]) if op.attrs["log_target"] else op["label"]  # Paddle 2.6 takes only probabilities
+    return op.form(
+        "kldiv_loss", x="X", label="Target", outputs=["Loss"], operands={"label": label}, ignore=["log_target"]
+    )
