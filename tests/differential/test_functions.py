@@ -1,4 +1,4 @@
-"""The calls of `tests/functions/calls.txt`, exported by each release, and saved again for Paddle 2.6.
+"""The calls of `tests/functions/calls.txt` and of `exported_calls.txt`, exported by each release and saved again.
 
 `python -m tests.differential.test_functions` records Paddle's eager answers for `tests/functions/test_calls.py`.
 """
@@ -16,7 +16,7 @@ import pytest
 import newir
 from tests.differential.cases import Case
 from tests.differential.oracle import TIMEOUT, paddle_python
-from tests.functions.calls import HERE, LINES
+from tests.functions.calls import HERE, LINES, calls_in
 from tests.programs import assert_same
 
 pytestmark = pytest.mark.paddle
@@ -58,7 +58,7 @@ def arrays(path):
 
 
 @pytest.mark.parametrize("release", [2, 3])
-@pytest.mark.parametrize("line", LINES)
+@pytest.mark.parametrize("line", LINES + calls_in(Path(__file__).with_name("exported_calls.txt")))
 def test_export(line, release, tmp_path):
     if problem := ask(release, "export", line, tmp_path):
         pytest.skip(problem)

@@ -9,7 +9,13 @@ from pathlib import Path
 import numpy as np
 
 HERE = Path(__file__).parent
-LINES = [line for line in (HERE / "calls.txt").read_text().splitlines() if line and not line.startswith("#")]
+
+
+def calls_in(path):
+    return [line for line in path.read_text().splitlines() if line and not line.startswith("#")]
+
+
+LINES = calls_in(HERE / "calls.txt")
 
 
 def flat(found):
@@ -26,6 +32,7 @@ def evaluate(library, line, tensor):
     rng = np.random.default_rng(0)
     names = {
         "P": library,
+        "F": library.nn.functional,
         "L": library.linalg,
         "G": library.geometric,
         "S": library.signal,
