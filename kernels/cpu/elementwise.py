@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 from newir.ir.formulas import (
@@ -30,7 +30,7 @@ from newir.kernels.sizes import Size, is_condition
 
 _ITEM = 4096  # elements
 _GATHERED = 32  # columns; gathering vectors pays in a row this long
-_FEW = 8  # elements; fewer in the last two axes are not worth an item
+_FEW = 8  # elements; fewer in the last two axes are not worth their loops
 
 #: For each operand, its stride along the last axis: "0", "1", "?" for one of those, or "*" for any. A size has "0".
 Steps: TypeAlias = str
@@ -149,35 +149,42 @@ class Row:
 
 @CpuKernel
 def elementwise(k: KernelCode, *operands: View | Int, formula: Expression, steps: Steps, gathers: bool = False) -> None:
-    """The operands are the results, and then the inputs. An item is a block of rows and columns.
+    """The operands are the results, and then the inputs. An item is a block of the last three axes.
 
     With `gathers`, it uses vectors even where their lanes are read one by one.
     """
     count = len(results_of(formula))
     outs = [each for each in operands[:count] if isinstance(each, View)]
     rank = len(outs[0].shape)
-    *outer, rows, columns = [*[k.int(1)] * (2 - rank), *outs[0].shape]
+    *outer, planes, rows, columns = [*[k.int(1)] * (3 - rank), *outs[0].shape]
     k.skip_if(outs[0].size.equals(0))
     row = Row(k, formula, operands[count:], steps[count:], rank)
     is_vectorised = (row.can_gather if gathers else row.is_vectorised) and steps[:count] == "1" * count
 
     block_rows = (_ITEM // columns).at_least(1)
-    column_blocks = ceil_div(columns, _ITEM)
-    row_blocks = ceil_div(rows, block_rows)
-    planes = product_of(k, outer)
-    vectors = planes * rows * (ceil_div(columns, k.lanes) if is_vectorised else columns)
-    for item in k.items(planes * row_blocks * column_blocks, vectors * (2 * len(operands) + cost(formula) // 2)):
-        *plane, row_block, column_block = coordinates(item, [*outer, row_blocks, column_blocks])
+    block_planes = (block_rows // rows).at_least(1)
+    blocks = [*outer, ceil_div(planes, block_planes), ceil_div(rows, block_rows), ceil_div(columns, _ITEM)]
+    vectors = product_of(k, outer) * planes * rows * (ceil_div(columns, k.lanes) if is_vectorised else columns)
+    for item in k.items(product_of(k, blocks), vectors * (2 * len(operands) + cost(formula) // 2)):
+        *corner, plane_block, row_block, column_block = coordinates(item, blocks)
         first_column = column_block * _ITEM
         width = (columns - first_column).at_most(_ITEM)
-        for index in k.range(row_block * block_rows, ((row_block + 1) * block_rows).at_most(rows)):
-            position = [*plane, index][: max(rank - 1, 0)]
-            row.begin(position)
-            starts = [out.at(*position) for out in outs]
-            for offset, span in k.vectors(width) if is_vectorised else ((at, SCALAR) for at in k.range(0, width)):
-                column = first_column + offset
-                for out, start, value in zip(outs, starts, row.results(column, span)):
-                    (start + (column if is_vectorised or not rank else column * out.strides[-1])).store(value, span)
+        for plane in _block(k, plane_block, block_planes, planes) if rank > 2 else [k.int(0)]:
+            for index in _block(k, row_block, block_rows, rows):
+                position = [*corner, plane, index][max(3 - rank, 0) :]
+                row.begin(position)
+                starts = [out.at(*position) for out in outs]
+                pieces = k.vectors(width) if is_vectorised else ((at, SCALAR) for at in k.range(0, width))
+                for offset, span in pieces:
+                    column = first_column + offset
+                    for out, start, value in zip(outs, starts, row.results(column, span)):
+                        step = 1 if is_vectorised or not rank else out.strides[-1]
+                        (start + column * step).store(value, span)
+
+
+def _block(k: KernelCode, number: Int, size: Int, total: Int) -> Iterator[Int]:
+    """Loop over the positions of one block of an axis."""
+    return k.range(number * size, ((number + 1) * size).at_most(total))
 
 
 @CpuKernel
@@ -257,7 +264,7 @@ def _lies_across(source: Buffer, out: Buffer) -> bool:
 
 
 def _with_long_rows(operands: list[Operand], per_image: bool) -> tuple[list[Operand], bool]:
-    """An item loops over the last two axes. If those hold only a few elements, a longer one takes the rows' place."""
+    """If the last two axes hold only a few elements, a longer one takes the rows' place."""
     assert isinstance(operands[0], Buffer)
     shape = operands[0].shape
     lengths = [extent if isinstance(extent, int) else _ITEM for extent in shape]
