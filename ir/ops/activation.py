@@ -22,7 +22,7 @@ hardswish.formula(lambda x: x * clamp(x * (1 / 6) + 0.5, 0, 1))
 
 
 @hardswish.gradient
-def _(b: "Builder", dout: "Value", x: "Value") -> Gradients:
+def _hardswish_gradient(b: "Builder", dout: "Value", x: "Value") -> Gradients:
     return {"x": b.where_less(x, 3, above(b, b.multiply(dout, b.scale(x, 1 / 3, bias=0.5)), x, -3), dout)}
 
 
@@ -50,7 +50,7 @@ def _silu_formula(x: Expression) -> Expression:
 
 @silu.gradient
 @swish.gradient
-def _(b: "Builder", dout: "Value", x: "Value") -> Gradients:
+def _silu_gradient(b: "Builder", dout: "Value", x: "Value") -> Gradients:
     gate = b.sigmoid(x)
     return {"x": b.multiply(b.multiply(dout, gate), b.add(b.multiply(x, b.subtract(1, gate)), 1))}
 
@@ -61,7 +61,7 @@ def hardsigmoid(x: FloatTensor, *, slope: float = 0.2, offset: float = 0.5) -> T
 
 
 @hardsigmoid.reference
-def _(xp: Xp, x: Array, *, slope: float, offset: float) -> Array:
+def _hardsigmoid_reference(xp: Xp, x: Array, *, slope: float, offset: float) -> Array:
     return xp.clip(x * slope + offset, 0, 1)
 
 
@@ -77,7 +77,7 @@ def leaky_relu(x: FloatTensor, *, negative_slope: float = 0.02) -> Tensor:
 
 
 @leaky_relu.reference
-def _(xp: Xp, x: Array, *, negative_slope: float) -> Array:
+def _leaky_relu_reference(xp: Xp, x: Array, *, negative_slope: float) -> Array:
     return xp.where(x < 0, x * negative_slope, x)
 
 
@@ -85,7 +85,7 @@ leaky_relu.formula(lambda x, *, negative_slope: where(x < 0, x * negative_slope,
 
 
 @leaky_relu.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, negative_slope: float) -> Gradients:
+def _leaky_relu_gradient(b: "Builder", dout: "Value", x: "Value", *, negative_slope: float) -> Gradients:
     return {"x": b.where_less(x, 0, b.scale(dout, negative_slope), dout)}
 
 
@@ -95,7 +95,7 @@ def gelu(x: FloatTensor, *, approximate: bool = False) -> Tensor:
 
 
 @gelu.reference
-def _(xp: Xp, x: Array, *, approximate: bool) -> Array:
+def _gelu_reference(xp: Xp, x: Array, *, approximate: bool) -> Array:
     if approximate:
         return 0.5 * x * (1 + xp.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * (1 + special.erf(xp, x * math.sqrt(0.5)))
@@ -109,7 +109,7 @@ def _gelu_formula(x: Expression, *, approximate: bool) -> Expression:
 
 
 @gelu.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, approximate: bool) -> Gradients:
+def _gelu_gradient(b: "Builder", dout: "Value", x: "Value", *, approximate: bool) -> Gradients:
     """The result is x (1 + step) / 2, where the step rises from -1 to 1."""
     square, root = b.square(x), math.sqrt(2 / math.pi)
     if approximate:
@@ -126,7 +126,7 @@ def hardtanh(x: FloatTensor, *, t_min: float = 0.0, t_max: float = 24.0) -> Tens
 
 
 @hardtanh.decomposition
-def _(b: "Builder", x: "Value", *, t_min: float, t_max: float) -> "Value":
+def _hardtanh_decomposition(b: "Builder", x: "Value", *, t_min: float, t_max: float) -> "Value":
     return b.clip(x, min(t_min, t_max), t_max)
 
 
@@ -136,7 +136,7 @@ def stanh(x: InexactTensor, *, scale_a: float = 0.67, scale_b: float = 1.7159) -
 
 
 @stanh.decomposition
-def _(b: "Builder", x: "Value", *, scale_a: float, scale_b: float) -> "Value":
+def _stanh_decomposition(b: "Builder", x: "Value", *, scale_a: float, scale_b: float) -> "Value":
     return b.scale(b.tanh(b.scale(x, scale_a)), scale_b)
 
 
@@ -146,7 +146,7 @@ def tanh_shrink(x: FloatTensor) -> Tensor:
 
 
 @tanh_shrink.decomposition
-def _(b: "Builder", x: "Value") -> "Value":
+def _tanh_shrink_decomposition(b: "Builder", x: "Value") -> "Value":
     return b.subtract(x, b.tanh(x))
 
 
@@ -156,7 +156,7 @@ def softsign(x: FloatTensor) -> Tensor:
 
 
 @softsign.decomposition
-def _(b: "Builder", x: "Value") -> "Value":
+def _softsign_decomposition(b: "Builder", x: "Value") -> "Value":
     return b.divide(x, b.scale(b.abs(x), 1.0, bias=1.0))
 
 
@@ -167,7 +167,7 @@ def softshrink(x: FloatTensor, *, threshold: float = 0.5) -> Tensor:
 
 
 @softshrink.decomposition
-def _(b: "Builder", x: "Value", *, threshold: float) -> "Value":
+def _softshrink_decomposition(b: "Builder", x: "Value", *, threshold: float) -> "Value":
     return b.subtract(x, b.clip(x, -threshold, threshold))
 
 
@@ -178,7 +178,7 @@ def hardshrink(x: FloatTensor, *, threshold: float = 0.5, inclusive: bool = True
 
 
 @hardshrink.reference
-def _(xp: Xp, x: Array, *, threshold: float, inclusive: bool) -> Array:
+def _hardshrink_reference(xp: Xp, x: Array, *, threshold: float, inclusive: bool) -> Array:
     return x * (xp.abs(x) >= threshold if inclusive else xp.abs(x) > threshold)
 
 
@@ -189,7 +189,7 @@ def _hardshrink_formula(x: Expression, *, threshold: float, inclusive: bool) -> 
 
 @softshrink.gradient
 @hardshrink.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, threshold: float) -> Gradients:
+def _shrink_gradient(b: "Builder", dout: "Value", x: "Value", *, threshold: float) -> Gradients:
     return {"x": above(b, dout, b.abs(x), threshold)}
 
 
@@ -199,7 +199,7 @@ def thresholded_relu(x: FloatTensor, *, threshold: float = 1.0, value: float = 0
 
 
 @thresholded_relu.reference
-def _(xp: Xp, x: Array, *, threshold: float, value: float) -> Array:
+def _thresholded_relu_reference(xp: Xp, x: Array, *, threshold: float, value: float) -> Array:
     return xp.where(x <= threshold, value, x)
 
 
@@ -215,7 +215,7 @@ def elu(x: FloatTensor, *, alpha: float = 1.0) -> Tensor:
 
 
 @elu.reference
-def _(xp: Xp, x: Array, *, alpha: float) -> Array:
+def _elu_reference(xp: Xp, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x), x)
 
 
@@ -232,7 +232,7 @@ def celu(x: FloatTensor, *, alpha: float = 1.0) -> Tensor:
 
 
 @celu.reference
-def _(xp: Xp, x: Array, *, alpha: float) -> Array:
+def _celu_reference(xp: Xp, x: Array, *, alpha: float) -> Array:
     return xp.where(x < 0, alpha * xp.expm1(x / alpha), x)
 
 
@@ -248,12 +248,12 @@ def selu(x: FloatTensor, *, scale: float = 1.0507009873554805, alpha: float = 1.
 
 
 @selu.decomposition
-def _(b: "Builder", x: "Value", *, scale: float, alpha: float) -> "Value":
+def _selu_decomposition(b: "Builder", x: "Value", *, scale: float, alpha: float) -> "Value":
     return b.scale(b.elu(x, alpha=alpha), scale)
 
 
 @selu.gradient
-def _(b: "Builder", dout: "Value", out: "Value", *, scale: float, alpha: float) -> Gradients:
+def _selu_gradient(b: "Builder", dout: "Value", out: "Value", *, scale: float, alpha: float) -> Gradients:
     return {"x": b.multiply(dout, b.where_less(0, out, scale, b.add(out, scale * alpha)))}
 
 
@@ -264,7 +264,7 @@ def softplus(x: FloatTensor, *, beta: float = 1.0, threshold: float = 20.0) -> T
 
 
 @softplus.reference
-def _(xp: Xp, x: Array, *, beta: float, threshold: float) -> Array:
+def _softplus_reference(xp: Xp, x: Array, *, beta: float, threshold: float) -> Array:
     return xp.where(x * beta > threshold, x, xp.logaddexp(x * beta, 0) / beta)
 
 
@@ -275,7 +275,7 @@ def _softplus_formula(x: Expression, *, beta: float, threshold: float) -> Expres
 
 
 @softplus.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, beta: float, threshold: float) -> Gradients:
+def _softplus_gradient(b: "Builder", dout: "Value", x: "Value", *, beta: float, threshold: float) -> Gradients:
     scaled = b.scale(x, beta)
     return {"x": b.where_less(threshold, scaled, dout, b.multiply(dout, b.sigmoid(scaled)))}
 
@@ -286,7 +286,7 @@ def mish(x: FloatTensor, *, threshold: float = 20.0) -> Tensor:
 
 
 @mish.decomposition
-def _(b: "Builder", x: "Value", *, threshold: float) -> "Value":
+def _mish_decomposition(b: "Builder", x: "Value", *, threshold: float) -> "Value":
     return b.multiply(x, b.tanh(b.softplus(x, threshold=threshold)))
 
 
@@ -296,7 +296,7 @@ def logsigmoid(x: FloatTensor) -> Tensor:
 
 
 @logsigmoid.decomposition
-def _(b: "Builder", x: "Value") -> "Value":
+def _logsigmoid_decomposition(b: "Builder", x: "Value") -> "Value":
     return b.softplus(x, beta=-1.0, threshold=math.inf)
 
 
@@ -307,13 +307,13 @@ def logit(x: FloatTensor, *, eps: float = 1e-6) -> Tensor:
 
 
 @logit.decomposition
-def _(b: "Builder", x: "Value", *, eps: float) -> "Value":
+def _logit_decomposition(b: "Builder", x: "Value", *, eps: float) -> "Value":
     chance = b.clip(x, eps, max(eps, 1 - eps)) if eps else x
     return b.log(b.divide(chance, b.scale(chance, -1.0, bias=1.0)))
 
 
 @logit.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, eps: float) -> Gradients:
+def _logit_gradient(b: "Builder", dout: "Value", x: "Value", *, eps: float) -> Gradients:
     """Unlike that of a clip, it passes at the bounds."""
     gradient = b.divide(dout, b.multiply(x, b.subtract(1, x)))
     return {"x": b.where_less(x, eps, 0, b.where_less(1 - eps, x, 0, gradient)) if eps else gradient}
@@ -327,5 +327,5 @@ def rrelu(x: FloatTensor, *, lower: float = 1 / 8, upper: float = 1 / 3, is_test
 
 
 @rrelu.decomposition
-def _(b: "Builder", x: "Value", *, lower: float, upper: float, is_test: bool) -> "Value":
+def _rrelu_decomposition(b: "Builder", x: "Value", *, lower: float, upper: float, is_test: bool) -> "Value":
     return b.leaky_relu(x, negative_slope=(lower + upper) / 2)

@@ -26,7 +26,7 @@ def create_array(*, dtype: DType = F32) -> TensorArray:
 
 
 @create_array.reference
-def _(xp: Xp, *, dtype: DType) -> Tensors:
+def _create_array_reference(xp: Xp, *, dtype: DType) -> Tensors:
     return Tensors([])
 
 
@@ -36,7 +36,7 @@ def create_array_like(input: TensorArray, *, val: float = 0.0) -> TensorArray:
 
 
 @create_array_like.reference
-def _(xp: Xp, input: Tensors, *, val: float) -> Tensors:
+def _create_array_like_reference(xp: Xp, input: Tensors, *, val: float) -> Tensors:
     return Tensors([xp.full_like(x, val) for x in input])
 
 
@@ -46,7 +46,7 @@ def array_length(x: TensorArray) -> Tensor:
 
 
 @array_length.reference
-def _(xp: Xp, x: Tensors) -> Array:
+def _array_length_reference(xp: Xp, x: Tensors) -> Array:
     return [len(x)]
 
 
@@ -60,7 +60,7 @@ def array_write(array: TensorArray, x: Anything, i: Scalar) -> TensorArray:
 
 
 @array_write.reference
-def _(xp: Xp, array: Tensors, x: Array, i: int) -> Tensors:
+def _array_write_reference(xp: Xp, array: Tensors, x: Array, i: int) -> Tensors:
     require(i >= 0, f"the index cannot be negative, got {i}")
     return array.with_element(i, x)
 
@@ -72,7 +72,7 @@ def array_read(array: TensorArray, i: Scalar) -> Tensor:
 
 
 @array_read.reference
-def _(xp: Xp, array: Tensors, i: int) -> Array:
+def _array_read_reference(xp: Xp, array: Tensors, i: int) -> Array:
     return array[i]
 
 
@@ -83,7 +83,7 @@ def array_pop(input: TensorArray, *, index: int = -1) -> tuple[TensorArray, Tens
 
 
 @array_pop.reference
-def _(xp: Xp, input: Tensors, *, index: int) -> tuple[Tensors, Array]:
+def _array_pop_reference(xp: Xp, input: Tensors, *, index: int) -> tuple[Tensors, Array]:
     popped, rest = input[index + len(input) if index < 0 else index], input.places()
     del rest[index]
     return Tensors(rest), popped
@@ -97,7 +97,7 @@ def slice_array(input: TensorArray, starts: IntArray, ends: IntArray) -> TensorA
 
 
 @slice_array.reference
-def _(xp: Xp, input: Tensors, starts: Ints, ends: Ints) -> Tensors:
+def _slice_array_reference(xp: Xp, input: Tensors, starts: Ints, ends: Ints) -> Tensors:
     return Tensors(input.places()[starts[0] : None if (*starts, *ends) == (-1, 0) else ends[0]])
 
 
@@ -109,7 +109,7 @@ def slice_array_dense(input: TensorArray, starts: IntArray) -> Tensor:
 
 
 @slice_array_dense.reference
-def _(xp: Xp, input: Tensors, starts: Ints) -> Array:
+def _slice_array_dense_reference(xp: Xp, input: Tensors, starts: Ints) -> Array:
     return input[max(starts[0] + len(input), 0) if starts[0] < 0 else starts[0]]
 
 
@@ -124,7 +124,9 @@ def strided_slice_array(
 
 
 @strided_slice_array.reference
-def _(xp: Xp, input: Tensors, starts: Ints, ends: Ints, strides: Ints, *, open_end: bool) -> Tensors:
+def _strided_slice_array_reference(
+    xp: Xp, input: Tensors, starts: Ints, ends: Ints, strides: Ints, *, open_end: bool
+) -> Tensors:
     (start,), (end,), (stride,), first = starts, ends, strides, -len(input)
     if open_end and stride < 0:
         start, end = max(start, first), first - 1 if end == -1 else max(end, first)
@@ -145,7 +147,7 @@ def array_to_tensor(x: TensorArray, *, axis: int = 0, use_stack: bool = False) -
 
 
 @array_to_tensor.reference
-def _(xp: Xp, x: Tensors, *, axis: int, use_stack: bool) -> tuple[Array, Array]:
+def _array_to_tensor_reference(xp: Xp, x: Tensors, *, axis: int, use_stack: bool) -> tuple[Array, Array]:
     parts = list(x)
     require(parts, "the tensor array is empty")
     require(len({part.dtype for part in parts}) == 1, "the tensors in the array have different element types")

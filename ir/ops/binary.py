@@ -122,7 +122,7 @@ elementwise_pow.formula(lambda x, y: call("pow", x, y) if x.dtype.kind == "f" el
 
 
 @elementwise_pow.gradient
-def _(b: "Builder", dout: "Value", x: "Value", y: "Value") -> Gradients:
+def _elementwise_pow_gradient(b: "Builder", dout: "Value", x: "Value", y: "Value") -> Gradients:
     return {
         "x": b.multiply(b.multiply(dout, y), b.elementwise_pow(x, b.subtract(y, 1))),
         "y": b.multiply(b.multiply(dout, b.log(x)), b.elementwise_pow(x, y)),
@@ -183,7 +183,7 @@ def atan2(x: Tensor, y: Tensor) -> Tensor:
 
 
 @atan2.reference
-def _(xp: Xp, x: Array, y: Array) -> Array:
+def _atan2_reference(xp: Xp, x: Array, y: Array) -> Array:
     return xp.arctan2(x, y, dtype=x.dtype if x.dtype.kind == "f" else F64)
 
 
@@ -194,7 +194,7 @@ def _atan2_formula(x: Expression, y: Expression) -> Expression:
 
 
 @atan2.gradient
-def _(b: "Builder", dout: "Value", x: "Value", y: "Value") -> Gradients:
+def _atan2_gradient(b: "Builder", dout: "Value", x: "Value", y: "Value") -> Gradients:
     share = b.divide(dout, b.add(b.square(x), b.square(y)))
     return {"x": b.multiply(share, y), "y": negated(b, b.multiply(share, x))}
 
@@ -205,7 +205,7 @@ def lerp(x: FloatTensor, y: FloatTensor, weight: FloatTensor) -> Tensor:
 
 
 @lerp.decomposition
-def _(b: "Builder", x: "Value", y: "Value", weight: "Value") -> "Value":
+def _lerp_decomposition(b: "Builder", x: "Value", y: "Value", weight: "Value") -> "Value":
     return b.add(x, b.multiply(weight, b.subtract(y, x)))
 
 
@@ -231,13 +231,13 @@ def align(x: Tensor, y: Tensor, *, axis: int) -> tuple[Tensor, Tensor]:
 
 
 @align.reference
-def _(xp: Xp, x: Array, y: Array, *, axis: int) -> tuple[Array, Array]:
+def _align_reference(xp: Xp, x: Array, y: Array, *, axis: int) -> tuple[Array, Array]:
     left, right = _aligned(x.shape, y.shape, axis)
     return x.reshape(left), y.reshape(right)
 
 
 @align.gradient_with("left", "right")
-def _(b: "Builder", dleft: "Value", dright: "Value", x_like: "Value", y_like: "Value") -> Gradients:
+def _align_gradient(b: "Builder", dleft: "Value", dright: "Value", x_like: "Value", y_like: "Value") -> Gradients:
     return {"x": reshape_like(b, dleft, x_like), "y": reshape_like(b, dright, y_like)}
 
 
@@ -251,7 +251,7 @@ def add_n(inputs: TensorList) -> Tensor:
 
 
 @add_n.reference
-def _(xp: Xp, inputs: list[Array]) -> Array:
+def _add_n_reference(xp: Xp, inputs: list[Array]) -> Array:
     return functools.reduce(xp.add, [each for each in inputs if each.size] or inputs[:1])
 
 

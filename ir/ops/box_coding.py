@@ -50,7 +50,7 @@ def box_coder(
 
 
 @box_coder.reference
-def _(xp: Xp, priors: Array, variances: Array | None, targets: Array, **attrs: Any) -> Array:
+def _box_coder_reference(xp: Xp, priors: Array, variances: Array | None, targets: Array, **attrs: Any) -> Array:
     pixel = int(not attrs["box_normalized"])
     if variances is None:
         variances = table(xp, [attrs["variance"] or (1, 1, 1, 1)], priors.dtype)
@@ -72,7 +72,7 @@ def iou_similarity(x: FloatTensor, y: FloatTensor, *, box_normalized: bool = Tru
 
 
 @iou_similarity.reference
-def _(xp: Xp, x: Array, y: Array, *, box_normalized: bool) -> Array:
+def _iou_similarity_reference(xp: Xp, x: Array, y: Array, *, box_normalized: bool) -> Array:
     return signed_iou(xp, x, y, int(not box_normalized), epsilon=1e-10)
 
 
@@ -86,7 +86,7 @@ def box_clip(input: FloatTensor, im_info: FloatTensor) -> Tensor:
 
 
 @box_clip.reference
-def _(xp: Xp, input: Array, im_info: Array) -> Array:
+def _box_clip_reference(xp: Xp, input: Array, im_info: Array) -> Array:
     return clip_to(xp, input, round_away(xp, im_info[0, :2] / im_info[0, 2]), 1)
 
 
@@ -98,7 +98,7 @@ def polygon_box_transform(input: FloatTensor) -> Tensor:
 
 
 @polygon_box_transform.reference
-def _(xp: Xp, input: Array) -> Array:
+def _polygon_box_transform_reference(xp: Xp, input: Array) -> Array:
     cells = xp.indices(input.shape[2:])[::-1].astype(input.dtype)
     return 4 * xp.tile(cells, (input.shape[1] // 2, 1, 1)) - input
 
@@ -141,7 +141,9 @@ def yolo_box(
 
 
 @yolo_box.reference
-def _(xp: Xp, x: Array, img_size: Array, *, anchors: Ints, class_num: int, **attrs: Any) -> tuple[Array, Array]:
+def _yolo_box_reference(
+    xp: Xp, x: Array, img_size: Array, *, anchors: Ints, class_num: int, **attrs: Any
+) -> tuple[Array, Array]:
     (images, _, height, width), count = x.shape, len(anchors) // 2
     fields = x[:, count * attrs["iou_aware"] :].reshape(images, count, 5 + class_num, height, width)
     confidence = logistic(xp, fields[:, :, 4])

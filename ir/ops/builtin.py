@@ -59,7 +59,7 @@ def constant(*, value: np.ndarray) -> Tensor:
 
 
 @constant.reference
-def _(xp: Xp, *, value: Array) -> Array:
+def _constant_reference(xp: Xp, *, value: Array) -> Array:
     return value
 
 
@@ -70,7 +70,7 @@ def undefined() -> Anything:
 
 
 @undefined.reference
-def _(xp: Xp) -> Any:
+def _undefined_reference(xp: Xp) -> Any:
     return Undefined()
 
 
@@ -83,7 +83,7 @@ def combine(*elements: Anything) -> Anything:
 
 
 @combine.reference
-def _(xp: Xp, *elements: Array) -> list[Array]:
+def _combine_reference(xp: Xp, *elements: Array) -> list[Array]:
     return list(elements)
 
 
@@ -99,7 +99,7 @@ def element(list: Anything, *, index: int) -> Tensor:
 
 
 @element.reference
-def _(xp: Xp, elements: list[Array], *, index: int) -> Array:
+def _element_reference(xp: Xp, elements: list[Array], *, index: int) -> Array:
     return elements[index]
 
 
@@ -112,7 +112,7 @@ def pack_ints(x: TensorList) -> Tensor:
 
 
 @pack_ints.reference
-def _(xp: Xp, x: list[Array]) -> Array:
+def _pack_ints_reference(xp: Xp, x: list[Array]) -> Array:
     return [each.item() for each in x]
 
 
@@ -122,7 +122,7 @@ def assign(x: Anything) -> Anything:
 
 
 @assign.reference
-def _(xp: Xp, x: Any) -> Any:
+def _assign_reference(xp: Xp, x: Any) -> Any:
     return x
 
 

@@ -90,12 +90,12 @@ def all_reduce(x: Tensor, factor: Scalar | None, *, reduce_type: ReduceType = "s
 
 
 @all_reduce.reference
-def _(xp: Xp, x: Array, factor: float | None, *, reduce_type: ReduceType) -> Array:
+def _all_reduce_reference(xp: Xp, x: Array, factor: float | None, *, reduce_type: ReduceType) -> Array:
     return _reduced(x, factor, reduce_type, world().reduce)
 
 
 @all_reduce.gradient
-def _(b: Any, dout: Any, factor: Any, *, reduce_type: ReduceType) -> dict[str, Any]:
+def _all_reduce_gradient(b: Any, dout: Any, factor: Any, *, reduce_type: ReduceType) -> dict[str, Any]:
     return {"x": _weighted(b, b.all_reduce(dout), factor, reduce_type)}
 
 
@@ -107,13 +107,13 @@ def reduce(x: Tensor, factor: Scalar | None, *, root_id: int = 0, reduce_type: R
 
 
 @reduce.reference
-def _(xp: Xp, x: Array, factor: float | None, *, root_id: int, reduce_type: ReduceType) -> Array:
+def _reduce_reference(xp: Xp, x: Array, factor: float | None, *, root_id: int, reduce_type: ReduceType) -> Array:
     out = _reduced(x, factor, reduce_type, lambda x, kind: world().reduce(x, kind, _member(root_id)))
     return out if world().rank == root_id else x
 
 
 @reduce.gradient
-def _(b: Any, dout: Any, factor: Any, *, root_id: int, reduce_type: ReduceType) -> dict[str, Any]:
+def _reduce_gradient(b: Any, dout: Any, factor: Any, *, root_id: int, reduce_type: ReduceType) -> dict[str, Any]:
     share = _weighted(b, b.broadcast(dout, root=root_id), factor, reduce_type)
     return {"x": _on_root(b, root_id, share, b.add(share, dout))}
 
@@ -125,12 +125,12 @@ def broadcast(x: Tensor, *, root: int = 0) -> Tensor:
 
 
 @broadcast.reference
-def _(xp: Xp, x: Array, *, root: int) -> Array:
+def _broadcast_reference(xp: Xp, x: Array, *, root: int) -> Array:
     return world().broadcast(x, _member(root))
 
 
 @broadcast.gradient
-def _(b: Any, dout: Any, *, root: int) -> dict[str, Any]:
+def _broadcast_gradient(b: Any, dout: Any, *, root: int) -> dict[str, Any]:
     return {"x": _on_root(b, root, b.reduce(dout, root_id=root), b.full_like(dout, 0))}
 
 
@@ -145,13 +145,13 @@ def all_gather(x: Tensor, *, nranks: int) -> Tensor:
 
 
 @all_gather.reference
-def _(xp: Xp, x: Array, *, nranks: int) -> Array:
+def _all_gather_reference(xp: Xp, x: Array, *, nranks: int) -> Array:
     _require_size(nranks)
     return world().all_gather(x).reshape(nranks * (x.shape or (1,))[0], *x.shape[1:])
 
 
 @all_gather.gradient
-def _(b: Any, dout: Any, x_like: Any, *, nranks: int) -> dict[str, Any]:
+def _all_gather_gradient(b: Any, dout: Any, x_like: Any, *, nranks: int) -> dict[str, Any]:
     gradient = b.reduce_scatter(dout, nranks=nranks)
     return {"x": gradient if x_like.tensor.rank else b.reshape(gradient, [])}
 
@@ -171,13 +171,13 @@ def reduce_scatter(x: Tensor, factor: Scalar | None, *, nranks: int, reduce_type
 
 
 @reduce_scatter.reference
-def _(xp: Xp, x: Array, factor: float | None, *, nranks: int, reduce_type: ReduceType) -> Array:
+def _reduce_scatter_reference(xp: Xp, x: Array, factor: float | None, *, nranks: int, reduce_type: ReduceType) -> Array:
     _require_size(nranks)
     return _reduced(x, factor, reduce_type, world().reduce_scatter)
 
 
 @reduce_scatter.gradient
-def _(b: Any, dout: Any, factor: Any, *, nranks: int, reduce_type: ReduceType) -> dict[str, Any]:
+def _reduce_scatter_gradient(b: Any, dout: Any, factor: Any, *, nranks: int, reduce_type: ReduceType) -> dict[str, Any]:
     return {"x": _weighted(b, b.all_gather(dout, nranks=nranks), factor, reduce_type)}
 
 
@@ -187,7 +187,7 @@ def barrier(*, nranks: int | None = None) -> None:
 
 
 @barrier.reference
-def _(xp: Xp, *, nranks: int | None) -> None:
+def _barrier_reference(xp: Xp, *, nranks: int | None) -> None:
     if nranks is not None:
         _require_size(nranks)
     world().agree("barrier")

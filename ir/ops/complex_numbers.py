@@ -37,7 +37,7 @@ def as_complex(x: FloatTensor) -> Tensor:
 
 
 @as_complex.reference
-def _(xp: Xp, x: Array) -> Array:
+def _as_complex_reference(xp: Xp, x: Array) -> Array:
     return _joined(xp, x[..., 0], x[..., 1])
 
 
@@ -51,7 +51,7 @@ def as_real(x: Tensor) -> Tensor:
 
 
 @as_real.reference
-def _(xp: Xp, x: Array) -> Array:
+def _as_real_reference(xp: Xp, x: Array) -> Array:
     return xp.stack([x.real, x.imag], axis=-1)
 
 

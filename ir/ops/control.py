@@ -69,7 +69,7 @@ def select_input(mask: Scalar, *inputs: Anything) -> Anything:
 
 
 @select_input.reference
-def _(xp: Xp, mask: int, *inputs: Any) -> Any:
+def _select_input_reference(xp: Xp, mask: int, *inputs: Any) -> Any:
     require(0 <= mask < len(inputs), f"the mask is {mask}, but there are {len(inputs)} inputs")
     return inputs[mask]
 
@@ -80,7 +80,7 @@ def fail(*, message: str) -> None:
 
 
 @fail.reference
-def _(xp: Xp, *, message: str) -> None:
+def _fail_reference(xp: Xp, *, message: str) -> None:
     raise OpError(message)
 
 
@@ -95,7 +95,7 @@ def assert_(cond: Scalar, data: TensorList | None, *, summarize: int = -1, messa
 
 
 @assert_.reference
-def _(xp: Xp, cond: bool, data: list[Array] | None, *, summarize: int, message: str) -> None:
+def _assert_reference(xp: Xp, cond: bool, data: list[Array] | None, *, summarize: int, message: str) -> None:
     if not cond:
         shown = [_excerpt(x, summarize) for x in data or ()]
         raise OpError("; ".join([message or "an assertion of the model failed", *shown]))
@@ -111,7 +111,7 @@ print_.gradient(lambda b, dout: {"x": dout})
 
 
 @print_.reference
-def _(xp: Xp, x: Array, *, message: str, summarize: int) -> Array:
+def _print_reference(xp: Xp, x: Array, *, message: str, summarize: int) -> Array:
     label = message if message.isprintable() else ascii(message)
     print(f"{label} {TensorType(x.dtype, x.shape)} {_excerpt(x, summarize)}".lstrip(), file=sys.stderr)
     return x

@@ -245,7 +245,7 @@ depthwise_conv2d_transpose = op(
 
 
 @depthwise_conv2d_transpose.decomposition
-def _(b: "Builder", *operands: "Value | None", **attrs: Any) -> "Value":
+def _depthwise_conv2d_transpose_decomposition(b: "Builder", *operands: "Value | None", **attrs: Any) -> "Value":
     return b.conv2d_transpose(*operands, **attrs)
 
 
@@ -276,7 +276,7 @@ conv3d_transpose.reference(convolve_transposed)
 
 @conv2d_transpose.gradient
 @conv3d_transpose.gradient
-def _(b: "Builder", dout: "Value", x: "Value", filter: "Value", **attrs: Any) -> Gradients:
+def _conv_transpose_gradient(b: "Builder", dout: "Value", x: "Value", filter: "Value", **attrs: Any) -> Gradients:
     """Here the result is the image that the windows slide over, and `x` has a pixel for each of their positions."""
     shared = {name: value for name, value in attrs.items() if name not in ("output_padding", "output_size")}
     is_plain = attrs["padding_algorithm"] != "SAME" and all(map(int.__lt__, attrs["output_padding"], attrs["strides"]))

@@ -63,7 +63,7 @@ def _declare(wanted: int, *samples: Sample) -> Callable[[Callable[..., Array]], 
         return out
 
     @rule.gradient
-    def _(b: "Builder", dout: "Value", first: "Value", second: "Value", **attrs: Any) -> Gradients:
+    def gradient(b: "Builder", dout: "Value", first: "Value", second: "Value", **attrs: Any) -> Gradients:
         """Each op is linear in both operands, and its transposes are the other two."""
         tensors, found = [first, second], []
         tensors.insert(wanted, dout)
@@ -125,7 +125,7 @@ _IMAGE, _FILTER, _RESPONSES = f32[2, 4, 5, 6], f32[6, 2, 3, 2], f32[2, 6, 3, 4]
 
 
 @_declare(0, sample(_FILTER, _RESPONSES, list(_IMAGE.shape), **_WINDOW))
-def _(xp: Xp, filter: Array, responses: Array, shape: Ints, **attrs: Any) -> Array:
+def _image_gradient(xp: Xp, filter: Array, responses: Array, shape: Ints, **attrs: Any) -> Array:
     g = _Geometry(shape, filter.shape, responses.shape, attrs)
     (whole, inner), matrices = g.padded_zeros(xp, filter.dtype), g.matrices(xp, filter)
     rows = g.grouped(_last(xp, responses, attrs))
@@ -135,7 +135,7 @@ def _(xp: Xp, filter: Array, responses: Array, shape: Ints, **attrs: Any) -> Arr
 
 
 @_declare(1, sample(_IMAGE, _RESPONSES, list(_FILTER.shape), **_WINDOW))
-def _(xp: Xp, image: Array, responses: Array, shape: Ints, **attrs: Any) -> Array:
+def _filter_gradient(xp: Xp, image: Array, responses: Array, shape: Ints, **attrs: Any) -> Array:
     g, responses = _Geometry(image.shape, shape, responses.shape, attrs), _last(xp, responses, attrs)
     patches = [patch for _, patch in g.patches(xp, _last(xp, image, attrs))]
     if g.inputs == g.outputs == 1:  # depthwise, where the matrices would be too thin for BLAS
@@ -150,7 +150,7 @@ def _(xp: Xp, image: Array, responses: Array, shape: Ints, **attrs: Any) -> Arra
 
 
 @_declare(2, sample(_IMAGE, _FILTER, list(_RESPONSES.shape), **_WINDOW))
-def _(xp: Xp, image: Array, filter: Array, shape: Ints, **attrs: Any) -> Array:
+def _responses_gradient(xp: Xp, image: Array, filter: Array, shape: Ints, **attrs: Any) -> Array:
     g = _Geometry(image.shape, filter.shape, shape, attrs)
     matrices, sums = g.matrices(xp, filter).swapaxes(-1, -2), xp.zeros((g.groups, g.rows, g.outputs), image.dtype)
     for offset, patch in g.patches(xp, _last(xp, image, attrs)):

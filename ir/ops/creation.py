@@ -35,7 +35,7 @@ def full(*, shape: Ints, value: Any, dtype: DType = F32) -> Tensor:
 
 
 @full.reference
-def _(xp: Xp, *, shape: Ints, value: Any, dtype: DType) -> Array:
+def _full_reference(xp: Xp, *, shape: Ints, value: Any, dtype: DType) -> Array:
     return _filled(xp, shape, value, dtype)
 
 
@@ -45,7 +45,7 @@ def full_with_tensor(value: AnyScalar, shape: IntArray, *, dtype: DType = F32) -
 
 
 @full_with_tensor.reference
-def _(xp: Xp, value: Any, shape: Ints, *, dtype: DType) -> Array:
+def _full_with_tensor_reference(xp: Xp, value: Any, shape: Ints, *, dtype: DType) -> Array:
     return _filled(xp, shape, value, dtype)
 
 
@@ -58,7 +58,7 @@ def full_like(x: Tensor, value: AnyScalar, *, dtype: DType | None = None) -> Ten
 
 
 @full_like.reference
-def _(xp: Xp, x: Array, value: Any, *, dtype: DType | None) -> Array:
+def _full_like_reference(xp: Xp, x: Array, value: Any, *, dtype: DType | None) -> Array:
     return _filled(xp, x.shape, value, x.dtype if dtype is None else dtype)
 
 
@@ -83,7 +83,7 @@ def batch_shape(b: "Builder", input: "Value", shape: Ints, input_dim_idx: int, o
 
 
 @full_batch_size_like.decomposition
-def _(
+def _full_batch_size_like_decomposition(
     b: "Builder", input: "Value", *, shape: Ints, dtype: DType, value: Any, input_dim_idx: int, output_dim_idx: int
 ) -> "Value":
     return b.full_with_tensor(value, batch_shape(b, input, shape, input_dim_idx, output_dim_idx), dtype=dtype)
@@ -114,7 +114,7 @@ def assign_value(*, shape: Ints, dtype: DType, values: tuple[Any, ...]) -> Tenso
 
 
 @assign_value.decomposition
-def _(b: "Builder", *, shape: Ints, dtype: DType, values: tuple[Any, ...]) -> "Value":
+def _assign_value_decomposition(b: "Builder", *, shape: Ints, dtype: DType, values: tuple[Any, ...]) -> "Value":
     return b.constant(listed_array(values, shape, dtype))
 
 
@@ -146,7 +146,7 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType | None = No
 
 
 @arange.reference
-def _(xp: Xp, start: Array, end: Array, step: Array, *, dtype: DType | None) -> Array:
+def _arange_reference(xp: Xp, start: Array, end: Array, step: Array, *, dtype: DType | None) -> Array:
     dtype = start.dtype if dtype is None else dtype
     xp = np if dtype.kind == "f" else xp  # a card would add the steps in another order
     steps = _filled(xp, (_range_length(start.item(), end.item(), step.item(), dtype),), step.item(), dtype)
@@ -177,7 +177,7 @@ def linspace(start: Scalar, stop: Scalar, number: Scalar, *, dtype: DType = F32)
 
 
 @linspace.reference
-def _(xp: Xp, start: Any, stop: Any, number: int, *, dtype: DType) -> Array:
+def _linspace_reference(xp: Xp, start: Any, stop: Any, number: int, *, dtype: DType) -> Array:
     return _spaced(xp, start, stop, number, dtype)
 
 
@@ -190,7 +190,7 @@ def logspace(start: Scalar, stop: Scalar, num: Scalar, base: Scalar, *, dtype: D
 
 
 @logspace.reference
-def _(xp: Xp, start: Any, stop: Any, num: int, base: Any, *, dtype: DType) -> Array:
+def _logspace_reference(xp: Xp, start: Any, stop: Any, num: int, base: Any, *, dtype: DType) -> Array:
     return float(np.asarray(base).astype(dtype)) ** _spaced(xp, start, stop, num, dtype)
 
 
@@ -204,7 +204,7 @@ def cast_like(x: Tensor, like: Tensor) -> Tensor:
 
 
 @cast_like.reference
-def _(xp: Xp, x: Array, like: Array) -> Array:
+def _cast_like_reference(xp: Xp, x: Array, like: Array) -> Array:
     return converted(x, like.dtype)
 
 

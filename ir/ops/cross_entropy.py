@@ -71,7 +71,9 @@ def cross_entropy(
 
 
 @cross_entropy.reference
-def _(xp: Xp, x: Array, label: Array, *, soft_label: bool, ignore_index: int, axis: int) -> Array:
+def _cross_entropy_reference(
+    xp: Xp, x: Array, label: Array, *, soft_label: bool, ignore_index: int, axis: int
+) -> Array:
     if soft_label:
         return xp.sum(label * xp.minimum(-xp.log(x), 1e20), axis=axis, keepdims=True)
     chance, counts = _picked(xp, x, label, axis, ignore_index)
@@ -105,7 +107,7 @@ def cross_entropy_with_softmax(
 
 
 @cross_entropy_with_softmax.decomposition
-def _(
+def _cross_entropy_with_softmax_decomposition(
     b: "Builder",
     input: "Value",
     label: "Value",
@@ -121,7 +123,9 @@ def _(
 
 
 @cross_entropy_with_softmax.gradient_with("softmax", "loss")
-def _(b: "Builder", dloss: "Value", softmax: "Value", label: "Value", *, use_softmax: bool, **attrs: Any) -> Gradients:
+def _cross_entropy_with_softmax_gradient(
+    b: "Builder", dloss: "Value", softmax: "Value", label: "Value", *, use_softmax: bool, **attrs: Any
+) -> Gradients:
     return {"input": _entropy_gradient(b, dloss, softmax, label, from_logits=use_softmax, **attrs)}
 
 
@@ -150,7 +154,9 @@ def nll_loss(
 
 
 @nll_loss.reference
-def _(xp: Xp, input: Array, label: Array, weight: Array, *, ignore_index: int, reduction: str) -> tuple[Array, Array]:
+def _nll_loss_reference(
+    xp: Xp, input: Array, label: Array, weight: Array, *, ignore_index: int, reduction: str
+) -> tuple[Array, Array]:
     picked, counts = _picked(xp, input, label, 1, ignore_index)
     weights = counts if weight is None else counts * weight[xp.where(counts, label, 0)]
     losses = xp.where(counts, -picked * weights, 0)
@@ -161,7 +167,7 @@ def _(xp: Xp, input: Array, label: Array, weight: Array, *, ignore_index: int, r
 
 
 @nll_loss.gradient_with("out", "total_weight")
-def _(
+def _nll_loss_gradient(
     b: "Builder",
     dout: "Value",
     total_weight: "Value",

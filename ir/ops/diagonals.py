@@ -26,7 +26,7 @@ def eye(num_rows: Scalar, num_columns: Scalar, *, dtype: DType = F32) -> Tensor:
 
 
 @eye.reference
-def _(xp: Xp, num_rows: Any, num_columns: Any, *, dtype: DType) -> Array:
+def _eye_reference(xp: Xp, num_rows: Any, num_columns: Any, *, dtype: DType) -> Array:
     return xp.eye(int(num_rows), None if num_columns == -1 else int(num_columns), dtype=dtype)
 
 
@@ -55,12 +55,14 @@ def diagonal(x: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> T
 
 
 @diagonal.reference
-def _(xp: Xp, x: Array, *, offset: int, axis1: int, axis2: int) -> Array:
+def _diagonal_reference(xp: Xp, x: Array, *, offset: int, axis1: int, axis2: int) -> Array:
     return xp.diagonal(x, offset, axis1, axis2)
 
 
 @diagonal.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", *, offset: int, axis1: int, axis2: int) -> Gradients:
+def _diagonal_gradient(
+    b: "Builder", dout: "Value", x_like: "Value", *, offset: int, axis1: int, axis2: int
+) -> Gradients:
     return {"x": b.fill_diagonal_tensor(b.full_like(x_like, 0), dout, offset=offset, dim1=axis1, dim2=axis2)}
 
 
@@ -72,7 +74,7 @@ def diag(x: Tensor, *, offset: int = 0, padding_value: float = 0.0) -> Tensor:
 
 
 @diag.reference
-def _(xp: Xp, x: Array, *, offset: int, padding_value: float) -> Array:
+def _diag_reference(xp: Xp, x: Array, *, offset: int, padding_value: float) -> Array:
     if x.ndim == 2:
         return xp.diagonal(x, offset)
     padding = xp.full((_side(x.size, offset),) * 2, scalar(padding_value, x.dtype))
@@ -97,13 +99,13 @@ def diag_embed(input: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1
 
 
 @diag_embed.reference
-def _(xp: Xp, input: Array, *, offset: int, dim1: int, dim2: int) -> Array:
+def _diag_embed_reference(xp: Xp, input: Array, *, offset: int, dim1: int, dim2: int) -> Array:
     zeros = xp.zeros(_embedded(input.shape, offset, dim1, dim2), input.dtype)
     return _set_diagonal(xp, zeros, input, offset, dim1, dim2)
 
 
 @diag_embed.gradient
-def _(b: "Builder", dout: "Value", *, offset: int, dim1: int, dim2: int) -> Gradients:
+def _diag_embed_gradient(b: "Builder", dout: "Value", *, offset: int, dim1: int, dim2: int) -> Gradients:
     return {"input": b.diagonal(dout, offset=offset, axis1=dim1, axis2=dim2)}
 
 
@@ -118,12 +120,14 @@ def fill_diagonal_tensor(x: Tensor, y: Tensor, *, offset: int = 0, dim1: int = 0
 
 
 @fill_diagonal_tensor.reference
-def _(xp: Xp, x: Array, y: Array, *, offset: int, dim1: int, dim2: int) -> Array:
+def _fill_diagonal_tensor_reference(xp: Xp, x: Array, y: Array, *, offset: int, dim1: int, dim2: int) -> Array:
     return _set_diagonal(xp, x.copy(), y.ravel() if x.ndim == 2 else y, offset, dim1, dim2)
 
 
 @fill_diagonal_tensor.gradient
-def _(b: "Builder", dout: "Value", y_like: "Value", *, offset: int, dim1: int, dim2: int) -> Gradients:
+def _fill_diagonal_tensor_gradient(
+    b: "Builder", dout: "Value", y_like: "Value", *, offset: int, dim1: int, dim2: int
+) -> Gradients:
     line = b.diagonal(dout, offset=offset, axis1=dim1, axis2=dim2)
     dx = b.fill_diagonal_tensor(dout, b.full_like(line, 0), offset=offset, dim1=dim1, dim2=dim2)
     return {"x": dx, "y": b.unsqueeze(line, [0]) if y_like.tensor.rank == dout.tensor.rank == 2 else line}
@@ -138,7 +142,7 @@ def fill_diagonal(x: Tensor, *, value: float = 0.0, offset: int = 0, wrap: bool 
 
 
 @fill_diagonal.reference
-def _(xp: Xp, x: Array, *, value: float, offset: int, wrap: bool) -> Array:
+def _fill_diagonal_reference(xp: Xp, x: Array, *, value: float, offset: int, wrap: bool) -> Array:
     first, *middle, last = open_grid(xp, x.shape)
     step = first % (x.shape[-1] + 1) if wrap else first
     chosen = (last == step + offset) & (step < x.shape[-1])
@@ -171,7 +175,7 @@ def tril_indices(*, rows: int, cols: int, offset: int = 0, dtype: DType = I64) -
 
 
 @tril_indices.reference
-def _(xp: Xp, *, rows: int, cols: int, offset: int, dtype: DType) -> Array:
+def _tril_indices_reference(xp: Xp, *, rows: int, cols: int, offset: int, dtype: DType) -> Array:
     return np.stack(np.tril_indices(rows, offset, cols))
 
 
@@ -182,5 +186,5 @@ def triu_indices(*, row: int, col: int, offset: int = 0, dtype: DType = I64) -> 
 
 
 @triu_indices.reference
-def _(xp: Xp, *, row: int, col: int, offset: int, dtype: DType) -> Array:
+def _triu_indices_reference(xp: Xp, *, row: int, col: int, offset: int, dtype: DType) -> Array:
     return np.stack(np.triu_indices(row, offset, col))

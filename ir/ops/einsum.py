@@ -72,7 +72,7 @@ def einsum(x: TensorList, *, equation: str) -> Tensor:
 
 
 @einsum.reference
-def _(xp: Xp, x: list[Array], *, equation: str) -> Array:
+def _einsum_reference(xp: Xp, x: list[Array], *, equation: str) -> Array:
     terms, result = _terms(equation)
     if len(x) == 1 and not set(terms[0]) <= set(result):  # a plain sum, which no BLAS call keeps from drifting
         x = [x[0].astype(accumulator(x[0].dtype, x[0].size), copy=False)]
@@ -83,7 +83,7 @@ def _(xp: Xp, x: list[Array], *, equation: str) -> Array:
 
 
 @einsum.gradient
-def _(b: "Builder", dout: "Value", x: list["Value"], *, equation: str) -> Gradients:
+def _einsum_gradient(b: "Builder", dout: "Value", x: list["Value"], *, equation: str) -> Gradients:
     """An operand's term and the result's change places. Ones bring the labels that only that operand has, and
     an identity matrix ties each repeat of a label to its first."""
     terms, result = _terms(equation)

@@ -60,7 +60,7 @@ def polygamma(x: Tensor, *, n: int) -> Tensor:
 
 
 @polygamma.reference
-def _(xp: Xp, x: Array, *, n: int) -> Array:
+def _polygamma_reference(xp: Xp, x: Array, *, n: int) -> Array:
     x = x.astype("float64")
     return xp.where(_is_pole(xp, x), (-1) ** (n + 1) * math.inf, _polygamma(xp, x, n))
 
@@ -75,7 +75,7 @@ def digamma(x: Tensor, *, nan_at_zero: bool = False) -> Tensor:
 
 
 @digamma.reference
-def _(xp: Xp, x: Array, *, nan_at_zero: bool) -> Array:
+def _digamma_reference(xp: Xp, x: Array, *, nan_at_zero: bool) -> Array:
     x = x.astype("float64")
     undefined = _is_pole(xp, x) if nan_at_zero else _is_pole(xp, x) & (x != 0)
     return xp.where(undefined, math.nan, xp.where(x == 0, -1 / x, _polygamma(xp, x, 0)))

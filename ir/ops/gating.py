@@ -57,13 +57,15 @@ def _slope(b: "Builder", x: "Value", alpha: "Value", data_format: str, mode: str
 
 
 @prelu.decomposition
-def _(b: "Builder", x: "Value", alpha: "Value", *, data_format: str, mode: str) -> "Value":
+def _prelu_decomposition(b: "Builder", x: "Value", alpha: "Value", *, data_format: str, mode: str) -> "Value":
     slope = _slope(b, x, alpha, data_format, mode)
     return b.add(b.relu(x), b.multiply(b.clip(x, -math.inf, 0.0), slope))
 
 
 @prelu.gradient
-def _(b: "Builder", dout: "Value", x: "Value", alpha: "Value", *, data_format: str, mode: str) -> Gradients:
+def _prelu_gradient(
+    b: "Builder", dout: "Value", x: "Value", alpha: "Value", *, data_format: str, mode: str
+) -> Gradients:
     slope = _slope(b, x, alpha, data_format, mode)
     return {
         "x": b.where_less(0, x, dout, b.multiply(dout, slope)),
@@ -83,13 +85,13 @@ def maxout(x: FloatTensor, *, groups: int, axis: int = 1) -> Tensor:
 
 
 @maxout.reference
-def _(xp: Xp, x: Array, *, groups: int, axis: int) -> Array:
+def _maxout_reference(xp: Xp, x: Array, *, groups: int, axis: int) -> Array:
     along = axis_in(axis, 4)
     return x.reshape(*x.shape[:along], x.shape[along] // groups, groups, *x.shape[along + 1 :]).max(along + 1)
 
 
 @maxout.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, groups: int, axis: int) -> Gradients:
+def _maxout_gradient(b: "Builder", dout: "Value", x: "Value", *, groups: int, axis: int) -> Gradients:
     """The first of equal maxima takes it all."""
     along, dims = axis_in(axis, 4) + 1, dims_of(b, dout)
     runs = b.reshape(x, [*dims[:along], groups, *dims[along:]])
@@ -108,6 +110,6 @@ def swiglu(x: FloatTensor, y: FloatTensor | None) -> Tensor:
 
 
 @swiglu.decomposition
-def _(b: "Builder", x: "Value", y: "Value | None") -> "Value":
+def _swiglu_decomposition(b: "Builder", x: "Value", y: "Value | None") -> "Value":
     gate, signal = b.elements(b.split_with_num(x, -1, num=2), 2) if y is None else (x, y)
     return b.multiply(b.silu(gate), signal)

@@ -19,7 +19,7 @@ def blank(shape: IntArray, *, dtype: DType) -> Tensor:
 
 
 @blank.reference
-def _(xp: Xp, shape: Ints, *, dtype: DType) -> Array:
+def _blank_reference(xp: Xp, shape: Ints, *, dtype: DType) -> Array:
     return xp.broadcast_to(xp.zeros((), dtype), shape)
 
 
@@ -40,7 +40,7 @@ def reduce_as(x: Tensor, target: Tensor) -> Tensor:
 
 
 @reduce_as.reference
-def _(xp: Xp, x: Array, target: Array) -> Array:
+def _reduce_as_reference(xp: Xp, x: Array, target: Array) -> Array:
     extra = x.ndim - target.ndim
     axes = tuple(axis for axis in range(x.ndim) if axis < extra or target.shape[axis - extra] != x.shape[axis])
     return total(x, axes).reshape(target.shape) if axes else x

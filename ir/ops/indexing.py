@@ -40,7 +40,7 @@ def embedding(x: IntTensor, weight: Tensor, *, padding_idx: int = -1) -> Tensor:
 
 
 @embedding.reference
-def _(xp: Xp, x: Array, weight: Array, *, padding_idx: int) -> Array:
+def _embedding_reference(xp: Xp, x: Array, weight: Array, *, padding_idx: int) -> Array:
     if padding_idx == -1:
         return xp.take(weight, positions(xp, x, len(weight), wrap=False), axis=0)
     padding = x == padding_idx
@@ -49,7 +49,9 @@ def _(xp: Xp, x: Array, weight: Array, *, padding_idx: int) -> Array:
 
 
 @embedding.gradient
-def _(b: "Builder", dout: "Value", x: "Value", weight_like: "Value", *, padding_idx: int) -> Gradients:
+def _embedding_gradient(
+    b: "Builder", dout: "Value", x: "Value", weight_like: "Value", *, padding_idx: int
+) -> Gradients:
     ids = b.unsqueeze(x, [-1])
     if padding_idx != -1:
         padding = b.equal(ids, padding_idx)
@@ -66,7 +68,7 @@ def one_hot(x: IntTensor, num_classes: Scalar, *, allow_out_of_range: bool = Fal
 
 
 @one_hot.reference
-def _(xp: Xp, x: Array, num_classes: int, *, allow_out_of_range: bool) -> Array:
+def _one_hot_reference(xp: Xp, x: Array, num_classes: int, *, allow_out_of_range: bool) -> Array:
     if not allow_out_of_range:
         check_indices(xp, x, 0, num_classes)
     return x[..., None] == xp.arange(num_classes)
@@ -101,12 +103,14 @@ def gather(x: Tensor, index: IntTensor, axis: Scalar, *, wrap: bool = True) -> T
 
 
 @gather.reference
-def _(xp: Xp, x: Array, index: Array, axis: int, *, wrap: bool) -> Array:
+def _gather_reference(xp: Xp, x: Array, index: Array, axis: int, *, wrap: bool) -> Array:
     return xp.take(x, positions(xp, index.reshape(index.shape[:1]), x.shape[axis], wrap), axis)
 
 
 @gather.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", index: "Value", axis: "Value", *, wrap: bool) -> Gradients:
+def _gather_gradient(
+    b: "Builder", dout: "Value", x_like: "Value", index: "Value", axis: "Value", *, wrap: bool
+) -> Gradients:
     if axis.tensor.item is None or index.tensor.rank != 1:
         return {"x": moved_back(b, dout, x_like, lambda x: b.gather(x, index, axis, wrap=wrap))}
     return {"x": b.index_add(b.full_like(x_like, 0), index, dout, axis=axis.tensor.item, wrap=wrap)}
@@ -119,7 +123,7 @@ def nonzero(condition: Tensor) -> Tensor:
 
 
 @nonzero.reference
-def _(xp: Xp, condition: Array) -> Array:
+def _nonzero_reference(xp: Xp, condition: Array) -> Array:
     return xp.argwhere(condition)
 
 
@@ -153,12 +157,12 @@ def gather_nd(x: Tensor, index: IntTensor, *, wrap: bool = True) -> Tensor:
 
 
 @gather_nd.reference
-def _(xp: Xp, x: Array, index: Array, *, wrap: bool) -> Array:
+def _gather_nd_reference(xp: Xp, x: Array, index: Array, *, wrap: bool) -> Array:
     return x[None][coordinates(xp, x, index, wrap)]
 
 
 @gather_nd.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", index: "Value", *, wrap: bool) -> Gradients:
+def _gather_nd_gradient(b: "Builder", dout: "Value", x_like: "Value", index: "Value", *, wrap: bool) -> Gradients:
     return {"x": b.scatter_nd_add(b.full_like(x_like, 0), index, dout, wrap=wrap)}
 
 
@@ -185,12 +189,14 @@ def take_along_axis(arr: Tensor, indices: IntTensor, *, axis: int, wrap: bool = 
 
 
 @take_along_axis.reference
-def _(xp: Xp, arr: Array, indices: Array, *, axis: int, wrap: bool) -> Array:
+def _take_along_axis_reference(xp: Xp, arr: Array, indices: Array, *, axis: int, wrap: bool) -> Array:
     return arr[along_axis(xp, arr, indices, axis, wrap)]
 
 
 @take_along_axis.gradient
-def _(b: "Builder", dout: "Value", arr_like: "Value", indices: "Value", **attrs: Any) -> Gradients:
+def _take_along_axis_gradient(
+    b: "Builder", dout: "Value", arr_like: "Value", indices: "Value", **attrs: Any
+) -> Gradients:
     return {"arr": b.put_along_axis(b.full_like(arr_like, 0), indices, dout, reduce="add", **attrs)}
 
 
@@ -201,12 +207,12 @@ def index_sample(x: Tensor, index: IntTensor) -> Tensor:
 
 
 @index_sample.reference
-def _(xp: Xp, x: Array, index: Array) -> Array:
+def _index_sample_reference(xp: Xp, x: Array, index: Array) -> Array:
     return x[along_axis(xp, x, index, 1, wrap=False)]
 
 
 @index_sample.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", index: "Value") -> Gradients:
+def _index_sample_gradient(b: "Builder", dout: "Value", x_like: "Value", index: "Value") -> Gradients:
     return {"x": b.put_along_axis(b.full_like(x_like, 0), index, dout, axis=1, reduce="add", wrap=False)}
 
 
@@ -217,13 +223,13 @@ def masked_select(x: Tensor, mask: BoolTensor) -> Tensor:
 
 
 @masked_select.reference
-def _(xp: Xp, x: Array, mask: Array) -> Array:
+def _masked_select_reference(xp: Xp, x: Array, mask: Array) -> Array:
     x, mask = xp.broadcast_arrays(x, mask)
     return x[mask]
 
 
 @masked_select.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", mask: "Value") -> Gradients:
+def _masked_select_gradient(b: "Builder", dout: "Value", x_like: "Value", mask: "Value") -> Gradients:
     return {"x": moved_back(b, dout, x_like, lambda x: b.masked_select(x, mask))}
 
 
@@ -238,12 +244,12 @@ def multiplex(inputs: TensorList, index: IntTensor) -> Tensor:
 
 
 @multiplex.reference
-def _(xp: Xp, inputs: list[Array], index: Array) -> Array:
+def _multiplex_reference(xp: Xp, inputs: list[Array], index: Array) -> Array:
     return xp.stack(inputs)[positions(xp, index[:, 0], len(inputs), wrap=False), xp.arange(len(index))]
 
 
 @multiplex.gradient
-def _(b: "Builder", dout: "Value", inputs_like: list["Value"], index: "Value") -> Gradients:
+def _multiplex_gradient(b: "Builder", dout: "Value", inputs_like: list["Value"], index: "Value") -> Gradients:
     choices = b.reshape(index, [0] + [1] * (dout.tensor.rank - 1))
     return {"inputs": [b.where(b.equal(choices, choice), dout, 0) for choice in range(len(inputs_like))]}
 
@@ -256,7 +262,9 @@ def shard_index(input: IntTensor, *, index_num: int, nshards: int, shard_id: int
 
 
 @shard_index.reference
-def _(xp: Xp, input: Array, *, index_num: int, nshards: int, shard_id: int, ignore_value: int) -> Array:
+def _shard_index_reference(
+    xp: Xp, input: Array, *, index_num: int, nshards: int, shard_id: int, ignore_value: int
+) -> Array:
     check_indices(xp, input, 0, index_num)
     shard, within = divmod(input, -(-index_num // nshards))
     return xp.where(shard == shard_id, within, ignore_value)

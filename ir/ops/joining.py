@@ -30,12 +30,12 @@ def concat(x: TensorList, axis: Scalar) -> Tensor:
 
 
 @concat.reference
-def _(xp: Xp, x: list[Array], axis: int) -> Array:
+def _concat_reference(xp: Xp, x: list[Array], axis: int) -> Array:
     return xp.concatenate(x, axis)
 
 
 @concat.gradient
-def _(b: "Builder", dout: "Value", x_like: list["Value"], axis: "Value") -> Gradients:
+def _concat_gradient(b: "Builder", dout: "Value", x_like: list["Value"], axis: "Value") -> Gradients:
     along = axis.tensor.item
     sizes = [b.gather(b.shape64(each), axis, 0) if along is None else dim_of(b, each, along) for each in x_like]
     return {"x": b.elements(b.split(dout, sizes, axis), len(x_like))}
@@ -49,7 +49,7 @@ def stack(x: TensorList, *, axis: int = 0) -> Tensor:
 
 
 @stack.reference
-def _(xp: Xp, x: list[Array], *, axis: int) -> Array:
+def _stack_reference(xp: Xp, x: list[Array], *, axis: int) -> Array:
     return xp.stack(x, axis)
 
 
@@ -78,7 +78,7 @@ def split(x: Tensor, sections: IntArray, axis: Scalar) -> TensorList:
 
 
 @split.reference
-def _(xp: Xp, x: Array, sections: Ints, axis: int) -> list[Array]:
+def _split_reference(xp: Xp, x: Array, sections: Ints, axis: int) -> list[Array]:
     return list(xp.split(x, list(itertools.accumulate(_section_sizes(x.shape[axis], sections)))[:-1], axis))
 
 
@@ -94,13 +94,13 @@ def split_with_num(x: Tensor, axis: Scalar, *, num: int) -> TensorList:
 
 
 @split_with_num.reference
-def _(xp: Xp, x: Array, axis: int, *, num: int) -> list[Array]:
+def _split_with_num_reference(xp: Xp, x: Array, axis: int, *, num: int) -> list[Array]:
     return list(xp.split(x, num, axis))
 
 
 @split.gradient
 @split_with_num.gradient
-def _(b: "Builder", dout: list["Value"], axis: "Value") -> Gradients:
+def _split_gradient(b: "Builder", dout: list["Value"], axis: "Value") -> Gradients:
     return {"x": b.concat(dout, axis)}
 
 
@@ -120,7 +120,7 @@ def unstack(x: Tensor, *, axis: int = 0, num: int = 0) -> TensorList:
 
 
 @unstack.reference
-def _(xp: Xp, x: Array, *, axis: int, num: int) -> list[Array]:
+def _unstack_reference(xp: Xp, x: Array, *, axis: int, num: int) -> list[Array]:
     return list(xp.moveaxis(x, axis, 0))
 
 
@@ -157,12 +157,12 @@ def partial_concat(x: TensorList, *, start_index: int = 0, length: int = -1) -> 
 
 
 @partial_concat.reference
-def _(xp: Xp, x: list[Array], *, start_index: int, length: int) -> Array:
+def _partial_concat_reference(xp: Xp, x: list[Array], *, start_index: int, length: int) -> Array:
     return xp.concatenate([each[:, _columns(each.shape[1], start_index, length)] for each in x], 1)
 
 
 @partial_concat.gradient
-def _(b: "Builder", dout: "Value", x_like: list["Value"], **attrs: Any) -> Gradients:
+def _partial_concat_gradient(b: "Builder", dout: "Value", x_like: list["Value"], **attrs: Any) -> Gradients:
     parts = b.elements(b.split_with_num(dout, 1, num=len(x_like)))
     return {"x": [moved_back(b, part, x_like[0], lambda x: b.partial_sum([x], **attrs)) for part in parts]}
 
@@ -174,10 +174,10 @@ def partial_sum(x: TensorList, *, start_index: int = 0, length: int = -1) -> Ten
 
 
 @partial_sum.reference
-def _(xp: Xp, x: list[Array], *, start_index: int, length: int) -> Array:
+def _partial_sum_reference(xp: Xp, x: list[Array], *, start_index: int, length: int) -> Array:
     return functools.reduce(xp.add, [each[:, _columns(each.shape[1], start_index, length)] for each in x])
 
 
 @partial_sum.gradient
-def _(b: "Builder", dout: "Value", x_like: list["Value"], **attrs: Any) -> Gradients:
+def _partial_sum_gradient(b: "Builder", dout: "Value", x_like: list["Value"], **attrs: Any) -> Gradients:
     return {"x": [moved_back(b, dout, x_like[0], lambda x: b.partial_sum([x], **attrs))] * len(x_like)}

@@ -52,7 +52,7 @@ def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool
 
 
 @matmul.reference
-def _(xp: Xp, x: Array, y: Array, *, transpose_x: bool, transpose_y: bool) -> Array:
+def _matmul_reference(xp: Xp, x: Array, y: Array, *, transpose_x: bool, transpose_y: bool) -> Array:
     x = x.swapaxes(-1, -2) if transpose_x and x.ndim > 1 else x
     y = y.swapaxes(-1, -2) if transpose_y and y.ndim > 1 else y
     # NumPy 1 leaves BLAS for a slow loop unless a matrix has dense rows or columns.
@@ -63,7 +63,9 @@ def _(xp: Xp, x: Array, y: Array, *, transpose_x: bool, transpose_y: bool) -> Ar
 
 
 @matmul.gradient
-def _(b: "Builder", dout: "Value", x: "Value", y: "Value", *, transpose_x: bool, transpose_y: bool) -> Gradients:
+def _matmul_gradient(
+    b: "Builder", dout: "Value", x: "Value", y: "Value", *, transpose_x: bool, transpose_y: bool
+) -> Gradients:
     left, right = x, y
     if y.tensor.rank == 1:
         right, dout, transpose_y = b.unsqueeze(y, [1]), b.unsqueeze(dout, [-1]), False
@@ -101,7 +103,7 @@ def mv(x: Tensor, vec: Tensor) -> Tensor:
 
 @bmm.decomposition
 @mv.decomposition
-def _(b: "Builder", x: "Value", y: "Value") -> "Value":
+def _product_decomposition(b: "Builder", x: "Value", y: "Value") -> "Value":
     return b.matmul(x, y)
 
 
@@ -123,7 +125,7 @@ def baddbmm(input: Tensor, x: Tensor, y: Tensor, *, beta: float = 1.0, alpha: fl
 
 @addmm.decomposition
 @baddbmm.decomposition
-def _(b: "Builder", input: "Value", x: "Value", y: "Value", *, beta: float, alpha: float) -> "Value":
+def _addmm_decomposition(b: "Builder", input: "Value", x: "Value", y: "Value", *, beta: float, alpha: float) -> "Value":
     out = b.scale(b.matmul(x, y), alpha)
     return b.add(out, b.scale(input, beta)) if beta else out
 
@@ -137,7 +139,7 @@ def multi_dot(x: TensorList) -> Tensor:
 
 
 @multi_dot.decomposition
-def _(b: "Builder", x: "Value") -> "Value":
+def _multi_dot_decomposition(b: "Builder", x: "Value") -> "Value":
     return functools.reduce(b.matmul, b.elements(x))
 
 
@@ -149,7 +151,7 @@ def dot(x: Tensor, y: Tensor) -> Tensor:
 
 
 @dot.decomposition
-def _(b: "Builder", x: "Value", y: "Value") -> "Value":
+def _dot_decomposition(b: "Builder", x: "Value", y: "Value") -> "Value":
     return b.sum(b.multiply(x, y), [-1], dtype=x.tensor.dtype)
 
 
@@ -167,13 +169,13 @@ def bilinear(x: FloatTensor, y: FloatTensor, weight: FloatTensor, bias: FloatTen
 
 
 @bilinear.decomposition
-def _(b: "Builder", x: "Value", y: "Value", weight: "Value", bias: "Value | None") -> "Value":
+def _bilinear_decomposition(b: "Builder", x: "Value", y: "Value", weight: "Value", bias: "Value | None") -> "Value":
     out = b.einsum([x, weight, y], equation="bi,oij,bj->bo")
     return out if bias is None else b.add(out, bias)
 
 
 @bilinear.gradient
-def _(b: "Builder", dout: "Value", x: "Value", y: "Value", weight: "Value") -> Gradients:
+def _bilinear_gradient(b: "Builder", dout: "Value", x: "Value", y: "Value", weight: "Value") -> Gradients:
     return {
         "x": b.einsum([dout, weight, y], equation="bo,oij,bj->bi"),
         "y": b.einsum([dout, weight, x], equation="bo,oij,bi->bj"),
@@ -189,12 +191,12 @@ def kron(x: Tensor, y: Tensor) -> Tensor:
 
 
 @kron.reference
-def _(xp: Xp, x: Array, y: Array) -> Array:
+def _kron_reference(xp: Xp, x: Array, y: Array) -> Array:
     return xp.kron(x, y)
 
 
 @kron.gradient
-def _(b: "Builder", dout: "Value", x: "Value", y: "Value") -> Gradients:
+def _kron_gradient(b: "Builder", dout: "Value", x: "Value", y: "Value") -> Gradients:
     return {
         "x": moved_back(b, b.multiply(dout, b.kron(b.full_like(x, 1), y)), x, lambda each: b.kron(each, _ones(b, y))),
         "y": moved_back(b, b.multiply(dout, b.kron(x, b.full_like(y, 1))), y, lambda each: b.kron(_ones(b, x), each)),
@@ -226,7 +228,7 @@ def cross(x: Tensor, y: Tensor, *, axis: int = _FIRST_OF_THREE) -> Tensor:
 
 
 @cross.reference
-def _(xp: Xp, x: Array, y: Array, *, axis: int) -> Array:
+def _cross_reference(xp: Xp, x: Array, y: Array, *, axis: int) -> Array:
     return xp.cross(x, y, axis=_cross_axis(x.shape, axis))
 
 
@@ -239,12 +241,12 @@ def trace(x: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tens
 
 
 @trace.reference
-def _(xp: Xp, x: Array, *, offset: int, axis1: int, axis2: int) -> Array:
+def _trace_reference(xp: Xp, x: Array, *, offset: int, axis1: int, axis2: int) -> Array:
     return xp.trace(x, offset, axis1, axis2, x.dtype)
 
 
 @trace.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", *, offset: int, axis1: int, axis2: int) -> Gradients:
+def _trace_gradient(b: "Builder", dout: "Value", x_like: "Value", *, offset: int, axis1: int, axis2: int) -> Gradients:
     zeros = b.full_like(x_like, 0)
     line = expand_like(b, b.unsqueeze(dout, [-1]), b.diagonal(zeros, offset=offset, axis1=axis1, axis2=axis2))
     return {"x": b.fill_diagonal_tensor(zeros, line, offset=offset, dim1=axis1, dim2=axis2)}

@@ -76,7 +76,7 @@ def _shift(name: str, function: Callable[[Array, Array, bool], Array]) -> None:
         return TensorType(same_dtype(x, y), broadcast(x.shape, y.shape))
 
     @rule.reference
-    def _(xp: Xp, x: Array, y: Array, *, is_arithmetic: bool) -> Array:
+    def reference(xp: Xp, x: Array, y: Array, *, is_arithmetic: bool) -> Array:
         last = xp.asarray(x.dtype.itemsize * 8 - 1, x.dtype)
         spent = function(function(x, last, is_arithmetic), xp.ones_like(last), is_arithmetic)
         return xp.where((y < 0) | (y > last), spent, function(x, xp.clip(y, 0, last).astype(x.dtype), is_arithmetic))
@@ -109,7 +109,7 @@ def where(condition: BoolTensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 @where.reference
-def _(xp: Xp, condition: Array, x: Array, y: Array) -> Array:
+def _where_reference(xp: Xp, condition: Array, x: Array, y: Array) -> Array:
     return xp.where(condition, x, y)
 
 
@@ -126,7 +126,7 @@ def where_less(left: Tensor, right: Tensor, x: Tensor, y: Tensor) -> Tensor:
 
 
 @where_less.reference
-def _(xp: Xp, left: Array, right: Array, x: Array, y: Array) -> Array:
+def _where_less_reference(xp: Xp, left: Array, right: Array, x: Array, y: Array) -> Array:
     return xp.where(left < right, x, y)
 
 
@@ -144,7 +144,7 @@ def equal_all(x: Tensor, y: Tensor, *, tolerance: float = 0.0) -> Tensor:
 
 
 @equal_all.reference
-def _(xp: Xp, x: Array, y: Array, *, tolerance: float) -> Array:
+def _equal_all_reference(xp: Xp, x: Array, y: Array, *, tolerance: float) -> Array:
     return x.shape == y.shape and xp.all((x == y) | (xp.abs(x - y) < tolerance) if tolerance else x == y)
 
 
@@ -156,7 +156,7 @@ def isclose(x: Tensor, y: Tensor, rtol: Scalar, atol: Scalar, *, equal_nan: bool
 
 
 @isclose.reference
-def _(xp: Xp, x: Array, y: Array, rtol: float, atol: float, *, equal_nan: bool) -> Array:
+def _isclose_reference(xp: Xp, x: Array, y: Array, rtol: float, atol: float, *, equal_nan: bool) -> Array:
     distance = x != y if x.dtype == BOOL else xp.abs(x - y)
     close = (x == y) | (distance <= atol + rtol * xp.abs(y))
     return close | (xp.isnan(x) & xp.isnan(y)) if equal_nan else close
@@ -179,5 +179,7 @@ def allclose(x: Tensor, y: Tensor, rtol: Scalar, atol: Scalar, *, equal_nan: boo
 
 
 @allclose.decomposition
-def _(b: "Builder", x: "Value", y: "Value", rtol: "Value", atol: "Value", *, equal_nan: bool) -> "Value":
+def _allclose_decomposition(
+    b: "Builder", x: "Value", y: "Value", rtol: "Value", atol: "Value", *, equal_nan: bool
+) -> "Value":
     return b.all(b.isclose(x, y, rtol, atol, equal_nan=equal_nan))

@@ -31,13 +31,13 @@ def bce_loss(input: FloatTensor, label: FloatTensor) -> Tensor:
 
 
 @bce_loss.reference
-def _(xp: Xp, input: Array, label: Array) -> Array:
+def _bce_loss_reference(xp: Xp, input: Array, label: Array) -> Array:
     refuse_any(xp, ~((input >= 0) & (input <= 1)), "probabilities must be between 0 and 1")
     return (label - 1) * xp.maximum(xp.log(1 - input), -100) - label * xp.maximum(xp.log(input), -100)
 
 
 @bce_loss.gradient
-def _(b: "Builder", dout: "Value", input: "Value", label: "Value") -> Gradients:
+def _bce_loss_gradient(b: "Builder", dout: "Value", input: "Value", label: "Value") -> Gradients:
     spread = b.maximum(b.multiply(input, b.subtract(1, input)), 1e-12)
     return {"input": b.divide(b.multiply(dout, b.subtract(input, label)), spread)}
 
@@ -48,7 +48,7 @@ def log_loss(input: FloatTensor, label: FloatTensor, *, epsilon: float) -> Tenso
 
 
 @log_loss.decomposition
-def _(b: "Builder", input: "Value", label: "Value", *, epsilon: float) -> "Value":
+def _log_loss_decomposition(b: "Builder", input: "Value", label: "Value", *, epsilon: float) -> "Value":
     yes, no = (b.log(b.scale(each, 1.0, bias=epsilon)) for each in (input, b.scale(input, -1.0, bias=1.0)))
     return b.subtract(b.multiply(b.scale(label, 1.0, bias=-1.0), no), b.multiply(label, yes))
 
@@ -74,7 +74,7 @@ def sigmoid_cross_entropy_with_logits(
 
 
 @sigmoid_cross_entropy_with_logits.reference
-def _(
+def _sigmoid_cross_entropy_with_logits_reference(
     xp: Xp, x: Array, label: Array, pos_weight: Array, *, normalize: bool, ignore_index: int, weigh_tail: bool
 ) -> Array:
     tail = xp.log1p(xp.exp(-xp.abs(x)))
@@ -86,7 +86,9 @@ def _(
 
 
 @sigmoid_cross_entropy_with_logits.gradient
-def _(b: "Builder", dout: "Value", x: "Value", label: "Value", pos_weight: "Value | None", **attrs: Any) -> Gradients:
+def _sigmoid_cross_entropy_with_logits_gradient(
+    b: "Builder", dout: "Value", x: "Value", label: "Value", pos_weight: "Value | None", **attrs: Any
+) -> Gradients:
     slope = b.subtract(b.sigmoid(x), label)
     if pos_weight is not None:
         # With `weigh_tail` this is what Paddle 2 trains by, though it is the derivative only where x is negative.
@@ -116,7 +118,7 @@ def kldiv_loss(
 
 
 @kldiv_loss.reference
-def _(xp: Xp, x: Array, label: Array, *, reduction: str, log_target: bool) -> Array:
+def _kldiv_loss_reference(xp: Xp, x: Array, label: Array, *, reduction: str, log_target: bool) -> Array:
     losses = xp.exp(label) * (label - x) if log_target else xp.where(label <= 0, 0, label * (xp.log(label) - x))
     if reduction == "none":
         return losses
@@ -124,7 +126,7 @@ def _(xp: Xp, x: Array, label: Array, *, reduction: str, log_target: bool) -> Ar
 
 
 @kldiv_loss.gradient
-def _(b: "Builder", dout: "Value", label: "Value", *, reduction: str, log_target: bool) -> Gradients:
+def _kldiv_loss_gradient(b: "Builder", dout: "Value", label: "Value", *, reduction: str, log_target: bool) -> Gradients:
     if reduction == "mean" or (reduction == "batchmean" and label.tensor.rank):
         count = b.numel(label) if reduction == "mean" else b.gather(b.shape64(label), 0, 0)
         dout = b.divide(dout, scalar_like(b, count, dout))
@@ -139,14 +141,14 @@ def huber_loss(input: FloatTensor, label: FloatTensor, *, delta: float) -> tuple
 
 
 @huber_loss.decomposition
-def _(b: "Builder", input: "Value", label: "Value", *, delta: float) -> tuple["Value", "Value"]:
+def _huber_loss_decomposition(b: "Builder", input: "Value", label: "Value", *, delta: float) -> tuple["Value", "Value"]:
     residual = b.subtract(label, input)
     near = b.clip(b.abs(residual), 0.0, delta)
     return b.multiply(near, b.subtract(b.abs(residual), b.scale(near, 0.5))), residual
 
 
 @huber_loss.gradient_with("out", "residual")
-def _(b: "Builder", dout: "Value", residual: "Value", *, delta: float) -> Gradients:
+def _huber_loss_gradient(b: "Builder", dout: "Value", residual: "Value", *, delta: float) -> Gradients:
     dlabel = b.multiply(dout, b.clip(residual, -delta, delta))
     return {"input": negated(b, dlabel), "label": dlabel}
 
@@ -158,7 +160,7 @@ def hinge_loss(logits: FloatTensor, labels: FloatTensor) -> Tensor:
 
 
 @hinge_loss.decomposition
-def _(b: "Builder", logits: "Value", labels: "Value") -> "Value":
+def _hinge_loss_decomposition(b: "Builder", logits: "Value", labels: "Value") -> "Value":
     return b.relu(b.scale(b.multiply(logits, b.scale(labels, -2.0, bias=1.0)), 1.0, bias=1.0))
 
 
@@ -172,7 +174,7 @@ def label_smooth(label: FloatTensor, prior_dist: FloatTensor | None, *, epsilon:
 
 
 @label_smooth.reference
-def _(xp: Xp, label: Array, prior_dist: Array, *, epsilon: float) -> Array:
+def _label_smooth_reference(xp: Xp, label: Array, prior_dist: Array, *, epsilon: float) -> Array:
     return (1 - epsilon) * label + epsilon * (1 / max(label.shape[-1], 1) if prior_dist is None else prior_dist.ravel())
 
 
@@ -192,7 +194,7 @@ def accuracy(x: Tensor, indices: IntTensor, label: IntTensor) -> tuple[Tensor, T
 
 
 @accuracy.reference
-def _(xp: Xp, x: Array, indices: Array, label: Array) -> tuple[Array, Array, Array]:
+def _accuracy_reference(xp: Xp, x: Array, indices: Array, label: Array) -> tuple[Array, Array, Array]:
     refuse_any(xp, label < 0, "a label cannot be negative")
     correct = xp.sum(xp.any(indices == label.reshape(label.size, 1), axis=1))
     return correct / max(label.size, 1), correct, label.size

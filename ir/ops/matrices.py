@@ -48,13 +48,13 @@ def inverse(x: InexactTensor) -> Tensor:
 
 
 @inverse.reference
-def _(xp: Xp, x: Array) -> Array:
+def _inverse_reference(xp: Xp, x: Array) -> Array:
     with _needing(xp, "invertible"):
         return xp.linalg.inv(x)
 
 
 @inverse.gradient
-def _(b: "Builder", dout: "Value", out: "Value") -> Gradients:
+def _inverse_gradient(b: "Builder", dout: "Value", out: "Value") -> Gradients:
     return {"x": negated(b, b.matmul(b.matmul(out, dout, transpose_x=True), out, transpose_y=True))}
 
 
@@ -64,13 +64,13 @@ def matrix_power(x: InexactTensor, *, n: int) -> Tensor:
 
 
 @matrix_power.reference
-def _(xp: Xp, x: Array, *, n: int) -> Array:
+def _matrix_power_reference(xp: Xp, x: Array, *, n: int) -> Array:
     with _needing(xp, "invertible"):
         return xp.linalg.matrix_power(x, n)
 
 
 @matrix_power.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, n: int) -> Gradients:
+def _matrix_power_gradient(b: "Builder", dout: "Value", x: "Value", *, n: int) -> Gradients:
     base, term, total = b.inverse(x) if n < 0 else x, dout, dout
     for _ in range(abs(n) - 1):
         term = b.matmul(term, base, transpose_y=True)
@@ -86,12 +86,12 @@ def det(x: InexactTensor) -> Tensor:
 
 
 @det.reference
-def _(xp: Xp, x: Array) -> Array:
+def _det_reference(xp: Xp, x: Array) -> Array:
     return xp.linalg.det(x)
 
 
 @det.gradient
-def _(b: "Builder", dout: "Value", out: "Value", x: "Value") -> Gradients:
+def _det_gradient(b: "Builder", dout: "Value", out: "Value", x: "Value") -> Gradients:
     return {"x": b.multiply(b.unsqueeze(b.multiply(dout, out), [-1, -1]), transposed(b, b.inverse(x)))}
 
 
@@ -101,13 +101,13 @@ def cholesky(x: InexactTensor, *, upper: bool = False) -> Tensor:
 
 
 @cholesky.reference
-def _(xp: Xp, x: Array, *, upper: bool) -> Array:
+def _cholesky_reference(xp: Xp, x: Array, *, upper: bool) -> Array:
     with _needing(xp, "positive definite"):
         return xp.linalg.cholesky(x.swapaxes(-1, -2)).swapaxes(-1, -2) if upper else xp.linalg.cholesky(x)
 
 
 @cholesky.gradient
-def _(b: "Builder", dout: "Value", out: "Value", *, upper: bool) -> Gradients:
+def _cholesky_gradient(b: "Builder", dout: "Value", out: "Value", *, upper: bool) -> Gradients:
     """Along symmetric matrices, so the two triangles share it."""
     refuse_complex("pd.cholesky", out)
     lower, dlower = (transposed(b, each) if upper else each for each in (out, dout))
@@ -162,12 +162,12 @@ def solve(x: InexactTensor, y: InexactTensor) -> Tensor:
 
 
 @solve.reference
-def _(xp: Xp, x: Array, y: Array) -> Array:
+def _solve_reference(xp: Xp, x: Array, y: Array) -> Array:
     return solved(xp, x, y[..., None])[..., 0] if _holds_vectors(x.shape, y.shape) else solved(xp, x, y)
 
 
 @solve.gradient
-def _(b: "Builder", dout: "Value", out: "Value", x: "Value", y_like: "Value") -> Gradients:
+def _solve_gradient(b: "Builder", dout: "Value", out: "Value", x: "Value", y_like: "Value") -> Gradients:
     dy = b.solve(transposed(b, x), dout)
     if _holds_vectors(x.tensor.dims, y_like.tensor.dims) is False:
         left, right = dy, out
@@ -186,14 +186,16 @@ def triangular_solve(
 
 
 @triangular_solve.reference
-def _(xp: Xp, x: Array, y: Array, *, upper: bool, transpose: bool, unitriangular: bool) -> Array:
+def _triangular_solve_reference(
+    xp: Xp, x: Array, y: Array, *, upper: bool, transpose: bool, unitriangular: bool
+) -> Array:
     x = xp.triu(x) if upper else xp.tril(x)
     x = xp.where(xp.eye(x.shape[-1], dtype=bool), 1, x) if unitriangular else x
     return solved(xp, x.swapaxes(-1, -2) if transpose else x, y)
 
 
 @triangular_solve.gradient
-def _(
+def _triangular_solve_gradient(
     b: "Builder",
     dout: "Value",
     out: "Value",

@@ -82,7 +82,9 @@ def batch_norm(
 
 
 @batch_norm.reference
-def _(xp: Xp, x: Array, mean: Array, variance: Array, scale: Array, bias: Array, **attrs: Any) -> tuple[Array, ...]:
+def _batch_norm_reference(
+    xp: Xp, x: Array, mean: Array, variance: Array, scale: Array, bias: Array, **attrs: Any
+) -> tuple[Array, ...]:
     axis = 1 if attrs["data_format"] == "NCHW" else -1
     if not uses_stored_statistics(attrs) and x.size == mean.size:  # one value has no spread, so it passes through
         return x, mean, variance, xp.zeros_like(mean), xp.zeros_like(variance)
@@ -102,7 +104,7 @@ def _(xp: Xp, x: Array, mean: Array, variance: Array, scale: Array, bias: Array,
 
 
 @batch_norm.gradient_with("out", "mean_out", "variance_out", "saved_mean", "saved_variance")
-def _(
+def _batch_norm_gradient(
     b: "Builder",
     dout: "Value",
     x: "Value",
@@ -153,13 +155,15 @@ def layer_norm(
 
 
 @layer_norm.reference
-def _(xp: Xp, x: Array, scale: Array, bias: Array, *, epsilon: float, begin_norm_axis: int) -> tuple[Array, ...]:
+def _layer_norm_reference(
+    xp: Xp, x: Array, scale: Array, bias: Array, *, epsilon: float, begin_norm_axis: int
+) -> tuple[Array, ...]:
     out, mean, variance = _standardized(xp, x, begin_norm_axis, epsilon)
     return _affine(out, scale, bias, x.shape[begin_norm_axis:]), mean, variance
 
 
 @layer_norm.gradient
-def _(
+def _layer_norm_gradient(
     b: "Builder", dout: "Value", x: "Value", scale: "Value | None", bias_like: "Value | None", **attrs: Any
 ) -> Gradients:
     start = attrs["begin_norm_axis"]
@@ -188,7 +192,9 @@ def rms_norm(
 
 
 @rms_norm.reference
-def _(xp: Xp, x: Array, scale: Array, *, normalized_shape: Ints, epsilon: float) -> tuple[Array, Array]:
+def _rms_norm_reference(
+    xp: Xp, x: Array, scale: Array, *, normalized_shape: Ints, epsilon: float
+) -> tuple[Array, Array]:
     axes = tuple(range(-len(normalized_shape), 0))
     x = x.astype("float32") if x.dtype == "float16" else x
     inverse = 1 / xp.sqrt(total(xp.square(x), axes, keepdims=True) / math.prod(normalized_shape) + epsilon)
@@ -196,7 +202,7 @@ def _(xp: Xp, x: Array, scale: Array, *, normalized_shape: Ints, epsilon: float)
 
 
 @rms_norm.gradient
-def _(
+def _rms_norm_gradient(
     b: "Builder", dout: "Value", x: "Value", scale: "Value | None", *, normalized_shape: Ints, epsilon: float
 ) -> Gradients:
     axes = list(range(x.tensor.rank - len(normalized_shape), x.tensor.rank))
@@ -251,7 +257,7 @@ def group_norm(
 
 
 @group_norm.reference
-def _(
+def _group_norm_reference(
     xp: Xp, x: Array, scale: Array, bias: Array, *, epsilon: float, groups: int, data_format: str
 ) -> tuple[Array, ...]:
     x = to_channels_first(xp, x, data_format)
@@ -261,7 +267,7 @@ def _(
 
 
 @group_norm.gradient
-def _(
+def _group_norm_gradient(
     b: "Builder", dout: "Value", x: "Value", scale: "Value | None", *, epsilon: float, groups: int, data_format: str
 ) -> Gradients:
     dnormal = dout if scale is None else b.multiply(dout, _per_channel(b, scale, x, data_format))
@@ -290,13 +296,15 @@ def instance_norm(
 
 
 @instance_norm.reference
-def _(xp: Xp, x: Array, scale: Array, bias: Array, *, epsilon: float) -> tuple[Array, ...]:
+def _instance_norm_reference(xp: Xp, x: Array, scale: Array, bias: Array, *, epsilon: float) -> tuple[Array, ...]:
     out, mean, variance = _standardized(xp, x, 2, epsilon)
     return _affine(out, scale, bias, _along_channels(x)), mean.ravel(), 1 / xp.sqrt(variance.ravel() + epsilon)
 
 
 @instance_norm.gradient
-def _(b: "Builder", dout: "Value", x: "Value", scale: "Value | None", *, epsilon: float) -> Gradients:
+def _instance_norm_gradient(
+    b: "Builder", dout: "Value", x: "Value", scale: "Value | None", *, epsilon: float
+) -> Gradients:
     if x.tensor.rank == 2:  # every value is its own mean
         return {"bias": _channel_sums(b, dout, "NCHW")}
     dnormal = dout if scale is None else b.multiply(dout, _per_channel(b, scale, x, "NCHW"))
@@ -321,14 +329,16 @@ def affine_channel(
 
 
 @affine_channel.decomposition
-def _(b: "Builder", x: "Value", scale: "Value", bias: "Value", *, data_layout: str) -> "Value":
+def _affine_channel_decomposition(
+    b: "Builder", x: "Value", scale: "Value", bias: "Value", *, data_layout: str
+) -> "Value":
     statistics, layout = (b.full_like(scale, 0), b.full_like(scale, 1)), "NCHW" if data_layout == "NCHW" else "NHWC"
     out: Value = b.call("pd.batch_norm", x, *statistics, scale, bias, is_test=True, epsilon=0, data_format=layout)[0]
     return out
 
 
 @affine_channel.gradient
-def _(b: "Builder", dout: "Value", x: "Value", scale: "Value", *, data_layout: str) -> Gradients:
+def _affine_channel_gradient(b: "Builder", dout: "Value", x: "Value", scale: "Value", *, data_layout: str) -> Gradients:
     layout = "NCHW" if data_layout == "NCHW" else "NHWC"
     return {
         "x": b.multiply(dout, _per_channel(b, scale, dout, layout)),

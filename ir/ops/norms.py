@@ -41,7 +41,9 @@ def p_norm(
 
 
 @p_norm.decomposition
-def _(b: "Builder", x: "Value", *, porder: float, axis: int, epsilon: float, keepdim: bool, asvector: bool) -> "Value":
+def _p_norm_decomposition(
+    b: "Builder", x: "Value", *, porder: float, axis: int, epsilon: float, keepdim: bool, asvector: bool
+) -> "Value":
     axes = [] if asvector else [axis]
     if porder == 2:
         return b.sqrt(b.sum(b.square(x), axes, keepdim=keepdim))
@@ -55,7 +57,9 @@ def _(b: "Builder", x: "Value", *, porder: float, axis: int, epsilon: float, kee
 
 
 @p_norm.gradient
-def _(b: "Builder", dout: "Value", out: "Value", x: "Value", *, porder: float, **attrs: Any) -> Gradients:
+def _p_norm_gradient(
+    b: "Builder", dout: "Value", out: "Value", x: "Value", *, porder: float, **attrs: Any
+) -> Gradients:
     if porder == 0:
         return {}
     axes = () if attrs["asvector"] else (attrs["axis"],)
@@ -73,12 +77,16 @@ def frobenius_norm(x: InexactTensor, axis: IntArray, *, keep_dim: bool = False, 
 
 
 @frobenius_norm.decomposition
-def _(b: "Builder", x: "Value", axis: "Value", *, keep_dim: bool, reduce_all: bool) -> "Value":
+def _frobenius_norm_decomposition(
+    b: "Builder", x: "Value", axis: "Value", *, keep_dim: bool, reduce_all: bool
+) -> "Value":
     return b.sqrt(b.sum(b.square(x), [] if reduce_all else axis, keepdim=keep_dim))
 
 
 @frobenius_norm.gradient
-def _(b: "Builder", dout: "Value", out: "Value", x: "Value", axis: "Value", **attrs: Any) -> Gradients:
+def _frobenius_norm_gradient(
+    b: "Builder", dout: "Value", out: "Value", x: "Value", axis: "Value", **attrs: Any
+) -> Gradients:
     share = b.divide(dout, b.add(out, 1e-12))
     return {"x": b.multiply(x, kept(b, share, x, () if attrs["reduce_all"] else axis, attrs["keep_dim"]))}
 
@@ -89,7 +97,7 @@ def squared_l2_norm(x: FloatTensor) -> Tensor:
 
 
 @squared_l2_norm.decomposition
-def _(b: "Builder", x: "Value") -> "Value":
+def _squared_l2_norm_decomposition(b: "Builder", x: "Value") -> "Value":
     return b.reshape(b.sum(b.square(x), []), [1])
 
 
@@ -99,7 +107,7 @@ def l1_norm(x: FloatTensor) -> Tensor:
 
 
 @l1_norm.decomposition
-def _(b: "Builder", x: "Value") -> "Value":
+def _l1_norm_decomposition(b: "Builder", x: "Value") -> "Value":
     return b.sum(b.abs(x), [])
 
 
@@ -110,7 +118,7 @@ def dist(x: FloatTensor, y: FloatTensor, *, p: float = 2.0) -> Tensor:
 
 
 @dist.decomposition
-def _(b: "Builder", x: "Value", y: "Value", *, p: float) -> "Value":
+def _dist_decomposition(b: "Builder", x: "Value", y: "Value", *, p: float) -> "Value":
     return b.p_norm(b.subtract(x, y), porder=p, asvector=True)
 
 
@@ -121,7 +129,9 @@ def norm(x: FloatTensor, *, axis: int, epsilon: float = 1e-10, is_test: bool = F
 
 
 @norm.decomposition
-def _(b: "Builder", x: "Value", *, axis: int, epsilon: float, is_test: bool) -> tuple["Value", "Value"]:
+def _norm_decomposition(
+    b: "Builder", x: "Value", *, axis: int, epsilon: float, is_test: bool
+) -> tuple["Value", "Value"]:
     length = b.sqrt(b.scale(b.sum(b.square(x), [axis], keepdim=True), 1.0, bias=epsilon))
     return b.divide(x, length), length
 
@@ -134,7 +144,7 @@ def clip_by_norm(x: FloatTensor, *, max_norm: float) -> Tensor:
 
 
 @clip_by_norm.decomposition
-def _(b: "Builder", x: "Value", *, max_norm: float) -> "Value":
+def _clip_by_norm_decomposition(b: "Builder", x: "Value", *, max_norm: float) -> "Value":
     return b.divide(x, b.clip(b.scale(b.p_norm(x, asvector=True), 1 / max_norm), 1.0, math.inf))
 
 
@@ -147,14 +157,14 @@ def renorm(x: FloatTensor, *, p: float, axis: int, max_norm: float) -> Tensor:
 
 
 @renorm.reference
-def _(xp: Xp, x: Array, *, p: float, axis: int, max_norm: float) -> Array:
+def _renorm_reference(xp: Xp, x: Array, *, p: float, axis: int, max_norm: float) -> Array:
     others = tuple(each for each in range(x.ndim) if each != axis % x.ndim)
     norms = total(xp.abs(x) ** p, others, keepdims=True) ** (1 / p)
     return x * xp.where(norms > max_norm, max_norm / norms, 1)
 
 
 @renorm.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, p: float, axis: int, max_norm: float) -> Gradients:
+def _renorm_gradient(b: "Builder", dout: "Value", x: "Value", *, p: float, axis: int, max_norm: float) -> Gradients:
     def slice_sums(terms: "Value") -> "Value":
         others = [each for each in range(x.tensor.rank) if each != axis % x.tensor.rank]
         return b.sum(terms, others, keepdim=True) if others else terms
@@ -181,7 +191,9 @@ def lrn(
 
 
 @lrn.reference
-def _(xp: Xp, x: Array, *, n: int, k: float, alpha: float, beta: float, data_format: str) -> tuple[Array, Array]:
+def _lrn_reference(
+    xp: Xp, x: Array, *, n: int, k: float, alpha: float, beta: float, data_format: str
+) -> tuple[Array, Array]:
     squares = xp.pad(xp.square(to_channels_first(xp, x, data_format)), [(0, 0), (n // 2, n // 2), (0, 0), (0, 0)])
     channels = squares.shape[1] - n + 1
     mid = from_channels_first(xp, k + alpha * sum(squares[:, i : i + channels] for i in range(n)), data_format)
@@ -189,7 +201,9 @@ def _(xp: Xp, x: Array, *, n: int, k: float, alpha: float, beta: float, data_for
 
 
 @lrn.gradient_with("out", "mid_out")
-def _(b: "Builder", dout: "Value", out: "Value", mid_out: "Value", x: "Value", *, n: int, **attrs: Any) -> Gradients:
+def _lrn_gradient(
+    b: "Builder", dout: "Value", out: "Value", mid_out: "Value", x: "Value", *, n: int, **attrs: Any
+) -> Gradients:
     axis = 3 if attrs["data_format"] == "NHWC" else 1
     terms = b.pad(b.divide(b.multiply(dout, out), mid_out), 0, paddings=[n // 2 * (i // 2 == axis) for i in range(8)])
     nearby = b.add_n([b.slice(terms, [i], [i + 1 - n or sys.maxsize], axes=[axis]) for i in range(n)])
@@ -211,7 +225,9 @@ def spectral_norm(
 
 
 @spectral_norm.reference
-def _(xp: Xp, weight: Array, u: Array, v: Array, *, dim: int, power_iters: int, eps: float) -> Array:
+def _spectral_norm_reference(
+    xp: Xp, weight: Array, u: Array, v: Array, *, dim: int, power_iters: int, eps: float
+) -> Array:
     matrix, u, v = xp.moveaxis(weight, dim, 0).reshape(u.size, v.size), u.ravel(), v.ravel()
     for _ in timed(range(power_iters)):
         v = u @ matrix
@@ -222,7 +238,7 @@ def _(xp: Xp, weight: Array, u: Array, v: Array, *, dim: int, power_iters: int, 
 
 
 @spectral_norm.gradient
-def _(
+def _spectral_norm_gradient(
     b: "Builder", dout: "Value", weight: "Value", u: "Value", v: "Value", *, dim: int, power_iters: int, eps: float
 ) -> Gradients:
     """The estimates of the singular vectors count as constants."""

@@ -39,7 +39,7 @@ def sgd(param: FloatTensor, learning_rate: FloatTensor, grad: FloatTensor) -> Te
 
 
 @sgd.decomposition
-def _(b: "Builder", param: "Value", learning_rate: "Value", grad: "Value") -> "Value":
+def _sgd_decomposition(b: "Builder", param: "Value", learning_rate: "Value", grad: "Value") -> "Value":
     return b.subtract(param, b.multiply(grad, *_numbers(b, param, learning_rate)))
 
 
@@ -63,7 +63,9 @@ def momentum(
 
 
 @momentum.decomposition
-def _(b: "Builder", param: "Value", grad: "Value", velocity: "Value", rate: "Value", **attrs: Any) -> list["Value"]:
+def _momentum_decomposition(
+    b: "Builder", param: "Value", grad: "Value", velocity: "Value", rate: "Value", **attrs: Any
+) -> list["Value"]:
     if attrs["regularization_method"]:
         grad = b.add(grad, b.multiply(param, attrs["regularization_coeff"]))
     velocity = b.add(b.multiply(velocity, attrs["mu"]), grad)
@@ -80,7 +82,9 @@ def adagrad(
 
 
 @adagrad.decomposition
-def _(b: "Builder", param: "Value", grad: "Value", moment: "Value", rate: "Value", *, epsilon: float) -> list["Value"]:
+def _adagrad_decomposition(
+    b: "Builder", param: "Value", grad: "Value", moment: "Value", rate: "Value", *, epsilon: float
+) -> list["Value"]:
     moment = b.add(moment, b.square(grad))
     return [b.sgd_(param, rate, b.divide(grad, b.add(b.sqrt(moment), epsilon))), moment]
 
@@ -108,7 +112,9 @@ def rmsprop(
 
 
 @rmsprop.decomposition
-def _(b: "Builder", *operands: "Value", epsilon: float, decay: float, momentum: float, centered: bool) -> list["Value"]:
+def _rmsprop_decomposition(
+    b: "Builder", *operands: "Value", epsilon: float, decay: float, momentum: float, centered: bool
+) -> list["Value"]:
     param, mean_square, grad, moment, rate, mean_grad = operands
     spread = mean_square = _average(b, mean_square, b.square(grad), decay)
     if centered:
@@ -150,7 +156,7 @@ def adam(
 
 
 @adam.decomposition
-def _(b: "Builder", *operands: "Value", weight_decay: float, scale_epsilon: bool) -> list["Value"]:
+def _adam_decomposition(b: "Builder", *operands: "Value", weight_decay: float, scale_epsilon: bool) -> list["Value"]:
     param, grad, rate, moment1, moment2, *numbers = operands
     rate, power1, power2, beta1, beta2, epsilon = _numbers(b, param, rate, *numbers)
     if weight_decay:

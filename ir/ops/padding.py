@@ -44,7 +44,7 @@ def pad(x: Tensor, pad_value: AnyScalar, *, paddings: Ints) -> Tensor:
 
 
 @pad.reference
-def _(xp: Xp, x: Array, pad_value: float, *, paddings: Ints) -> Array:
+def _pad_reference(xp: Xp, x: Array, pad_value: float, *, paddings: Ints) -> Array:
     return _pad_constant(xp, x, _pairs(paddings), pad_value)
 
 
@@ -60,7 +60,7 @@ def pad_constant_like(x: Tensor, y: Tensor, *, pad_value: float = 0.0) -> Tensor
 
 
 @pad_constant_like.reference
-def _(xp: Xp, x: Array, y: Array, *, pad_value: float) -> Array:
+def _pad_constant_like_reference(xp: Xp, x: Array, y: Array, *, pad_value: float) -> Array:
     return _pad_constant(xp, y, [(0, a - b) for a, b in zip(x.shape, y.shape)], pad_value)
 
 
@@ -96,7 +96,7 @@ def pad3d(
 
 
 @pad3d.reference
-def _(xp: Xp, x: Array, paddings: Ints, *, mode: str, pad_value: float, data_format: str) -> Array:
+def _pad3d_reference(xp: Xp, x: Array, paddings: Ints, *, mode: str, pad_value: float, data_format: str) -> Array:
     pairs = join_layout((0, 0), (0, 0), _pairs(paddings)[::-1], data_format)
     if mode == "constant":
         return _pad_constant(xp, x, pairs, pad_value)
@@ -107,7 +107,9 @@ def _(xp: Xp, x: Array, paddings: Ints, *, mode: str, pad_value: float, data_for
 
 
 @pad3d.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", paddings: "Value", *, mode: str, data_format: str) -> Gradients:
+def _pad3d_gradient(
+    b: "Builder", dout: "Value", x_like: "Value", paddings: "Value", *, mode: str, data_format: str
+) -> Gradients:
     if mode == "constant":
         return {"x": b.pad3d(dout, negated(b, paddings), data_format=data_format)}
     return {"x": moved_back(b, dout, x_like, lambda x: b.pad3d(x, paddings, mode=mode, data_format=data_format))}

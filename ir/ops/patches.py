@@ -53,7 +53,7 @@ def unfold(x: Tensor, *, kernel_sizes: Ints, strides: Ints, paddings: Ints, dila
 
 
 @unfold.reference
-def _(xp: Xp, x: Array, *, kernel_sizes: Ints, **attrs: Any) -> Array:
+def _unfold_reference(xp: Xp, x: Array, *, kernel_sizes: Ints, **attrs: Any) -> Array:
     return _columns(xp, x, _windows(kernel_sizes, attrs))
 
 
@@ -78,14 +78,14 @@ def im2sequence(
 
 
 @im2sequence.reference
-def _(xp: Xp, x: Array, y: None, *, kernels: Ints, **attrs: Any) -> Array:
+def _im2sequence_reference(xp: Xp, x: Array, y: None, *, kernels: Ints, **attrs: Any) -> Array:
     columns = _columns(xp, x, _windows(kernels, attrs))
     batch, features, positions = columns.shape
     return columns.swapaxes(1, 2).reshape(batch * positions, features)
 
 
 @im2sequence.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", **attrs: Any) -> Gradients:
+def _im2sequence_gradient(b: "Builder", dout: "Value", x_like: "Value", **attrs: Any) -> Gradients:
     return {"x": moved_back(b, dout, x_like, lambda x: b.im2sequence(x, None, **attrs))}
 
 
@@ -103,7 +103,7 @@ def fold(
 
 
 @fold.reference
-def _(xp: Xp, x: Array, *, output_sizes: Ints, kernel_sizes: Ints, **attrs: Any) -> Array:
+def _fold_reference(xp: Xp, x: Array, *, output_sizes: Ints, kernel_sizes: Ints, **attrs: Any) -> Array:
     axes, channels = _windows(kernel_sizes, attrs), x.shape[1] // math.prod(kernel_sizes)
     counts = _counts(axes, output_sizes)
     patches = x.reshape(len(x), channels, *kernel_sizes, *counts)
@@ -114,5 +114,5 @@ def _(xp: Xp, x: Array, *, output_sizes: Ints, kernel_sizes: Ints, **attrs: Any)
 
 
 @fold.gradient
-def _(b: "Builder", dout: "Value", *, output_sizes: Ints, **attrs: Any) -> Gradients:
+def _fold_gradient(b: "Builder", dout: "Value", *, output_sizes: Ints, **attrs: Any) -> Gradients:
     return {"x": b.unfold(dout, **attrs)}

@@ -245,7 +245,7 @@ def spp(x: FloatTensor, *, pyramid_height: int, pooling_type: Literal["max", "av
 
 
 @spp.reference
-def _(xp: Xp, x: Array, *, pyramid_height: int, pooling_type: str) -> Array:
+def _spp_reference(xp: Xp, x: Array, *, pyramid_height: int, pooling_type: str) -> Array:
     levels = []
     for side, sizes, attrs in pyramid(x.shape[2:], pyramid_height, pooling_type):
         levels.append(pool(xp, x, sizes, **attrs).reshape(len(x), x.shape[1] * side**2))
@@ -253,7 +253,7 @@ def _(xp: Xp, x: Array, *, pyramid_height: int, pooling_type: str) -> Array:
 
 
 @spp.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, pyramid_height: int, pooling_type: str) -> Gradients:
+def _spp_gradient(b: "Builder", dout: "Value", x: "Value", *, pyramid_height: int, pooling_type: str) -> Gradients:
     return {"x": b.spp_grad(dout, x, pyramid_height=pyramid_height, pooling_type=pooling_type)}
 
 

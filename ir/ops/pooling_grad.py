@@ -116,7 +116,7 @@ def spp_grad(dout: FloatTensor, x: FloatTensor, *, pyramid_height: int, pooling_
 
 
 @spp_grad.reference
-def _(xp: Xp, dout: Array, x: Array, *, pyramid_height: int, pooling_type: str) -> Array:
+def _spp_grad_reference(xp: Xp, dout: Array, x: Array, *, pyramid_height: int, pooling_type: str) -> Array:
     dx = xp.zeros_like(x)
     for side, sizes, attrs in pyramid(x.shape[2:], pyramid_height, pooling_type):
         level, dout = xp.split(dout, [x.shape[1] * side**2], 1)
@@ -148,7 +148,9 @@ def interp_grad(
 
 
 @interp_grad.reference
-def _(xp: Xp, dout: Array, shape: Ints, *sizes: Any, method: str, settings: tuple[Any, ...]) -> Array:
+def _interp_grad_reference(
+    xp: Xp, dout: Array, shape: Ints, *sizes: Any, method: str, settings: tuple[Any, ...]
+) -> Array:
     attrs, matrices = OPS[method].from_pairs(settings), []
     out_size, size_tensor, scale_tensor = sizes
     extents = split_layout(shape, layout := attrs["data_format"])[2]

@@ -59,7 +59,7 @@ def grid_boxes(
 
 
 @grid_boxes.reference
-def _(xp: Xp, grid: Ints, image: Ints | None, *, dtype: DType, **attrs: Any) -> tuple[Array, Array]:
+def _grid_boxes_reference(xp: Xp, grid: Ints, image: Ints | None, *, dtype: DType, **attrs: Any) -> tuple[Array, Array]:
     cells, extent = grid[::-1], (image or (1, 1))[::-1]
     steps = attrs["steps"] if all(attrs["steps"]) else [size / max(count, 1) for size, count in zip(extent, cells)]
     corners = table(xp, attrs["corners"], "float64").reshape(-1, 2, 2)
@@ -138,7 +138,7 @@ def prior_box(
 
 
 @prior_box.decomposition
-def _(b: "Builder", input: Value, image: Value, **attrs: Any) -> Any:
+def _prior_box_decomposition(b: "Builder", input: Value, image: Value, **attrs: Any) -> Any:
     sizes = []
     for least, greatest in itertools.zip_longest(attrs["min_sizes"], attrs["max_sizes"]):
         own = [_stretched(least, ratio) for ratio in _distinct_ratios(attrs["aspect_ratios"], attrs["flip"])]
@@ -187,7 +187,7 @@ def density_prior_box(
 
 
 @density_prior_box.decomposition
-def _(b: "Builder", input: Value, image: Value, **attrs: Any) -> Any:
+def _density_prior_box_decomposition(b: "Builder", input: Value, image: Value, **attrs: Any) -> Any:
     sizes, spread = [], []
     for size, density in zip(attrs["fixed_sizes"], attrs["densities"]):
         for ratio, row, column in itertools.product(attrs["fixed_ratios"], range(density), range(density)):
@@ -219,7 +219,7 @@ def anchor_generator(
 
 
 @anchor_generator.decomposition
-def _(b: "Builder", input: Value, *, stride: Floats, offset: float, **attrs: Any) -> Any:
+def _anchor_generator_decomposition(b: "Builder", input: Value, *, stride: Floats, offset: float, **attrs: Any) -> Any:
     sizes = []
     with np.errstate(all="ignore"):
         ratios = np.array(attrs["aspect_ratios"], input.tensor.dtype)

@@ -78,7 +78,9 @@ def _large_enough(xp: Xp, boxes: Array, image: Array, attrs: dict[str, Any]) -> 
 
 
 @generate_proposals.reference
-def _(xp: Xp, scores: Array, deltas: Array, im_shape: Array, anchors: Array, variances: Array, **attrs: Any) -> Any:
+def _generate_proposals_reference(
+    xp: Xp, scores: Array, deltas: Array, im_shape: Array, anchors: Array, variances: Array, **attrs: Any
+) -> Any:
     pixel = int(attrs["pixel_offset"])
     all_boxes, all_scores = [xp.zeros((0, 4), scores.dtype)], [xp.zeros(0, scores.dtype)]
     for values, offsets, image in timed(zip(scores.transpose(0, 2, 3, 1), deltas.transpose(0, 2, 3, 1), im_shape)):
@@ -126,7 +128,9 @@ def distribute_fpn_proposals(
 
 
 @distribute_fpn_proposals.reference
-def _(xp: Xp, rois: Array, rois_num: Array | None, *, min_level: int, max_level: int, **attrs: Any) -> Any:
+def _distribute_fpn_proposals_reference(
+    xp: Xp, rois: Array, rois_num: Array | None, *, min_level: int, max_level: int, **attrs: Any
+) -> Any:
     owners, images = image_of_each(xp, rois_num, len(rois)), 1 if rois_num is None else rois_num.size
     sides = xp.sqrt(area(xp, rois, int(attrs["pixel_offset"])))
     levels = xp.floor(xp.log2(sides / attrs["refer_scale"] + 1e-6) + attrs["refer_level"])
@@ -165,7 +169,9 @@ def collect_fpn_proposals(
 
 
 @collect_fpn_proposals.reference
-def _(xp: Xp, rois: list[Array], scores: list[Array], counts: list[Array], *, post_nms_topn: int) -> Any:
+def _collect_fpn_proposals_reference(
+    xp: Xp, rois: list[Array], scores: list[Array], counts: list[Array], *, post_nms_topn: int
+) -> Any:
     owners = xp.concatenate([image_of_each(xp, count, len(level)) for level, count in zip(rois, counts)])
     values = xp.concatenate([level.ravel() for level in scores])
     best = xp.argsort(values, kind="stable")[::-1][:post_nms_topn]  # of equal scores, the later goes first

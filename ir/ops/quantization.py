@@ -97,7 +97,7 @@ def _declare_abs_max(name: str, back: bool) -> None:
         return x.with_shape(x.dims), _scale_type(x, -1)
 
     @rule.decomposition
-    def _(b: "Builder", x: Value, **attrs: Any) -> tuple[Value, Value]:
+    def decomposition(b: "Builder", x: Value, **attrs: Any) -> tuple[Value, Value]:
         scale = abs_max(b, x)
         return _simulate(b, x, scale, back, attrs), scale
 
@@ -114,7 +114,7 @@ def _declare_channel_wise(name: str, back: bool) -> None:
         return x.with_shape(x.dims), _scale_type(x, quant_axis)
 
     @rule.decomposition
-    def _(b: "Builder", x: Value, **attrs: Any) -> tuple[Value, Value]:
+    def decomposition(b: "Builder", x: Value, **attrs: Any) -> tuple[Value, Value]:
         scale = abs_max(b, x, attrs["quant_axis"])
         return _simulate(b, x, scale, back, attrs), scale
 
@@ -140,7 +140,9 @@ def _declare_moving_average(name: str, back: bool) -> None:
         return x.with_shape(x.dims), scale, scale, scale
 
     @rule.decomposition
-    def _(b: "Builder", x: Value, scale: Value, accum: Value | None, state: Value | None, **attrs: Any) -> list[Value]:
+    def decomposition(
+        b: "Builder", x: Value, scale: Value, accum: Value | None, state: Value | None, **attrs: Any
+    ) -> list[Value]:
         if attrs["is_test"]:
             return [_simulate(b, x, scale, back, attrs), *_unchanged(b, scale, state, accum)]
         new = _moving_average(b, x, accum, state, attrs["moving_rate"])
@@ -176,7 +178,9 @@ def fake_quantize_range_abs_max(
 
 
 @fake_quantize_range_abs_max.decomposition
-def _(b: "Builder", x: Value, scale: Value, _: Value | None, **attrs: Any) -> list[Value]:
+def _fake_quantize_range_abs_max_decomposition(
+    b: "Builder", x: Value, scale: Value, _: Value | None, **attrs: Any
+) -> list[Value]:
     return [_simulate(b, x, scale, False, attrs), *_unchanged(b, scale), b.constant([], x.tensor.dtype)]
 
 
@@ -188,7 +192,7 @@ def _declare_dequantize(name: str) -> None:
         return x.with_dtype(scale.dtype)
 
     @rule.decomposition
-    def _(b: "Builder", x: Value, scale: Value, *, max_range: float) -> Value:
+    def decomposition(b: "Builder", x: Value, scale: Value, *, max_range: float) -> Value:
         return _dequantize(b, b.cast(x, dtype=scale.tensor.dtype), scale, -1, max_range)
 
 
@@ -215,7 +219,9 @@ def fake_channel_wise_dequantize_max_abs(
 
 
 @fake_channel_wise_dequantize_max_abs.decomposition
-def _(b: "Builder", x: Value, scales: Value, *, quant_bits: Ints, quant_axis: int, x_num_col_dims: int) -> Value:
+def _fake_channel_wise_dequantize_max_abs_decomposition(
+    b: "Builder", x: Value, scales: Value, *, quant_bits: Ints, quant_axis: int, x_num_col_dims: int
+) -> Value:
     first, *second = b.elements(scales)
     top = math.prod(map(top_level, quant_bits[: 1 + len(second)]))
     if not second:
@@ -261,7 +267,9 @@ def _declare_linear(name: str, back: bool) -> None:
         return x.with_dtype(x.dtype if only_observer else scale.dtype), single, single, scales
 
     @rule.decomposition
-    def _(b: "Builder", x: Value, scale: Value, _: Any, accum: Value | None, state: Value | None, **attrs: Any) -> Any:
+    def decomposition(
+        b: "Builder", x: Value, scale: Value, _: Any, accum: Value | None, state: Value | None, **attrs: Any
+    ) -> Any:
         axis = attrs["quant_axis"]
         if back or attrs["is_test"] or axis >= 0:
             scale = scale if back or attrs["is_test"] else abs_max(b, x, axis)

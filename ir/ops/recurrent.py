@@ -85,7 +85,9 @@ def rnn(
 
 
 @rnn.decomposition
-def _(b: "Builder", x: Value, pre_state: Value, weight_list: Value, lengths: Value | None, _: Any, **attrs: Any) -> Any:
+def _rnn_decomposition(
+    b: "Builder", x: Value, pre_state: Value, weight_list: Value, lengths: Value | None, _: Any, **attrs: Any
+) -> Any:
     """Each layer projects its whole input, for both directions, in one product before the loop over time."""
     layers, directions, mode = attrs["num_layers"], 1 + attrs["is_bidirec"], attrs["mode"]
     weights, states = b.elements(weight_list, 4 * layers * directions), b.elements(pre_state, _state_count(mode))
@@ -157,7 +159,9 @@ def next_state(xp: Xp, mode: Mode, outer: Array, inner: Array, state: list[Array
 
 
 @recurrence.reference
-def _(xp: Xp, projected: Array, weight: Array, bias: Array, state: list[Array], lengths: Array, *, mode: Mode) -> Any:
+def _recurrence_reference(
+    xp: Xp, projected: Array, weight: Array, bias: Array, state: list[Array], lengths: Array, *, mode: Mode
+) -> Any:
     """Both directions take each step together, the second with its time reversed."""
     (steps, batch, _), (directions, hidden, gates) = projected.shape, weight.shape
     ways = [slice(None), slice(None, None, -1)][:directions]
@@ -177,7 +181,7 @@ def _(xp: Xp, projected: Array, weight: Array, bias: Array, state: list[Array], 
 
 
 @recurrence.gradient_with("out", "last")
-def _(
+def _recurrence_gradient(
     b: "Builder",
     dout: Value,
     dlast: list[Value],
@@ -214,7 +218,9 @@ def viterbi_decode(
 
 
 @viterbi_decode.reference
-def _(xp: Xp, potentials: Array, transitions: Array, lengths: Array, *, include_bos_eos_tag: bool) -> Any:
+def _viterbi_decode_reference(
+    xp: Xp, potentials: Array, transitions: Array, lengths: Array, *, include_bos_eos_tag: bool
+) -> Any:
     _check_lengths(xp, lengths, potentials.shape[1])
     longest, everyone = max(lengths.tolist(), default=0), xp.arange(len(lengths))
     scores = potentials[:, 0] + transitions[-1] if include_bos_eos_tag else potentials[:, 0]

@@ -71,7 +71,9 @@ def _step_back(
 
 
 @recurrence_grad.reference
-def _(xp: Xp, dout: Array, dstate: list[Array], projected: Array, *operands: Any, mode: Mode) -> Any:
+def _recurrence_grad_reference(
+    xp: Xp, dout: Array, dstate: list[Array], projected: Array, *operands: Any, mode: Mode
+) -> Any:
     weight, bias, state, lengths = operands
     (steps, batch, _), (directions, hidden, gates) = projected.shape, weight.shape
     ways = [slice(None), slice(None, None, -1)][:directions]

@@ -56,12 +56,14 @@ def sum_(x: Tensor, axis: IntArray, *, dtype: DType | None = None, keepdim: bool
 
 
 @sum_.reference
-def _(xp: Xp, x: Array, axis: Ints, *, dtype: DType | None, keepdim: bool) -> Array:
+def _sum_reference(xp: Xp, x: Array, axis: Ints, *, dtype: DType | None, keepdim: bool) -> Array:
     return total(x, reduced_axes(axis, x.ndim), dtype=_sum_dtype(x.dtype, dtype), keepdims=keepdim)
 
 
 @sum_.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", axis: "Value", *, dtype: DType | None, keepdim: bool) -> Gradients:
+def _sum_gradient(
+    b: "Builder", dout: "Value", x_like: "Value", axis: "Value", *, dtype: DType | None, keepdim: bool
+) -> Gradients:
     dout = dout if dtype is None else b.cast(dout, dtype=x_like.tensor.dtype)
     return {"x": expand_like(b, kept(b, dout, x_like, axis, keepdim), x_like)}
 
@@ -76,14 +78,14 @@ def mean(x: Tensor, axis: IntArray, *, keepdim: bool = False) -> Tensor:
 
 
 @mean.reference
-def _(xp: Xp, x: Array, axis: Ints, *, keepdim: bool) -> Array:
+def _mean_reference(xp: Xp, x: Array, axis: Ints, *, keepdim: bool) -> Array:
     wide = x.astype("float32") if x.dtype == "float16" else x
     sums = total(wide, reduced_axes(axis, x.ndim), dtype=None if x.dtype.kind in "fc" else I64, keepdims=keepdim)
     return sums / (x.size // max(sums.size, 1))
 
 
 @mean.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", axis: "Value", *, keepdim: bool) -> Gradients:
+def _mean_gradient(b: "Builder", dout: "Value", x_like: "Value", axis: "Value", *, keepdim: bool) -> Gradients:
     return {"x": spread_mean(b, kept(b, dout, x_like, axis, keepdim), x_like)}
 
 
@@ -102,11 +104,11 @@ def _extreme(name: str) -> None:
         return x.with_shape(reduced_shape(x, axis.contents, keepdim))
 
     @by_operand.reference
-    def _(xp: Xp, x: Array, axis: Ints, *, keepdim: bool) -> Array:
+    def reference(xp: Xp, x: Array, axis: Ints, *, keepdim: bool) -> Array:
         return getattr(xp, name)(x, axis=_filled(x, axis), keepdims=keepdim)
 
     @by_operand.gradient
-    def _(b: "Builder", dout: "Value", out: "Value", x: "Value", axis: "Value", *, keepdim: bool) -> Gradients:
+    def gradient(b: "Builder", dout: "Value", out: "Value", x: "Value", axis: "Value", *, keepdim: bool) -> Gradients:
         """Each of equal extremes gets all of it."""
         dout, out = (kept(b, each, x, axis, keepdim) for each in (dout, out))
         return {"x": b.where(b.equal(x, out), dout, 0)}
@@ -116,11 +118,11 @@ def _extreme(name: str) -> None:
         return x.with_shape(reduced_shape(x, axis, keepdim))
 
     @by_attribute.decomposition
-    def _(b: "Builder", x: "Value", *, axis: Ints, keepdim: bool) -> Any:
+    def decomposition(b: "Builder", x: "Value", *, axis: Ints, keepdim: bool) -> Any:
         return b.call(f"pd.{name}", x, axis, keepdim=keepdim)
 
     @by_attribute.gradient
-    def _(b: "Builder", dout: "Value", out: "Value", x: "Value", *, axis: Ints, keepdim: bool) -> Gradients:
+    def gradient(b: "Builder", dout: "Value", out: "Value", x: "Value", *, axis: Ints, keepdim: bool) -> Gradients:
         """Equal extremes share it."""
         dout, out = (kept(b, each, x, axis, keepdim) for each in (dout, out))
         hits = b.cast_like(b.equal(x, out), dout)
@@ -133,7 +135,7 @@ def _logical(name: str) -> None:
         return TensorType(BOOL, reduced_shape(x, axis, keepdim))
 
     @rule.reference
-    def _(xp: Xp, x: Array, *, axis: Ints, keepdim: bool) -> Array:
+    def reference(xp: Xp, x: Array, *, axis: Ints, keepdim: bool) -> Array:
         return getattr(xp, name)(x, axis=reduced_axes(axis, x.ndim), keepdims=keepdim)
 
 
@@ -149,12 +151,14 @@ def prod(x: Tensor, axis: IntArray, *, keepdim: bool = False, reduce_all: bool =
 
 
 @prod.reference
-def _(xp: Xp, x: Array, axis: Ints, *, keepdim: bool, reduce_all: bool) -> Array:
+def _prod_reference(xp: Xp, x: Array, axis: Ints, *, keepdim: bool, reduce_all: bool) -> Array:
     return xp.prod(x, axis=reduced_axes(() if reduce_all else axis, x.ndim), dtype=x.dtype, keepdims=keepdim)
 
 
 @prod.gradient
-def _(b: "Builder", dout: "Value", x: "Value", axis: "Value", *, keepdim: bool, reduce_all: bool) -> Gradients:
+def _prod_gradient(
+    b: "Builder", dout: "Value", x: "Value", axis: "Value", *, keepdim: bool, reduce_all: bool
+) -> Gradients:
     """The product of the other elements, found without dividing by zero."""
     axes, is_zero = () if reduce_all else axis, b.equal(x, 0)
     factors, zeros = b.where(is_zero, 1, x), b.cast(is_zero, dtype=I64)
@@ -169,7 +173,7 @@ def mean_all(x: Tensor) -> Tensor:
 
 
 @mean_all.decomposition
-def _(b: "Builder", x: "Value") -> "Value":
+def _mean_all_decomposition(b: "Builder", x: "Value") -> "Value":
     return b.mean(x, [])
 
 
@@ -179,7 +183,7 @@ def logsumexp(x: FloatTensor, *, axis: Ints = (), keepdim: bool = False, reduce_
 
 
 @logsumexp.reference
-def _(xp: Xp, x: Array, *, axis: Ints, keepdim: bool, reduce_all: bool) -> Array:
+def _logsumexp_reference(xp: Xp, x: Array, *, axis: Ints, keepdim: bool, reduce_all: bool) -> Array:
     axes = reduced_axes(() if reduce_all else axis, x.ndim)
     peak = xp.nan_to_num(xp.max(x, axis=axes, keepdims=True), posinf=0, neginf=0) if x.size else 0
     out = xp.log(total(xp.exp(x - peak), axes, keepdims=True)) + peak
@@ -187,7 +191,7 @@ def _(xp: Xp, x: Array, *, axis: Ints, keepdim: bool, reduce_all: bool) -> Array
 
 
 @logsumexp.gradient
-def _(
+def _logsumexp_gradient(
     b: "Builder", dout: "Value", out: "Value", x: "Value", *, axis: Ints, keepdim: bool, reduce_all: bool
 ) -> Gradients:
     dout, out = (kept(b, each, x, () if reduce_all else axis, keepdim) for each in (dout, out))

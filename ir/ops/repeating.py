@@ -42,7 +42,7 @@ def expand(x: Tensor, shape: IntArray) -> Tensor:
 
 
 @expand.reference
-def _(xp: Xp, x: Array, shape: Ints) -> Array:
+def _expand_reference(xp: Xp, x: Array, shape: Ints) -> Array:
     return xp.broadcast_to(x, _expanded(x.shape, shape))
 
 
@@ -53,13 +53,13 @@ def expand_as(x: Tensor, y: Tensor | None, *, target_shape: Ints = ()) -> Tensor
 
 
 @expand_as.decomposition
-def _(b: "Builder", x: "Value", y: "Value | None", *, target_shape: Ints) -> "Value":
+def _expand_as_decomposition(b: "Builder", x: "Value", y: "Value | None", *, target_shape: Ints) -> "Value":
     return b.expand(x, target_shape if y is None else b.shape64(y))
 
 
 @expand.gradient
 @expand_as.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value") -> Gradients:
+def _expand_gradient(b: "Builder", dout: "Value", x_like: "Value") -> Gradients:
     return {"x": sum_to(b, dout, x_like)}
 
 
@@ -69,7 +69,7 @@ def broadcast_tensors(input: TensorList) -> TensorList:
 
 
 @broadcast_tensors.reference
-def _(xp: Xp, input: list[Array]) -> list[Array]:
+def _broadcast_tensors_reference(xp: Xp, input: list[Array]) -> list[Array]:
     shape = broadcast(*(each.shape for each in input))
     return [xp.broadcast_to(each, shape) for each in input]
 
@@ -85,12 +85,12 @@ def meshgrid(inputs: TensorList) -> TensorList:
 
 
 @meshgrid.reference
-def _(xp: Xp, inputs: list[Array]) -> list[Array]:
+def _meshgrid_reference(xp: Xp, inputs: list[Array]) -> list[Array]:
     return list(xp.meshgrid(*(each.ravel() for each in inputs), indexing="ij"))
 
 
 @meshgrid.gradient
-def _(b: "Builder", dout: list["Value"], inputs_like: list["Value"]) -> Gradients:
+def _meshgrid_gradient(b: "Builder", dout: list["Value"], inputs_like: list["Value"]) -> Gradients:
     others = [[other for other in range(len(dout)) if other != axis] for axis in range(len(dout))]
     sums = [b.sum(each, axes) if axes else each for each, axes in zip(dout, others)]
     return {"inputs": [reshape_like(b, *pair) for pair in zip(sums, inputs_like)]}
@@ -106,7 +106,7 @@ def tile(x: Tensor, repeat_times: IntArray) -> Tensor:
 
 
 @tile.reference
-def _(xp: Xp, x: Array, repeat_times: Ints) -> Array:
+def _tile_reference(xp: Xp, x: Array, repeat_times: Ints) -> Array:
     return xp.tile(x, repeat_times)
 
 
@@ -128,12 +128,12 @@ def repeat_interleave(x: Tensor, *, repeats: int, axis: int, output_size: int = 
 
 
 @repeat_interleave.reference
-def _(xp: Xp, x: Array, *, repeats: int, axis: int, output_size: int) -> Array:
+def _repeat_interleave_reference(xp: Xp, x: Array, *, repeats: int, axis: int, output_size: int) -> Array:
     return xp.repeat(x, repeats, axis)
 
 
 @repeat_interleave.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", **attrs: Any) -> Gradients:
+def _repeat_interleave_gradient(b: "Builder", dout: "Value", x_like: "Value", **attrs: Any) -> Gradients:
     return {"x": moved_back(b, dout, x_like, lambda x: b.repeat_interleave(x, **attrs))}
 
 
@@ -151,11 +151,11 @@ def repeat_each(x: Tensor, repeats: IntTensor, *, axis: int, output_size: int = 
 
 
 @repeat_each.reference
-def _(xp: Xp, x: Array, repeats: Array, *, axis: int, output_size: int) -> Array:
+def _repeat_each_reference(xp: Xp, x: Array, repeats: Array, *, axis: int, output_size: int) -> Array:
     require(not (repeats < 0).any(), "a count cannot be negative")
     return xp.repeat(x, repeats.tolist(), axis)
 
 
 @repeat_each.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", repeats: "Value", **attrs: Any) -> Gradients:
+def _repeat_each_gradient(b: "Builder", dout: "Value", x_like: "Value", repeats: "Value", **attrs: Any) -> Gradients:
     return {"x": moved_back(b, dout, x_like, lambda x: b.repeat_interleave_with_tensor_index(x, repeats, **attrs))}

@@ -33,7 +33,7 @@ def shape64(input: Tensor) -> Tensor:
 
 @shape.reference
 @shape64.reference
-def _(xp: Xp, input: Array) -> Array:
+def _shape_reference(xp: Xp, input: Array) -> Array:
     return input.shape
 
 
@@ -43,7 +43,7 @@ def numel(x: Tensor) -> Tensor:
 
 
 @numel.reference
-def _(xp: Xp, x: Array) -> Array:
+def _numel_reference(xp: Xp, x: Array) -> Array:
     return x.size
 
 
@@ -70,7 +70,7 @@ def xshape(x: Tensor) -> Tensor:
 
 
 @xshape.reference
-def _(xp: Xp, x: Array) -> Array:
+def _xshape_reference(xp: Xp, x: Array) -> Array:
     return xp.empty((0, *x.shape), x.dtype)
 
 
@@ -108,7 +108,7 @@ def reshape(x: Tensor, shape: IntArray) -> Tensor:
 
 
 @reshape.reference
-def _(xp: Xp, x: Array, shape: Ints) -> Array:
+def _reshape_reference(xp: Xp, x: Array, shape: Ints) -> Array:
     return x.reshape(_reshaped(x.shape, shape))
 
 
@@ -124,7 +124,7 @@ def flatten(x: Tensor, *, start_axis: int = 1, stop_axis: int = 1) -> Tensor:
 
 
 @flatten.reference
-def _(xp: Xp, x: Array, *, start_axis: int, stop_axis: int) -> Array:
+def _flatten_reference(xp: Xp, x: Array, *, start_axis: int, stop_axis: int) -> Array:
     start, stop = axis_in(start_axis, x.ndim), axis_in(stop_axis, x.ndim) + 1
     return x.reshape(*x.shape[:start], math.prod(x.shape[start:stop]), *x.shape[stop:])
 
@@ -148,7 +148,7 @@ def squeeze(x: Tensor, axis: IntArray, *, strict: bool = False) -> Tensor:
 
 
 @squeeze.reference
-def _(xp: Xp, x: Array, axis: Ints, *, strict: bool) -> Array:
+def _squeeze_reference(xp: Xp, x: Array, axis: Ints, *, strict: bool) -> Array:
     return x.reshape(_squeezed(x.shape, axis, strict))
 
 
@@ -168,7 +168,7 @@ def unsqueeze(x: Tensor, axis: IntArray) -> Tensor:
 
 
 @unsqueeze.reference
-def _(xp: Xp, x: Array, axis: Ints) -> Array:
+def _unsqueeze_reference(xp: Xp, x: Array, axis: Ints) -> Array:
     return x.reshape(_unsqueezed(x.shape, axis))
 
 
@@ -176,7 +176,7 @@ def _(xp: Xp, x: Array, axis: Ints) -> Array:
 @flatten.gradient
 @squeeze.gradient
 @unsqueeze.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value") -> Gradients:
+def _reshape_gradient(b: "Builder", dout: "Value", x_like: "Value") -> Gradients:
     return {"x": reshape_like(b, dout, x_like)}
 
 
@@ -189,7 +189,7 @@ def transpose(x: Tensor, *, perm: Ints) -> Tensor:
 
 
 @transpose.reference
-def _(xp: Xp, x: Array, *, perm: Ints) -> Array:
+def _transpose_reference(xp: Xp, x: Array, *, perm: Ints) -> Array:
     return x.transpose(perm)
 
 
@@ -208,7 +208,7 @@ def reverse(x: Tensor, axis: IntArray) -> Tensor:
 
 
 @reverse.reference
-def _(xp: Xp, x: Array, axis: Ints) -> Array:
+def _reverse_reference(xp: Xp, x: Array, axis: Ints) -> Array:
     return xp.flip(x, _listed(axis, x.ndim)) if x.ndim else x
 
 
@@ -233,7 +233,7 @@ def roll(x: Tensor, shifts: IntArray, *, axis: Ints = ()) -> Tensor:
 
 
 @roll.reference
-def _(xp: Xp, x: Array, shifts: Ints, *, axis: Ints) -> Array:
+def _roll_reference(xp: Xp, x: Array, shifts: Ints, *, axis: Ints) -> Array:
     return xp.roll(x, shifts, axis or None) if x.size > 1 else x
 
 

@@ -195,7 +195,9 @@ def _declare(name: str, methods: Sequence[str], ranks: Ints, *samples: Sample) -
         )
 
     @interpolate.reference
-    def _(xp: Xp, x: Array, out_size: Ints | None, sizes: list[Array] | None, scales: Array, **attrs: Any) -> Array:
+    def reference(
+        xp: Xp, x: Array, out_size: Ints | None, sizes: list[Array] | None, scales: Array, **attrs: Any
+    ) -> Array:
         x = to_channels_first(xp, x, attrs["data_format"])
         tables = resize_tables(name, x.shape[2:], out_size, sizes, scales, attrs)
         resample = (
@@ -204,7 +206,7 @@ def _declare(name: str, methods: Sequence[str], ranks: Ints, *samples: Sample) -
         return from_channels_first(xp, resample(xp, x, tables), attrs["data_format"])
 
     @interpolate.gradient
-    def _(
+    def gradient(
         b: "Builder", dout: "Value", x_like: "Value", out_size: Any, size_tensor: Any, scale_tensor: Any, **attrs: Any
     ) -> Gradients:
         sizes = out_size, size_tensor, scale_tensor

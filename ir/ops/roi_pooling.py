@@ -101,7 +101,7 @@ def _weighed(xp: Xp, left: Array, x: Array, right: Array) -> Array:
 
 
 @roi_align.reference
-def _(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> Array:
+def _roi_align_reference(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> Array:
     """Bilinear sampling and the mean are both separable, so a region takes two matrix products."""
     out = xp.empty((len(boxes), x.shape[1], attrs["pooled_height"], attrs["pooled_width"]), x.dtype)
     images = _images(x, boxes, boxes_num)
@@ -137,7 +137,7 @@ def roi_pool(
 
 
 @roi_pool.reference
-def _(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> tuple[Array, Array]:
+def _roi_pool_reference(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> tuple[Array, Array]:
     def pixels(start: Any, stop: Any, bins: int, size: int) -> tuple[Array, Array]:
         """Each bin's pixels, its last repeated to make them equally many; and whether it has any."""
         edges = np.arange(bins + 1, dtype=x.dtype) * (np.maximum(stop - start + 1, 1) / x.dtype.type(bins))
@@ -198,7 +198,7 @@ def _coverings(xp: Xp, boxes: Array, shape: Ints, attrs: Mapping[str, Any]) -> I
 
 
 @psroi_pool.reference
-def _(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> Array:
+def _psroi_pool_reference(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None, **attrs: Any) -> Array:
     out = xp.empty((len(boxes), attrs["output_channels"], attrs["pooled_height"], attrs["pooled_width"]), x.dtype)
     images = _images(x, boxes, boxes_num)
     for image, pooled, (down, across) in timed(zip(images, out, _coverings(xp, boxes, x.shape, attrs))):
@@ -234,7 +234,7 @@ def roi_grad(
 
 
 @roi_grad.reference
-def _(
+def _roi_grad_reference(
     xp: Xp, dout: Array, shape: Ints, boxes: Array, boxes_num: Array, argmax: Array, *, method: str, settings: Any
 ) -> Array:
     dx, attrs = xp.zeros(shape, dout.dtype), OPS[method].from_pairs(settings)

@@ -48,7 +48,7 @@ def cumsum(x: Tensor, axis: Scalar, *, flatten: bool = False, exclusive: bool = 
 
 
 @cumsum.reference
-def _(xp: Xp, x: Array, axis: int, *, flatten: bool, exclusive: bool, reverse: bool) -> Array:
+def _cumsum_reference(xp: Xp, x: Array, axis: int, *, flatten: bool, exclusive: bool, reverse: bool) -> Array:
     x = x.ravel() if flatten else x
     return _scan(
         xp, lambda line: xp.cumsum(line, -1, accumulator(x.dtype, line.shape[-1])), 0, x, axis, exclusive, reverse
@@ -56,7 +56,7 @@ def _(xp: Xp, x: Array, axis: int, *, flatten: bool, exclusive: bool, reverse: b
 
 
 @cumsum.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", axis: "Value", **attrs: Any) -> Gradients:
+def _cumsum_gradient(b: "Builder", dout: "Value", x_like: "Value", axis: "Value", **attrs: Any) -> Gradients:
     sums = b.cumsum(dout, axis, exclusive=attrs["exclusive"], reverse=not attrs["reverse"])
     return {"x": reshape_like(b, sums, x_like) if attrs["flatten"] else sums}
 
@@ -67,12 +67,14 @@ def cumprod(x: Tensor, *, dim: int, exclusive: bool = False, reverse: bool = Fal
 
 
 @cumprod.reference
-def _(xp: Xp, x: Array, *, dim: int, exclusive: bool, reverse: bool) -> Array:
+def _cumprod_reference(xp: Xp, x: Array, *, dim: int, exclusive: bool, reverse: bool) -> Array:
     return _scan(xp, lambda line: xp.cumprod(line, -1, x.dtype), 1, x, dim, exclusive, reverse)
 
 
 @cumprod.gradient
-def _(b: "Builder", dout: "Value", out: "Value", x: "Value", *, dim: int, exclusive: bool, reverse: bool) -> Gradients:
+def _cumprod_gradient(
+    b: "Builder", dout: "Value", out: "Value", x: "Value", *, dim: int, exclusive: bool, reverse: bool
+) -> Gradients:
     """Each product that an element is in, divided by it. For the first zero, the products are taken without it."""
     is_zero = b.equal(x, 0)
     first = b.logical_and(is_zero, b.equal(b.cumsum(b.cast(is_zero, dtype=I64), dim, reverse=reverse), 1))
@@ -90,7 +92,7 @@ def logcumsumexp(
 
 
 @logcumsumexp.reference
-def _(xp: Xp, x: Array, *, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Array:
+def _logcumsumexp_reference(xp: Xp, x: Array, *, axis: int, flatten: bool, exclusive: bool, reverse: bool) -> Array:
     x = x.ravel() if flatten else x
     return _scan(
         xp, lambda line: accumulate(xp, xp.logaddexp, line), xp.finfo(x.dtype).min, x, axis, exclusive, reverse
@@ -98,7 +100,9 @@ def _(xp: Xp, x: Array, *, axis: int, flatten: bool, exclusive: bool, reverse: b
 
 
 @logcumsumexp.gradient
-def _(b: "Builder", dout: "Value", out: "Value", x: "Value", *, axis: int, exclusive: bool, reverse: bool) -> Gradients:
+def _logcumsumexp_gradient(
+    b: "Builder", dout: "Value", out: "Value", x: "Value", *, axis: int, exclusive: bool, reverse: bool
+) -> Gradients:
     """Each sign of the gradient is summed in logarithms, so that nothing overflows."""
 
     def share(part: "Value") -> "Value":
@@ -116,7 +120,7 @@ def _running_extreme(name: str, function: str) -> None:
         return _scanned(x, axis, flatten=False), x.with_dtype(dtype)
 
     @rule.reference
-    def _(xp: Xp, x: Array, *, axis: int, dtype: DType) -> tuple[Array, Array]:
+    def reference(xp: Xp, x: Array, *, axis: int, dtype: DType) -> tuple[Array, Array]:
         line = xp.moveaxis(xp.atleast_1d(x), axis, -1)
         values = accumulate(xp, getattr(xp, function), line)
         records = xp.where((line == values) | xp.isnan(line), xp.arange(line.shape[-1]), 0)

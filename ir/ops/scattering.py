@@ -35,7 +35,7 @@ def scatter(x: Tensor, index: IntTensor, updates: Tensor, *, overwrite: bool = T
 
 
 @scatter.reference
-def _(xp: Xp, x: Array, index: Array, updates: Array, *, overwrite: bool, wrap: bool) -> Array:
+def _scatter_reference(xp: Xp, x: Array, index: Array, updates: Array, *, overwrite: bool, wrap: bool) -> Array:
     rows, out = positions(xp, index.ravel(), len(x), wrap), x.copy()
     updates = updates[: len(rows)] if index.ndim else updates[None]
     if not overwrite:
@@ -45,7 +45,7 @@ def _(xp: Xp, x: Array, index: Array, updates: Array, *, overwrite: bool, wrap: 
 
 
 @scatter.gradient
-def _(b: "Builder", dout: "Value", index: "Value", updates_like: "Value", *, wrap: bool) -> Gradients:
+def _scatter_gradient(b: "Builder", dout: "Value", index: "Value", updates_like: "Value", *, wrap: bool) -> Gradients:
     """As in Paddle, an update that a later one overwrites gets the row's gradient too."""
     zeros, rows = b.full_like(updates_like, 0), b.gather(dout, index, 0, wrap=wrap)
     return {"x": b.scatter(dout, index, zeros, wrap=wrap), "updates": b.pad_constant_like(zeros, rows)}
@@ -60,7 +60,7 @@ def scatter_nd_add(x: Tensor, index: IntTensor, updates: Tensor, *, wrap: bool =
 
 
 @scatter_nd_add.reference
-def _(xp: Xp, x: Array, index: Array, updates: Array, *, wrap: bool) -> Array:
+def _scatter_nd_add_reference(xp: Xp, x: Array, index: Array, updates: Array, *, wrap: bool) -> Array:
     out = x.copy()
     write_at(xp, "add", out[None], coordinates(xp, x, index, wrap), updates)
     return out
@@ -78,7 +78,7 @@ def index_add(x: Tensor, index: IntTensor, add_value: Tensor, *, axis: int = 0, 
 
 
 @index_add.reference
-def _(xp: Xp, x: Array, index: Array, add_value: Array, *, axis: int, wrap: bool) -> Array:
+def _index_add_reference(xp: Xp, x: Array, index: Array, add_value: Array, *, axis: int, wrap: bool) -> Array:
     where, out = (positions(xp, index, x.shape[axis], wrap),), x.copy()
     write_at(xp, "add", xp.moveaxis(out, axis, 0), where, xp.moveaxis(add_value, axis, 0))
     return out
@@ -112,7 +112,7 @@ def index_put(x: Tensor, indices: TensorList, value: Tensor, *, accumulate: bool
 
 
 @index_put.reference
-def _(xp: Xp, x: Array, indices: list[Array], value: Array, *, accumulate: bool) -> Array:
+def _index_put_reference(xp: Xp, x: Array, indices: list[Array], value: Array, *, accumulate: bool) -> Array:
     if xp is not np and len(indices) == value.size == 1 and (mask := indices[0]).dtype.kind == "b":  # with no wait
         mask, value = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), value.reshape(())
         return xp.where(mask, x + value if accumulate else value, x)
@@ -126,7 +126,9 @@ def _(xp: Xp, x: Array, indices: list[Array], value: Array, *, accumulate: bool)
 
 
 @index_put.gradient
-def _(b: "Builder", dout: "Value", indices: list["Value"], value_like: "Value", *, accumulate: bool) -> Gradients:
+def _index_put_gradient(
+    b: "Builder", dout: "Value", indices: list["Value"], value_like: "Value", *, accumulate: bool
+) -> Gradients:
     """As in Paddle, a value that a later one overwrites gets the element's gradient too."""
     columns: list[Value] = []
     for index in indices:
@@ -175,7 +177,7 @@ def put_along_axis(
 
 
 @put_along_axis.reference
-def _(
+def _put_along_axis_reference(
     xp: Xp, arr: Array, indices: Array, values: Array, *, axis: int, reduce: str, include_self: bool, wrap: bool
 ) -> Array:
     where, out = along_axis(xp, arr, indices, axis, wrap), arr.copy()
@@ -195,7 +197,7 @@ def _(
 
 
 @put_along_axis.gradient
-def _(
+def _put_along_axis_gradient(
     b: "Builder",
     dout: "Value",
     out: "Value",

@@ -65,7 +65,7 @@ def unique(
 
 
 @unique.reference
-def _(xp: Xp, x: Array, *, axis: Ints, is_sorted: bool, **_: Any) -> tuple[Array, Array, Array, Array]:
+def _unique_reference(xp: Xp, x: Array, *, axis: Ints, is_sorted: bool, **_: Any) -> tuple[Array, Array, Array, Array]:
     rows = _items(xp, x, axis)
     order = xp.lexsort(rows.T[::-1]) if rows.size else xp.arange(len(rows))
     starts, run, counts = _runs(xp, rows[order])
@@ -88,7 +88,7 @@ def unique_consecutive(
 
 
 @unique_consecutive.reference
-def _(xp: Xp, x: Array, *, axis: Ints, **_: Any) -> tuple[Array, Array, Array]:
+def _unique_consecutive_reference(xp: Xp, x: Array, *, axis: Ints, **_: Any) -> tuple[Array, Array, Array]:
     starts, run, counts = _runs(xp, _items(xp, x, axis))
     return _take_items(xp, x, axis, starts), run, counts
 
@@ -103,7 +103,7 @@ def searchsorted(sorted_sequence: Tensor, values: Tensor, *, out_int32: bool = F
 
 
 @searchsorted.reference
-def _(xp: Xp, sequence: Array, values: Array, *, out_int32: bool, right: bool) -> Array:
+def _searchsorted_reference(xp: Xp, sequence: Array, values: Array, *, out_int32: bool, right: bool) -> Array:
     out = xp.empty(values.shape, I64)
     for row in timed(xp.ndindex(sequence.shape[:-1])):
         out[row] = xp.searchsorted(sequence[row], values[row], "right" if right else "left")
@@ -127,7 +127,7 @@ def bincount(x: IntTensor, weights: Tensor | None, minlength: Scalar) -> Tensor:
 
 
 @bincount.reference
-def _(xp: Xp, x: Array, weights: Array | None, minlength: Any) -> Array:
+def _bincount_reference(xp: Xp, x: Array, weights: Array | None, minlength: Any) -> Array:
     require(not (x < 0).any(), "a negative number has no bin")
     return xp.bincount(x.astype(I64, copy=False), weights, int(minlength))
 
@@ -150,7 +150,9 @@ def histogram(
 
 
 @histogram.reference
-def _(xp: Xp, input: Array, weight: Array | None, *, bins: int, min: float, max: float, density: bool) -> Array:
+def _histogram_reference(
+    xp: Xp, input: Array, weight: Array | None, *, bins: int, min: float, max: float, density: bool
+) -> Array:
     low, high = (input.min(), input.max()) if min == max and input.size else xp.asarray([min, max]).astype(input.dtype)
     low, high = (low - 1, high + 1) if low == high else (low, high)
     require(xp.isfinite(low) and xp.isfinite(high), f"the range from {low} to {high} is not finite")

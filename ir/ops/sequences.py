@@ -22,7 +22,7 @@ def sequence_mask(x: Tensor, max_len: Scalar, *, out_dtype: DType = I64) -> Tens
 
 
 @sequence_mask.reference
-def _(xp: Xp, x: Array, max_len: Any, *, out_dtype: DType) -> Array:
+def _sequence_mask_reference(xp: Xp, x: Array, max_len: Any, *, out_dtype: DType) -> Array:
     if max_len < 0:
         max_len = x.max() if x.size else 0
     return xp.arange(int(max_len)) < x[..., None]
@@ -35,7 +35,7 @@ def gather_tree(ids: IntTensor, parents: IntTensor) -> Tensor:
 
 
 @gather_tree.reference
-def _(xp: Xp, ids: Array, parents: Array) -> Array:
+def _gather_tree_reference(xp: Xp, ids: Array, parents: Array) -> Array:
     out, beams = xp.empty_like(ids), xp.broadcast_to(xp.arange(ids.shape[2]), ids.shape[1:])
     for step in timed(reversed(range(len(ids)))):
         check_indices(xp, beams, 0, ids.shape[2])

@@ -38,7 +38,7 @@ def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: Layout2d =
 
 
 @pixel_shuffle.reference
-def _(xp: Xp, x: Array, *, upscale_factor: int, data_format: str) -> Array:
+def _pixel_shuffle_reference(xp: Xp, x: Array, *, upscale_factor: int, data_format: str) -> Array:
     x, side = to_channels_first(xp, x, data_format), upscale_factor
     batch, channels, height, width = x.shape
     squares = x.reshape(batch, channels // side**2, side, side, height, width).transpose(0, 1, 4, 2, 5, 3)
@@ -46,7 +46,7 @@ def _(xp: Xp, x: Array, *, upscale_factor: int, data_format: str) -> Array:
 
 
 @pixel_shuffle.gradient
-def _(b: "Builder", dout: "Value", *, upscale_factor: int, data_format: str) -> Gradients:
+def _pixel_shuffle_gradient(b: "Builder", dout: "Value", *, upscale_factor: int, data_format: str) -> Gradients:
     return {"x": b.pixel_unshuffle(dout, downscale_factor=upscale_factor, data_format=data_format)}
 
 
@@ -59,7 +59,7 @@ def pixel_unshuffle(x: Tensor, *, downscale_factor: int = 1, data_format: Layout
 
 
 @pixel_unshuffle.reference
-def _(xp: Xp, x: Array, *, downscale_factor: int, data_format: str) -> Array:
+def _pixel_unshuffle_reference(xp: Xp, x: Array, *, downscale_factor: int, data_format: str) -> Array:
     x, side = to_channels_first(xp, x, data_format), downscale_factor
     batch, channels, height, width = x.shape
     squares = x.reshape(batch, channels, height // side, side, width // side, side).transpose(0, 1, 3, 5, 2, 4)
@@ -67,7 +67,7 @@ def _(xp: Xp, x: Array, *, downscale_factor: int, data_format: str) -> Array:
 
 
 @pixel_unshuffle.gradient
-def _(b: "Builder", dout: "Value", *, downscale_factor: int, data_format: str) -> Gradients:
+def _pixel_unshuffle_gradient(b: "Builder", dout: "Value", *, downscale_factor: int, data_format: str) -> Gradients:
     return {"x": b.pixel_shuffle(dout, upscale_factor=downscale_factor, data_format=data_format)}
 
 
@@ -81,7 +81,7 @@ def space_to_depth(x: Tensor, *, blocksize: int = 2) -> Tensor:
 
 
 @space_to_depth.reference
-def _(xp: Xp, x: Array, *, blocksize: int) -> Array:
+def _space_to_depth_reference(xp: Xp, x: Array, *, blocksize: int) -> Array:
     batch, channels, height, width = x.shape
     squares = x.reshape(batch, blocksize, blocksize, channels // blocksize**2, height, width)
     shape = batch, channels * blocksize**2, height // blocksize, width // blocksize
@@ -89,7 +89,7 @@ def _(xp: Xp, x: Array, *, blocksize: int) -> Array:
 
 
 @space_to_depth.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", *, blocksize: int) -> Gradients:
+def _space_to_depth_gradient(b: "Builder", dout: "Value", x_like: "Value", *, blocksize: int) -> Gradients:
     return {"x": moved_back(b, dout, x_like, lambda x: b.space_to_depth(x, blocksize=blocksize))}
 
 
@@ -105,7 +105,7 @@ def channel_shuffle(x: Tensor, *, groups: int, data_format: Layout2d = "NCHW") -
 
 
 @channel_shuffle.reference
-def _(xp: Xp, x: Array, *, groups: int, data_format: str) -> Array:
+def _channel_shuffle_reference(xp: Xp, x: Array, *, groups: int, data_format: str) -> Array:
     axis = data_format.index("C")
     return xp.take(x, xp.arange(x.shape[axis]).reshape(groups, x.shape[axis] // groups).T.ravel(), axis)
 
@@ -122,7 +122,7 @@ def shuffle_channel(x: Tensor, *, group: int = 1) -> Tensor:
 
 
 @shuffle_channel.decomposition
-def _(b: "Builder", x: "Value", *, group: int) -> "Value":
+def _shuffle_channel_decomposition(b: "Builder", x: "Value", *, group: int) -> "Value":
     return b.channel_shuffle(x, groups=group)
 
 
@@ -136,7 +136,7 @@ def temporal_shift(x: Tensor, *, seg_num: int, shift_ratio: float = 0.25, data_f
 
 
 @temporal_shift.reference
-def _(xp: Xp, x: Array, *, seg_num: int, shift_ratio: float, data_format: str) -> Array:
+def _temporal_shift_reference(xp: Xp, x: Array, *, seg_num: int, shift_ratio: float, data_format: str) -> Array:
     x = to_channels_first(xp, x, data_format)
     clips = x.reshape(len(x) // seg_num, seg_num, *x.shape[1:])
     first, second = (int(np.float32(x.shape[1] * shares) * np.float32(shift_ratio)) for shares in (1, 2))

@@ -47,7 +47,7 @@ def slice_(input: Tensor, starts: IntArray, ends: IntArray, *, axes: Ints, decre
 
 
 @slice_.reference
-def _(xp: Xp, input: Array, starts: Ints, ends: Ints, *, axes: Ints, decrease_axis: Ints) -> Array:
+def _slice_reference(xp: Xp, input: Array, starts: Ints, ends: Ints, *, axes: Ints, decrease_axis: Ints) -> Array:
     index, dropped = [slice(None)] * input.ndim, axes_in(decrease_axis, input.ndim)
     for axis, start, end in zip(axes_in(axes, input.ndim), starts, ends):
         index[axis] = slice_bounds(start, end, axis in dropped)
@@ -55,7 +55,9 @@ def _(xp: Xp, input: Array, starts: Ints, ends: Ints, *, axes: Ints, decrease_ax
 
 
 @slice_.gradient
-def _(b: "Builder", dout: "Value", input_like: "Value", starts: "Value", ends: "Value", **attrs: Any) -> Gradients:
+def _slice_gradient(
+    b: "Builder", dout: "Value", input_like: "Value", starts: "Value", ends: "Value", **attrs: Any
+) -> Gradients:
     return {"input": _among_zeros(b, dout, input_like, starts, ends, [1] * len(attrs["axes"]), **attrs)}
 
 
@@ -136,12 +138,12 @@ def strided_slice(
 
 
 @strided_slice.reference
-def _(xp: Xp, x: Array, *bounds: Ints, axes: Ints, decrease_axis: Ints, backward: str) -> Array:
+def _strided_slice_reference(xp: Xp, x: Array, *bounds: Ints, axes: Ints, decrease_axis: Ints, backward: str) -> Array:
     return x[_part_index(x.shape, bounds, axes, decrease_axis, backward)].squeeze(axes_in(decrease_axis, x.ndim))
 
 
 @strided_slice.gradient
-def _(
+def _strided_slice_gradient(
     b: "Builder", dout: "Value", x_like: "Value", starts: "Value", ends: "Value", strides: "Value", **attrs: Any
 ) -> Gradients:
     return {"x": _among_zeros(b, dout, x_like, starts, ends, strides, **attrs)}
@@ -188,7 +190,7 @@ def set_value_with_tensor(
 
 
 @set_value_with_tensor.reference
-def _(
+def _set_value_with_tensor_reference(
     xp: Xp, x: Array, values: Array, *bounds: Ints, axes: Ints, decrease_axes: Ints, none_axes: Ints, backward: str
 ) -> Array:
     out = x.copy()
@@ -200,7 +202,7 @@ def _(
 
 
 @set_value_with_tensor.gradient
-def _(
+def _set_value_with_tensor_gradient(
     b: "Builder", dout: "Value", values_like: "Value", starts: "Value", ends: "Value", steps: "Value", **attrs: Any
 ) -> Gradients:
     def assigned(x: "Value", values: "Value") -> "Value":
@@ -232,12 +234,16 @@ def set_value(
 
 
 @set_value.decomposition
-def _(b: "Builder", x: "Value", *bounds: "Value", shape: Ints, values: tuple[Any, ...], **attrs: Any) -> "Value":
+def _set_value_decomposition(
+    b: "Builder", x: "Value", *bounds: "Value", shape: Ints, values: tuple[Any, ...], **attrs: Any
+) -> "Value":
     return b.set_value_with_tensor(x, b.cast_like(listed_array(values, shape), x), *bounds, **attrs)
 
 
 @set_value.gradient
-def _(b: "Builder", dout: "Value", starts: "Value", ends: "Value", steps: "Value", **attrs: Any) -> Gradients:
+def _set_value_gradient(
+    b: "Builder", dout: "Value", starts: "Value", ends: "Value", steps: "Value", **attrs: Any
+) -> Gradients:
     return {"x": b.set_value(dout, starts, ends, steps, **attrs | {"shape": [], "values": [0]})}
 
 
@@ -261,11 +267,11 @@ def crop(x: Tensor, shape: IntArray, offsets: IntArray) -> Tensor:
 
 
 @crop.reference
-def _(xp: Xp, x: Array, shape: Ints, offsets: Ints) -> Array:
+def _crop_reference(xp: Xp, x: Array, shape: Ints, offsets: Ints) -> Array:
     starts = offsets or (0,) * x.ndim
     return x[tuple(slice(start, None if size == -1 else start + size) for start, size in zip(starts, shape))]
 
 
 @crop.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", offsets: "Value") -> Gradients:
+def _crop_gradient(b: "Builder", dout: "Value", x_like: "Value", offsets: "Value") -> Gradients:
     return {"x": moved_back(b, dout, x_like, lambda x: b.crop(x, b.shape64(dout), offsets))}

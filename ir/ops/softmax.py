@@ -29,13 +29,13 @@ def softmax(x: FloatTensor, *, axis: int = -1) -> Tensor:
 
 
 @softmax.reference
-def _(xp: Xp, x: Array, *, axis: int) -> Array:
+def _softmax_reference(xp: Xp, x: Array, *, axis: int) -> Array:
     weights = xp.exp(xp.maximum(_shifted(xp, x, axis), -64))
     return weights / total(weights, [axis] if x.ndim else [], keepdims=True)
 
 
 @softmax.gradient
-def _(b: "Builder", dout: "Value", out: "Value", *, axis: int) -> Gradients:
+def _softmax_gradient(b: "Builder", dout: "Value", out: "Value", *, axis: int) -> Gradients:
     return {"x": b.multiply(out, b.subtract(dout, b.sum(b.multiply(dout, out), [axis], keepdim=True)))}
 
 
@@ -46,11 +46,11 @@ def log_softmax(x: FloatTensor, *, axis: int = -1) -> Tensor:
 
 
 @log_softmax.reference
-def _(xp: Xp, x: Array, *, axis: int) -> Array:
+def _log_softmax_reference(xp: Xp, x: Array, *, axis: int) -> Array:
     shifted = xp.maximum(_shifted(xp, x, axis), -64)
     return shifted - xp.log(total(xp.exp(shifted), [axis] if x.ndim else [], keepdims=True))
 
 
 @log_softmax.gradient
-def _(b: "Builder", dout: "Value", out: "Value", *, axis: int) -> Gradients:
+def _log_softmax_gradient(b: "Builder", dout: "Value", out: "Value", *, axis: int) -> Gradients:
     return {"x": b.subtract(dout, b.multiply(b.exp(out), b.sum(dout, [axis], keepdim=True)))}

@@ -38,7 +38,7 @@ def _declare_arg_extreme(name: str, without_nan: Callable[[Xp, Array], Array]) -
         return TensorType(dtype, with_dim(x.dims, along, 1) if keepdims else without(x.dims, along))
 
     @rule.reference
-    def _(xp: Xp, x: Array, axis: int, *, keepdims: bool, flatten: bool, dtype: DType) -> Array:
+    def reference(xp: Xp, x: Array, axis: int, *, keepdims: bool, flatten: bool, dtype: DType) -> Array:
         x = without_nan(xp, x) if x.dtype.kind == "f" else x
         return getattr(xp, name)(x if flatten else xp.atleast_1d(x), None if flatten else axis, keepdims=keepdims)
 
@@ -84,7 +84,7 @@ def argsort(x: Tensor, *, axis: int = -1, descending: bool = False, stable: bool
 
 
 @argsort.reference
-def _(xp: Xp, x: Array, *, axis: int, descending: bool, stable: bool) -> tuple[Array, Array]:
+def _argsort_reference(xp: Xp, x: Array, *, axis: int, descending: bool, stable: bool) -> tuple[Array, Array]:
     return _pick(xp, x, _order(xp, x, axis, descending), axis, True) if x.ndim else (x, 0)
 
 
@@ -97,7 +97,7 @@ def kthvalue(x: Tensor, *, k: int = 1, axis: int = -1, keepdim: bool = False) ->
 
 
 @kthvalue.reference
-def _(xp: Xp, x: Array, *, k: int, axis: int, keepdim: bool) -> tuple[Array, Array]:
+def _kthvalue_reference(xp: Xp, x: Array, *, k: int, axis: int, keepdim: bool) -> tuple[Array, Array]:
     if x.ndim == 0:
         return x, 0
     return _pick(xp, x, xp.take(_order(xp, x, axis, False), xp.arange(k - 1, k), axis), axis, keepdim)
@@ -111,7 +111,7 @@ def mode(x: Tensor, *, axis: int = -1, keepdim: bool = False) -> tuple[Tensor, T
 
 
 @mode.reference
-def _(xp: Xp, x: Array, *, axis: int, keepdim: bool) -> tuple[Array, Array]:
+def _mode_reference(xp: Xp, x: Array, *, axis: int, keepdim: bool) -> tuple[Array, Array]:
     if x.ndim == 0:
         return x, 0
     rows = xp.moveaxis(x, axis, -1)
@@ -142,7 +142,7 @@ def topk(x: Tensor, k: Scalar, *, axis: int = -1, largest: bool = True, sorted: 
 
 
 @topk.reference
-def _(xp: Xp, x: Array, k: int, *, axis: int, largest: bool, sorted: bool) -> tuple[Array, Array]:
+def _topk_reference(xp: Xp, x: Array, k: int, *, axis: int, largest: bool, sorted: bool) -> tuple[Array, Array]:
     if x.ndim == 0:
         return x, 0
     if xp is np and x.size and 0 < k < x.shape[axis] - _LONG:  # a card sorts sooner than it answers for each row

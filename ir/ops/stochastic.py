@@ -42,7 +42,7 @@ def dropout(
 
 
 @dropout.reference
-def _(
+def _dropout_reference(
     xp: Xp, x: Array, seed_tensor: Ints | None, p: float, *, is_test: bool, mode: str, seed: int, fix_seed: bool
 ) -> tuple[Array, Array]:
     if is_test:
@@ -52,7 +52,7 @@ def _(
 
 
 @dropout.gradient_with("out", "mask")
-def _(b: "Builder", dout: "Value", mask: "Value", p: "Value", *, is_test: bool, mode: str) -> Gradients:
+def _dropout_gradient(b: "Builder", dout: "Value", mask: "Value", p: "Value", *, is_test: bool, mode: str) -> Gradients:
     share = b.subtract(1, scalar_like(b, p, dout))
     if is_test:
         return {"x": dout if mode == "upscale_in_train" else b.multiply(dout, share)}
@@ -77,7 +77,7 @@ def uniform(shape: IntArray, min: Scalar, max: Scalar, *, dtype: DType = F32, se
 
 
 @uniform.reference
-def _(xp: Xp, shape: Ints, low: float, high: float, *, dtype: DType, seed: int) -> Array:
+def _uniform_reference(xp: Xp, shape: Ints, low: float, high: float, *, dtype: DType, seed: int) -> Array:
     drawn = np.asarray(low + (high - low) * generator(seed).random(shape), dtype)
     return np.minimum(drawn, np.nextafter(dtype.type(high), dtype.type(low)))  # rounding must not reach `high`
 
@@ -89,7 +89,7 @@ def gaussian(shape: IntArray, *, mean: float = 0.0, std: float = 1.0, seed: int 
 
 
 @gaussian.reference
-def _(xp: Xp, shape: Ints, *, mean: float, std: float, seed: int, dtype: DType) -> Array:
+def _gaussian_reference(xp: Xp, shape: Ints, *, mean: float, std: float, seed: int, dtype: DType) -> Array:
     if dtype.kind == "c":
         real, imag = mean + std / np.sqrt(2) * generator(seed).standard_normal((2, *shape))
         return real + 1j * imag
@@ -118,7 +118,9 @@ def truncated_gaussian_random(
 
 
 @truncated_gaussian_random.reference
-def _(xp: Xp, *, shape: Ints, mean: float, std: float, seed: int, a: float, b: float, dtype: DType) -> Array:
+def _truncated_gaussian_random_reference(
+    xp: Xp, *, shape: Ints, mean: float, std: float, seed: int, a: float, b: float, dtype: DType
+) -> Array:
     from statistics import NormalDist  # slow to import
 
     normal, stream = NormalDist(mean, std), generator(seed)
@@ -140,7 +142,7 @@ def randint(shape: IntArray, *, low: int, high: int, dtype: DType = I64, seed: i
 
 
 @randint.reference
-def _(xp: Xp, shape: Ints, *, low: int, high: int, dtype: DType, seed: int) -> Array:
+def _randint_reference(xp: Xp, shape: Ints, *, low: int, high: int, dtype: DType, seed: int) -> Array:
     return generator(seed).integers(low, high, shape)
 
 
@@ -150,7 +152,7 @@ def randperm(*, n: int, dtype: DType = I64, seed: int = 0) -> Tensor:
 
 
 @randperm.reference
-def _(xp: Xp, *, n: int, dtype: DType, seed: int) -> Array:
+def _randperm_reference(xp: Xp, *, n: int, dtype: DType, seed: int) -> Array:
     return generator(seed).permutation(n)
 
 
@@ -160,7 +162,7 @@ def bernoulli(x: FloatTensor) -> Tensor:
 
 
 @bernoulli.reference
-def _(xp: Xp, x: Array) -> Array:
+def _bernoulli_reference(xp: Xp, x: Array) -> Array:
     refuse_any(xp, ~((x >= 0) & (x <= 1)), "a probability must be from 0 to 1")
     return xp.asarray(generator().random(x.shape)) < x
 
@@ -181,7 +183,7 @@ def multinomial(x: FloatTensor, num_samples: Scalar, *, replacement: bool = Fals
 
 
 @multinomial.reference
-def _(xp: Xp, x: Array, num_samples: Any, *, replacement: bool) -> Array:
+def _multinomial_reference(xp: Xp, x: Array, num_samples: Any, *, replacement: bool) -> Array:
     count = int(num_samples)
     refuse_any(xp, ~(xp.isfinite(x) & (x >= 0)), "a weight must be finite and not negative")
     refuse_any(xp, (x > 0).sum(-1) < (1 if replacement else count), "too few weights are above 0")

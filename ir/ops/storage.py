@@ -22,7 +22,7 @@ def empty(shape: IntArray, *, dtype: DType = F32) -> Tensor:
 
 
 @empty.decomposition
-def _(b: "Builder", shape: "Value", *, dtype: DType) -> "Value":
+def _empty_decomposition(b: "Builder", shape: "Value", *, dtype: DType) -> "Value":
     return b.full_with_tensor(0, shape, dtype=dtype)
 
 
@@ -32,7 +32,7 @@ def empty_like(x: Tensor, *, dtype: DType | None = None) -> Tensor:
 
 
 @empty_like.decomposition
-def _(b: "Builder", x: "Value", *, dtype: DType | None) -> "Value":
+def _empty_like_decomposition(b: "Builder", x: "Value", *, dtype: DType | None) -> "Value":
     return b.full_like(x, 0, dtype=dtype)
 
 
@@ -46,7 +46,7 @@ def empty_permuted(shape: IntArray, *, physical_layout: Ints, dtype: DType = F32
 
 
 @empty_permuted.decomposition
-def _(b: "Builder", shape: "Value", *, physical_layout: Ints, dtype: DType) -> "Value":
+def _empty_permuted_decomposition(b: "Builder", shape: "Value", *, physical_layout: Ints, dtype: DType) -> "Value":
     rank = len(physical_layout)
     stored = b.empty(b.gather(b.reshape(shape, [rank]), b.int_array(physical_layout), 0), dtype=dtype)
     return b.transpose(stored, perm=[physical_layout.index(axis) for axis in range(rank)])
@@ -67,7 +67,7 @@ def empty_strided(*, shape: Ints, stride: Ints, dtype: DType = F32) -> Tensor:
 
 
 @empty_strided.decomposition
-def _(b: "Builder", *, shape: Ints, stride: Ints, dtype: DType) -> "Value":
+def _empty_strided_decomposition(b: "Builder", *, shape: Ints, stride: Ints, dtype: DType) -> "Value":
     return b.as_strided(b.empty([_span(shape, stride)], dtype=dtype), dims=shape, stride=stride)
 
 
@@ -89,7 +89,7 @@ def as_strided(input: Tensor, *, dims: Ints = (), stride: Ints = (), offset: int
 
 
 @as_strided.reference
-def _(xp: Xp, input: Array, *, dims: Ints, stride: Ints, offset: int) -> Array:
+def _as_strided_reference(xp: Xp, input: Array, *, dims: Ints, stride: Ints, offset: int) -> Array:
     # The stride of an axis that is never stepped along is unchecked, and may not fit in a machine word.
     steps = [step * input.itemsize if dim > 1 and 0 not in dims else 0 for dim, step in zip(dims, stride)]
     elements = xp.ascontiguousarray(input).ravel()  # CuPy's `ravel` alone may give a strided view
@@ -97,7 +97,9 @@ def _(xp: Xp, input: Array, *, dims: Ints, stride: Ints, offset: int) -> Array:
 
 
 @as_strided.gradient
-def _(b: "Builder", dout: "Value", input_like: "Value", *, dims: Ints, stride: Ints, offset: int) -> Gradients:
+def _as_strided_gradient(
+    b: "Builder", dout: "Value", input_like: "Value", *, dims: Ints, stride: Ints, offset: int
+) -> Gradients:
     assert dout.tensor.dtype is not None
     offset = offset // dout.tensor.dtype.itemsize * I64.itemsize
     return {

@@ -132,7 +132,9 @@ def _survivors(xp: Xp, boxes: Array, scores: Array, attrs: dict[str, Any]) -> tu
 
 
 @multiclass_nms3.reference
-def _(xp: Xp, bboxes: Array, scores: Array, rois_num: Array | None, **attrs: Any) -> tuple[Array, ...]:
+def _multiclass_nms3_reference(
+    xp: Xp, bboxes: Array, scores: Array, rois_num: Array | None, **attrs: Any
+) -> tuple[Array, ...]:
     images = []
     if scores.ndim == 3:
         for image, (boxes, table) in timed(enumerate(zip(bboxes, scores))):
@@ -157,7 +159,7 @@ def rows_or_marker(rows: FloatTensor) -> Tensor:
 
 
 @rows_or_marker.reference
-def _(xp: Xp, rows: Array) -> Array:
+def _rows_or_marker_reference(xp: Xp, rows: Array) -> Array:
     return rows if len(rows) else xp.full((1, 1), -1)
 
 
@@ -201,7 +203,7 @@ def _decay(xp: Xp, boxes: Array, attrs: dict[str, Any]) -> Array:
 
 
 @matrix_nms.reference
-def _(xp: Xp, bboxes: Array, scores: Array, **attrs: Any) -> tuple[Array, ...]:
+def _matrix_nms_reference(xp: Xp, bboxes: Array, scores: Array, **attrs: Any) -> tuple[Array, ...]:
     images = []
     for image, (boxes, table) in timed(enumerate(zip(bboxes, scores))):
         flat = _candidates(xp, table, attrs)
@@ -226,7 +228,7 @@ def nms(x: FloatTensor, *, threshold: float = 1.0) -> Tensor:
 
 
 @nms.reference
-def _(xp: Xp, x: Array, *, threshold: float) -> Array:
+def _nms_reference(xp: Xp, x: Array, *, threshold: float) -> Array:
     def overlap(first: Array, second: Array) -> Array:
         return xp.fmax(signed_iou(xp, first, second, 0), -xp.inf)  # two empty boxes give NaN, and both stay
 

@@ -44,7 +44,7 @@ def push(tape: TensorArray, x: Anything) -> TensorArray:
 
 
 @push.reference
-def _(xp: Xp, tape: Tensors, x: Any) -> Tensors:
+def _push_reference(xp: Xp, tape: Tensors, x: Any) -> Tensors:
     return tape.with_element(len(tape), x)
 
 
@@ -55,7 +55,7 @@ def peek(tape: TensorArray, i: Scalar, *, nested: bool = False) -> Anything:
 
 
 @peek.reference
-def _(xp: Xp, tape: Tensors, i: int, *, nested: bool) -> Any:
+def _peek_reference(xp: Xp, tape: Tensors, i: int, *, nested: bool) -> Any:
     return tape[i]
 
 
@@ -103,7 +103,7 @@ def take_gradient(array: TensorArray, i: Scalar) -> tuple[TensorArray, Tensor]:
 
 
 @take_gradient.reference
-def _(xp: Xp, array: Tensors, i: int) -> tuple[Tensors, Any]:
+def _take_gradient_reference(xp: Xp, array: Tensors, i: int) -> tuple[Tensors, Any]:
     places = array.places()
     if i >= len(places) or places[i] is None:
         return array, Undefined()
@@ -120,7 +120,7 @@ def split_gradient(x: Tensor, sizes: IntArray, *, axis: int, use_stack: bool) ->
 
 
 @split_gradient.reference
-def _(xp: Xp, x: Array, sizes: Ints, *, axis: int, use_stack: bool) -> Tensors:
+def _split_gradient_reference(xp: Xp, x: Array, sizes: Ints, *, axis: int, use_stack: bool) -> Tensors:
     return Tensors([*xp.moveaxis(x, axis, 0)] if use_stack else xp.split(x, np.cumsum(sizes)[:-1].tolist(), axis))
 
 
@@ -131,7 +131,7 @@ def positions(array: TensorArray) -> TensorArray:
 
 
 @positions.reference
-def _(xp: Xp, array: Tensors) -> Tensors:
+def _positions_reference(xp: Xp, array: Tensors) -> Tensors:
     return Tensors([xp.asarray(index, I64) for index in range(len(array))])
 
 
@@ -142,47 +142,49 @@ def place_gradient(array: TensorArray, positions: TensorArray) -> TensorArray:
 
 
 @place_gradient.reference
-def _(xp: Xp, array: Tensors, positions: Tensors) -> Tensors:
+def _place_gradient_reference(xp: Xp, array: Tensors, positions: Tensors) -> Tensors:
     placed = dict(zip(map(int, positions), array.places()))
     return Tensors([placed.get(index) for index in range(max(placed, default=-1) + 1)])
 
 
 @arrays.slice_array.gradient
-def _(b: "Builder", dout: "Value", input: "Value", starts: "Value", ends: "Value") -> Gradients:
+def _slice_array_gradient(b: "Builder", dout: "Value", input: "Value", starts: "Value", ends: "Value") -> Gradients:
     return {"input": b.call("cf.place_gradient", dout, b.slice_array(b.call("cf.positions", input), starts, ends))}
 
 
 @arrays.strided_slice_array.gradient
-def _(b: "Builder", dout: "Value", input: "Value", starts: "Value", ends: "Value", strides: "Value") -> Gradients:
+def _strided_slice_array_gradient(
+    b: "Builder", dout: "Value", input: "Value", starts: "Value", ends: "Value", strides: "Value"
+) -> Gradients:
     origins = b.strided_slice_array(b.call("cf.positions", input), starts, ends, strides)
     return {"input": b.call("cf.place_gradient", dout, origins)}
 
 
 @arrays.array_pop.gradient_with("rest", "popped")
-def _(b: "Builder", drest: "Value", dpopped: "Value", input: "Value", *, index: int) -> Gradients:
+def _array_pop_gradient(b: "Builder", drest: "Value", dpopped: "Value", input: "Value", *, index: int) -> Gradients:
     origins, i = b.call("pd.array_pop", b.call("cf.positions", input), index=index)
     return {"input": b.array_write_(b.call("cf.place_gradient", drest, origins), dpopped, i)}
 
 
 @arrays.array_write.gradient
-def _(b: "Builder", dout: "Value", x_like: "Value", i: "Value") -> Gradients:
+def _array_write_gradient(b: "Builder", dout: "Value", x_like: "Value", i: "Value") -> Gradients:
     rest, taken = b.call("cf.take_gradient", dout, i)
     return {"array": rest, "x": b.call("cf.accumulate", taken, b.full_like(x_like, 0))}
 
 
 @arrays.array_read.gradient
-def _(b: "Builder", dout: "Value", i: "Value") -> Gradients:
+def _array_read_gradient(b: "Builder", dout: "Value", i: "Value") -> Gradients:
     return {"array": b.array_write_(b.create_array(), dout, i)}
 
 
 @arrays.slice_array_dense.gradient
-def _(b: "Builder", dout: "Value", input: "Value", starts: "Value") -> Gradients:
+def _slice_array_dense_gradient(b: "Builder", dout: "Value", input: "Value", starts: "Value") -> Gradients:
     i = b.slice_array_dense(b.call("cf.positions", input), starts)
     return {"input": b.array_write_(b.create_array(), dout, i)}
 
 
 @arrays.array_to_tensor.gradient_with("out", "sizes")
-def _(b: "Builder", dout: "Value", sizes: "Value", **attrs: Any) -> Gradients:
+def _array_to_tensor_gradient(b: "Builder", dout: "Value", sizes: "Value", **attrs: Any) -> Gradients:
     return {"x": b.call("cf.split_gradient", dout, sizes, **attrs)}
 
 

@@ -268,7 +268,7 @@ def pow_(x: Tensor, *, y: float = 1.0) -> Tensor:
 
 
 @pow_.reference
-def _(xp: Xp, x: Array, *, y: float) -> Array:
+def _pow_reference(xp: Xp, x: Array, *, y: float) -> Array:
     return x * x if y == 2 else power(xp, x, scalar(y, x.dtype))
 
 
@@ -280,7 +280,7 @@ def _pow_formula(x: Expression, *, y: float) -> Expression | None:
 
 
 @pow_.gradient
-def _(b: "Builder", dout: "Value", x: "Value", *, y: float) -> Gradients:
+def _pow_gradient(b: "Builder", dout: "Value", x: "Value", *, y: float) -> Gradients:
     return {"x": b.multiply(b.scale(dout, y), x if y == 2 else b.pow(x, y=y - 1))} if y else {}
 
 
@@ -291,7 +291,7 @@ def increment(x: Tensor, *, value: float = 1.0) -> Tensor:
 
 
 @increment.reference
-def _(xp: Xp, x: Array, *, value: float) -> Array:
+def _increment_reference(xp: Xp, x: Array, *, value: float) -> Array:
     return x + scalar(value, x.dtype)
 
 
@@ -322,7 +322,7 @@ def scale(x: Tensor, scale: AnyScalar, *, bias: float = 0.0, bias_after_scale: b
 
 
 @scale.reference
-def _(xp: Xp, x: Array, scale: Any, *, bias: float, bias_after_scale: bool) -> Array:
+def _scale_reference(xp: Xp, x: Array, scale: Any, *, bias: float, bias_after_scale: bool) -> Array:
     dtype = F32 if x.dtype == "float16" else x.dtype
     factor, offset = scalar(scale, dtype), scalar(bias, dtype)
     return x * factor + offset if bias_after_scale else (x + offset) * factor
@@ -347,7 +347,7 @@ def clip(x: Tensor, min: Scalar, max: Scalar) -> Tensor:
 
 
 @clip.reference
-def _(xp: Xp, x: Array, low: Any, high: Any) -> Array:
+def _clip_reference(xp: Xp, x: Array, low: Any, high: Any) -> Array:
     if x.dtype.kind in "iu":
         limits = xp.iinfo(x.dtype)
         low, high = (int(min(max(bound, limits.min), limits.max)) for bound in (low, high))

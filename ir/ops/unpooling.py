@@ -92,7 +92,7 @@ def _declare_max_pool(count: int) -> None:
         return out, out.with_dtype(I32)
 
     @max_pool_with_index.reference
-    def _(xp: Xp, x: Array, *, kernel_size: Ints, **attrs: Any) -> tuple[Array, Array]:
+    def reference(xp: Xp, x: Array, *, kernel_size: Ints, **attrs: Any) -> tuple[Array, Array]:
         return window_maxima(xp, x, window_bins(x.shape[2:], kernel_size, attrs | _PLAIN))
 
     max_pool_with_index.gradient_with("out", "mask")(_maxima_gradient)
@@ -130,7 +130,9 @@ def _declare_fractional_pool(count: int) -> None:
         return out, out.with_dtype(I32)
 
     @fractional_max_pool.reference
-    def _(xp: Xp, x: Array, *, output_size: Ints, kernel_size: Ints, random_u: float, **_: Any) -> tuple[Array, Array]:
+    def reference(
+        xp: Xp, x: Array, *, output_size: Ints, kernel_size: Ints, random_u: float, **_: Any
+    ) -> tuple[Array, Array]:
         return window_maxima(
             xp, x, [_fractional_bins(*axis, random_u) for axis in zip(x.shape[2:], output_size, kernel_size)]
         )
@@ -193,7 +195,7 @@ def unpool(
 
 
 @unpool.reference
-def _(xp: Xp, x: Array, indices: Array, output_size: Ints, **attrs: Any) -> Array:
+def _unpool_reference(xp: Xp, x: Array, indices: Array, output_size: Ints, **attrs: Any) -> Array:
     return _scattered(xp, x, indices, output_size, attrs["ksize"], attrs["strides"], attrs["padding"])
 
 
@@ -216,12 +218,12 @@ def unpool3d(
 
 
 @unpool3d.reference
-def _(xp: Xp, x: Array, indices: Array, **attrs: Any) -> Array:
+def _unpool3d_reference(xp: Xp, x: Array, indices: Array, **attrs: Any) -> Array:
     return _scattered(xp, x, indices, attrs["output_size"], attrs["ksize"], attrs["strides"], attrs["paddings"])
 
 
 @unpool.gradient
 @unpool3d.gradient
-def _(b: "Builder", dout: "Value", indices: "Value") -> Gradients:
+def _unpool_gradient(b: "Builder", dout: "Value", indices: "Value") -> Gradients:
     """As in Paddle, a value that a later one overwrites gets the pixel's gradient too."""
     return {"x": reshape_like(b, b.take_along_axis(_planes(b, dout), _planes(b, indices), axis=2), indices)}

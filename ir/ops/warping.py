@@ -74,7 +74,9 @@ def grid_sample(
 
 
 @grid_sample.reference
-def _(xp: Xp, x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: bool, **attrs: Any) -> Array:
+def _grid_sample_reference(
+    xp: Xp, x: Array, grid: Array, *, mode: str, padding_mode: str, align_corners: bool, **attrs: Any
+) -> Array:
     points = grid.reshape(len(x), math.prod(grid.shape[1:-1]), x.ndim - 2)[..., ::-1]
     positions = [image_position(xp, points[..., i], n, padding_mode, align_corners) for i, n in enumerate(x.shape[2:])]
     image = xp.moveaxis(x, 1, -1)
@@ -86,7 +88,7 @@ def _(xp: Xp, x: Array, grid: Array, *, mode: str, padding_mode: str, align_corn
 
 
 @grid_sample.gradient
-def _(b: "Builder", dout: "Value", x: "Value", grid: "Value", **attrs: Any) -> Gradients:
+def _grid_sample_gradient(b: "Builder", dout: "Value", x: "Value", grid: "Value", **attrs: Any) -> Gradients:
     return dict(zip(("x", "grid"), b.call("pd.grid_sample_grad", dout, x, grid, **attrs)))
 
 
@@ -124,7 +126,7 @@ def affine_grid(input: FloatTensor, output_shape: IntArray, *, align_corners: bo
 
 
 @affine_grid.reference
-def _(xp: Xp, input: Array, output_shape: Ints, *, align_corners: bool) -> Array:
+def _affine_grid_reference(xp: Xp, input: Array, output_shape: Ints, *, align_corners: bool) -> Array:
     extents = output_shape[2:]
     ticks = [np.linspace(-1, 1, n) * (1 if align_corners else 1 - 1 / max(n, 1)) for n in extents]
     points = np.stack([*np.meshgrid(*ticks, indexing="ij")[::-1], np.ones(extents)], -1).reshape(-1, len(extents) + 1)
@@ -132,7 +134,7 @@ def _(xp: Xp, input: Array, output_shape: Ints, *, align_corners: bool) -> Array
 
 
 @affine_grid.gradient
-def _(b: "Builder", dout: "Value", output_shape: "Value", *, align_corners: bool) -> Gradients:
+def _affine_grid_gradient(b: "Builder", dout: "Value", output_shape: "Value", *, align_corners: bool) -> Gradients:
     """The identity matrix gives the points that were transformed."""
     count = dout.tensor.rank - 2
     identity = b.constant(np.eye(count, count + 1)[None], dout.tensor.dtype)
@@ -185,7 +187,9 @@ def deformable_conv(
 
 
 @deformable_conv.reference
-def _(xp: Xp, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any) -> Array:
+def _deformable_conv_reference(
+    xp: Xp, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any
+) -> Array:
     """Each deformable group is sampled as an image of its own, and each tap is one matrix product."""
     (batch, channels, *extents), counts, (outputs, inputs, *sizes) = x.shape, offset.shape[2:], filter.shape
     parts, groups, points = attrs["deformable_groups"], attrs["groups"], math.prod(counts)
@@ -201,7 +205,7 @@ def _(xp: Xp, x: Array, offset: Array, filter: Array, mask: Array | None, **attr
 
 
 @deformable_conv.gradient
-def _(
+def _deformable_conv_gradient(
     b: "Builder", dout: "Value", x: "Value", offset: "Value", filter: "Value", mask: "Value | None", **attrs: Any
 ) -> Gradients:
     return dict(

@@ -66,7 +66,9 @@ def grid_sample_grad(
 
 
 @grid_sample_grad.reference
-def _(xp: Xp, dout: Array, x: Array, grid: Array, *, mode: str, **attrs: Any) -> tuple[Array, Array]:
+def _grid_sample_grad_reference(
+    xp: Xp, dout: Array, x: Array, grid: Array, *, mode: str, **attrs: Any
+) -> tuple[Array, Array]:
     count, settings = math.prod(grid.shape[1:-1]), (attrs["padding_mode"], attrs["align_corners"])
     axes = list(zip(xp.moveaxis(grid.reshape(len(x), count, x.ndim - 2), -1, 0)[::-1], x.shape[2:]))
     positions, image = [image_position(xp, *axis, *settings) for axis in axes], xp.moveaxis(x, 1, -1)
@@ -105,7 +107,9 @@ def deformable_conv_grad(
 
 
 @deformable_conv_grad.reference
-def _(xp: Xp, dout: Array, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any) -> Any:
+def _deformable_conv_grad_reference(
+    xp: Xp, dout: Array, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any
+) -> Any:
     (batch, channels, *extents), counts, (outputs, inputs, *sizes) = x.shape, offset.shape[2:], filter.shape
     parts, groups, points = attrs["deformable_groups"], attrs["groups"], math.prod(counts)
     images = xp.ascontiguousarray(xp.moveaxis(x.reshape(batch * parts, channels // parts, *extents), 1, -1))

@@ -163,25 +163,25 @@ def matrix_rank_tol(
 
 
 @special("pd.fetch")
-def _(b: Builder, x: Value, *, name: str, col: int = 0) -> Value:
+def _fetch(b: Builder, x: Value, *, name: str, col: int = 0) -> Value:
     b.fetch(x, name=name, col=col)
     return x
 
 
 @special("pd.full_int_array")
-def _(b: Builder, *, value: Sequence[int], dtype: DType = I64) -> Value:
+def _full_int_array(b: Builder, *, value: Sequence[int], dtype: DType = I64) -> Value:
     return b.constant(np.array(value, I64), dtype)
 
 
 @special("pd.legacy_matmul")
-def _(
+def _legacy_matmul(
     b: Builder, x: Value, y: Value, *, transpose_x: bool = False, transpose_y: bool = False, alpha: float = 1
 ) -> Value:
     return b.scale(b.matmul(x, y, transpose_x=transpose_x, transpose_y=transpose_y), alpha)
 
 
 @special("pd.split")
-def _(b: Builder, x: Value, sections: Value, axis: Value) -> Value:
+def _split(b: Builder, x: Value, sections: Value, axis: Value) -> Value:
     whole: Value = Twin("pd.split")(b, x, sections, axis)
     if axis.tensor.item is None or axis.tensor.item >= 0:  # the Python API makes every axis so
         return whole
@@ -189,7 +189,7 @@ def _(b: Builder, x: Value, sections: Value, axis: Value) -> Value:
 
 
 @special("pd.pool2d")
-def _(b: Builder, x: Value, kernel_size: Value, **attrs: Any) -> Value:
+def _pool2d(b: Builder, x: Value, kernel_size: Value, **attrs: Any) -> Value:
     out: Value = Twin("pd.pool2d")(b, x, kernel_size, **attrs)
     if not (pool := out.producer()) or not (pool.attrs["adaptive"] and pool.attrs["pooling_type"] == "max"):
         return out

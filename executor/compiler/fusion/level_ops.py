@@ -37,7 +37,7 @@ def _nearest_level(x: Expression, *factor: Expression, low: int, high: int, ties
 
 
 @quantize.reference
-def _(xp: Xp, *inputs: Array, **attrs: Any) -> Array:
+def _quantize_reference(xp: Xp, *inputs: Array, **attrs: Any) -> Array:
     return evaluate(xp, _nearest_level(*map(argument, range(len(inputs))), **attrs), inputs)
 
 
@@ -52,7 +52,7 @@ levels.formula(level_of)
 
 
 @levels.reference
-def _(xp: Xp, x: Array) -> Array:
+def _levels_reference(xp: Xp, x: Array) -> Array:
     return x if x.dtype.kind == "i" else (x ^ 128).view(I8)
 
 
@@ -68,7 +68,7 @@ def weight_levels(x: FloatTensor) -> Tensor:
 
 
 @weight_levels.reference
-def _(xp: Xp, x: Array) -> Array:
+def _weight_levels_reference(xp: Xp, x: Array) -> Array:
     require(are_levels(x), "a quantised weight must hold whole numbers from -128 to 127, and no NaN")
     return x
 
@@ -80,7 +80,7 @@ def checked_scale(scale: FloatTensor) -> Tensor:
 
 
 @checked_scale.reference
-def _(xp: Xp, scale: Array) -> Array:
+def _checked_scale_reference(xp: Xp, scale: Array) -> Array:
     require(bool((scale >= 0).all()), f"a quantiser's scale cannot be negative or NaN, got {scale.min()}")
     return scale
 

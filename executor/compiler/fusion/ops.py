@@ -78,7 +78,7 @@ def pack(
 
 
 @pack.reference
-def _(xp: Xp, filter: Array, *, algorithm: Algorithm, target: str, **attrs: Any) -> Array:
+def _pack_reference(xp: Xp, filter: Array, *, algorithm: Algorithm, target: str, **attrs: Any) -> Array:
     return pack_filter(filter, filter_of(filter.shape, attrs), algorithm, TARGETS[target])
 
 
@@ -212,6 +212,8 @@ def batch_norm_terms(
 
 
 @batch_norm_terms.reference
-def _(xp: Xp, mean: Array, variance: Array, scale: Array, bias: Array, *, epsilon: float, trailing: int) -> Any:
+def _batch_norm_terms_reference(
+    xp: Xp, mean: Array, variance: Array, scale: Array, bias: Array, *, epsilon: float, trailing: int
+) -> Any:
     factor = (1 if scale is None else scale) / xp.sqrt(variance.astype("float64") + epsilon)
     return [term.reshape(-1, *[1] * trailing) for term in (factor, (0 if bias is None else bias) - mean * factor)]
