@@ -124,7 +124,8 @@ def matrix_rank(
     """An int32, as in Paddle 2.6."""
     if tol is not None:
         require(atol is None and rtol is None, "give either tol, or atol and rtol")
-        atol, rtol = tol, 0.0
+        atol = tol
+        rtol = 0.0
     given = 0.0 if atol is None else atol, rtol
     tolerances = [each if each is None or isinstance(each, Tensor) else np.array(each, F64) for each in given]
     return ops.cast(ops.matrix_rank_atol_rtol(x, *tolerances, hermitian=hermitian), dtype=I32)
@@ -168,7 +169,8 @@ def matrix_norm(
 def cond(x: Tensor, p: float | str | None = None, name: Name = None) -> Tensor:
     if p in (None, 2, -2):
         values = svdvals(x)
-        largest, least = ops.max(values, [-1]), ops.min(values, [-1])
+        largest = ops.max(values, [-1])
+        least = ops.min(values, [-1])
         return ops.divide(least, largest) if p == -2 else ops.divide(largest, least)
     assert p is not None
     return ops.multiply(matrix_norm(x, p), matrix_norm(inv(x), p))

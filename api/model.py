@@ -57,7 +57,9 @@ class Model:
     def __init__(
         self, saved: SavedModel, device: str, options: CompileOptions, new_ir: bool, store: ParameterStore | None = None
     ) -> None:
-        self._saved, self.device, self.options = saved, device, options
+        self._saved = saved
+        self.device = device
+        self.options = options
         #: Which executor runs it.
         self.executor: Literal["new_ir", "legacy"] = "new_ir" if new_ir or saved.legacy is None else "legacy"
         self._store = store or ParameterStore(saved.parameters)
@@ -260,7 +262,8 @@ def _apart(
     if isinstance(options, Mapping) and "device" in options:
         if device is not None:
             raise OptionError("the device is given twice: as an argument, and in the options")
-        device, options = options["device"], {key: value for key, value in options.items() if key != "device"}
+        device = options["device"]
+        options = {key: value for key, value in options.items() if key != "device"}
     return DEFAULT_DEVICE if device is None else device, CompileOptions.of(options)
 
 

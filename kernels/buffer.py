@@ -80,7 +80,8 @@ class Buffer:
         return self.transposed(perm)
 
     def narrowed(self, axis: int, start: Size, length: Size, step: Size = 1) -> Self:
-        shape, strides = list(self.shape), list(self.strides)
+        shape = list(self.shape)
+        strides = list(self.strides)
         shape[axis] = length
         strides[axis] = strides[axis] * step
         return self.view(shape, strides, start * self.strides[axis])
@@ -119,7 +120,8 @@ class Buffer:
             if (rest := exact_quotient(left, extent)) is None:
                 return None
             strides.append(step)
-            left, step = rest, step * extent
+            left = rest
+            step = step * extent
         return self.view(shape, strides[::-1]) if left == 1 and not extents else None
 
     def memory_order(self) -> list[int] | None:

@@ -83,7 +83,8 @@ class Symbol:
     def __mul__(self, other: Size) -> Size:
         return _multiply(self, other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __neg__(self) -> Size:
         return _multiply(self, -1)

@@ -66,7 +66,8 @@ class cached_property(Generic[T]):
     """Before Python 3.12, that of `functools` holds one plain lock for all the objects of a class."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute, self.__doc__ = compute, compute.__doc__
+        self._compute = compute
+        self.__doc__ = compute.__doc__
 
     @overload
     def __get__(self, instance: None, owner: type) -> cached_property[T]: ...

@@ -76,7 +76,8 @@ def as_program(
 @writer("legacy.op")
 def write_legacy_op(b: Builder, op: OpWriter) -> Written:
     """It goes out as it came in."""
-    attrs, values = op.attrs, iter(op.operation.inputs)
+    attrs = op.attrs
+    values = iter(op.operation.inputs)
     refuse(LegacyProgram([], attrs["version"]).release != 2, f"{attrs['type']} of another release for unknown types")
     refuse(any(many for *_, many in attrs["refs"]), f"{attrs['type']} with a list of tensors for unknown types")
     inputs = {slot: [next(values) for name in names if name != EMPTY] for slot, names in attrs["inputs"]}

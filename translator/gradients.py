@@ -59,7 +59,9 @@ class _ForwardReader(OpReader):
 
 class _Gradient:
     def __init__(self, b: Builder, op: OpReader) -> None:
-        self._b, self._op, self._type = b, op, op.type.removesuffix("_grad")
+        self._b = b
+        self._op = op
+        self._type = op.type.removesuffix("_grad")
         # A slot may name what no op computes, as the workspace of a kernel.
         self._given = {
             slot: [_defined(op.translation.find(name)) for name in names] for slot, names in op.legacy.inputs.items()
@@ -112,7 +114,8 @@ class _Gradient:
 
     def _forward(self, inputs: dict[str, list[Value]]) -> dict[str, Sequence[Value]]:
         """Which of the given slots are inputs, and which outputs, only the handler knows."""
-        legacy, outer = self._op.legacy, self._op.translation
+        legacy = self._op.legacy
+        outer = self._op.translation
         names = {slot: [f"{slot}[{index}]" for index in range(len(values))] for slot, values in inputs.items()}
         outputs = {slot.removesuffix(GRAD): given for slot, given in legacy.inputs.items() if given}
         forward = replace(legacy, type=self._type, inputs=names, outputs=outputs)
@@ -122,7 +125,8 @@ class _Gradient:
             translation.values.update(zip(names[slot], values))
             lods = lods_of(self._op, slot)
             translation.values.update({name + LOD: lod for name, lod in zip(names[slot], lods) if lod})
-        entry, reader = TABLE[self._type], _ForwardReader(forward, translation, self._b)
+        entry = TABLE[self._type]
+        reader = _ForwardReader(forward, translation, self._b)
         if any(isinstance(value.type, ArrayType) for values in inputs.values() for value in values):
             entry = ON_ARRAYS.get(self._type, entry)
         reader.stand_in = self._stand_in
@@ -131,7 +135,8 @@ class _Gradient:
         return {slot: [value] if isinstance(value, Value) else value for slot, value in results.items()}
 
     def _stand_in(self, slot: str) -> Value:
-        b, seed = self._b, next(value for values in self._seeds.values() for value in values if value)
+        b = self._b
+        seed = next(value for values in self._seeds.values() for value in values if value)
         if slot == "X" and (xshape := self._op.optional("XShape")):
             value = b.blank(
                 b.call("pd.slice", b.shape64(xshape), [1], [xshape.tensor.rank], axes=[0]), dtype=seed.tensor.dtype

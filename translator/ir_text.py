@@ -110,7 +110,8 @@ def _untrusted(program: Program) -> Iterator[str]:
         if op.name == "cf.saved":
             yield "it is a backward program, which needs the values that its forward program saves"
         if op.name in PARAMETER_READS:
-            name, reading = op.attrs["name"], (op.name, op.result.type)
+            name = op.attrs["name"]
+            reading = (op.name, op.result.type)
             if parameters.setdefault(name, reading) != reading:
                 yield f"it reads the parameter {name!r} in two ways"
             if op.result.fixed and name in written:

@@ -33,7 +33,8 @@ def _always(b: Builder, op: OpReader, slot: str, out: Value | None) -> Value | N
 
 
 def _if_same_rows(b: Builder, op: OpReader, slot: str, out: Value | None) -> Value | None:
-    x, lod = op.inputs(slot)[0], lod_of(op, slot)
+    x = op.inputs(slot)[0]
+    lod = lod_of(op, slot)
     if lod is None or out is None or not isinstance(x.type, TensorType) or out.tensor.shape == ():
         return None
     before, after = ((value.tensor.shape or [None])[0] for value in (x, out))
@@ -47,7 +48,8 @@ def _off_the_rows(attribute: str, *tensor_slots: str) -> How:
     """For an op that works along the axes in an attribute: it keeps the LoD unless one of them is the first."""
 
     def how(b: Builder, op: OpReader, slot: str, out: Value | None) -> Value | None:
-        x, axes = op.inputs(slot)[0].type, op.legacy.attrs.get(attribute, 0)
+        x = op.inputs(slot)[0].type
+        axes = op.legacy.attrs.get(attribute, 0)
         axes = [axes] if isinstance(axes, int) else axes
         if not isinstance(x, TensorType):  # a slice of a tensor array gives its own
             return None
@@ -60,7 +62,8 @@ def _off_the_rows(attribute: str, *tensor_slots: str) -> How:
 
 
 def _concatenated(b: Builder, op: OpReader, slot: str, out: Value | None) -> Value | None:
-    lods, shape = lods_of(op, slot), op.inputs(slot)[0].tensor.shape
+    lods = lods_of(op, slot)
+    shape = op.inputs(slot)[0].tensor.shape
     if shape is None or op.names("AxisTensor") or op.legacy.attrs.get("axis", 0) not in (0, -len(shape)):
         return _if_same_rows(b, op, slot, out) if shape is None or op.names("AxisTensor") else lods[0]
     joined: Value | None = None if None in lods else b.call("lod.concat", *lods)

@@ -51,7 +51,9 @@ def _padded_tokens(b: Builder, op: OpReader, slot: str) -> tuple[Value, Value]:
 @_on_sequences("fill_constant_batch_size_like", "Input")
 def fill_constant_batch_size_like(b: Builder, op: OpReader) -> Outputs:
     """The batch is the sequences, not the rows."""
-    x, dtype, attrs = op.input("Input"), op.dtype(default=5), batch_attrs(op)
+    x = op.input("Input")
+    dtype = op.dtype(default=5)
+    attrs = batch_attrs(op)
     if attrs["input_dim_idx"] == 0:
         x = b.blank([b.call("lod.batch_size", lod_of(op, "Input"), b.shape64(x))], dtype=x.tensor.dtype)
     return {"Out": b.full_batch_size_like(x, dtype=dtype, value=fill_value(op, dtype), **attrs)}

@@ -47,7 +47,9 @@ _SWITCHED_OFF: dict[str, tuple[Any, ...]] = {
 
 class OpReader:
     def __init__(self, legacy: LegacyOp, translation: Translation, b: Builder) -> None:
-        self.legacy, self.translation, self._b = legacy, translation, b
+        self.legacy = legacy
+        self.translation = translation
+        self._b = b
         self.type = legacy.type
         self.release = translation.program.release
         self._slots_read: set[str] = set()

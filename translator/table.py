@@ -90,7 +90,8 @@ class Row:
         return op.optional(source) if slot.optional else op.input(source)
 
     def _attribute(self, op: OpReader, name: str) -> Any:
-        declared, source = OPS[self.to].attributes[name], self.sources.get(name, name)
+        declared = OPS[self.to].attributes[name]
+        source = self.sources.get(name, name)
         attr = source if isinstance(source, Attr) else Attr(str(source), declared.default)
         if attr.name not in op.legacy.attrs:
             return op.attr(attr.name, attr.default)

@@ -23,7 +23,8 @@ def value_if_any(op: OpReader, slot: str) -> Value | None:
 
 
 def _push(b: Builder, op: OpReader) -> Outputs:
-    translation, x = op.translation, value_if_any(op, "X")
+    translation = op.translation
+    x = value_if_any(op, "X")
     outputs = {"Out": b.call("cf.push", op.input("Tape"), x or b.undefined())}
     if translation.uses_lod:
         missing = translation.empty_array if x and isinstance(x.type, ArrayType) else translation.no_lod
@@ -33,7 +34,9 @@ def _push(b: Builder, op: OpReader) -> Outputs:
 
 
 def _peek(b: Builder, op: OpReader) -> Outputs:
-    tape, lods, position = op.input("Tape"), lod_of(op, "Tape"), op.input("I")
+    tape = op.input("Tape")
+    lods = lod_of(op, "Tape")
+    position = op.input("I")
     nested = op.output("Out").kind == VarKind.TENSOR_ARRAY
     if tape.type == ArrayType(None) and not nested:  # such as scratch space of Paddle's kernels
         return {}

@@ -183,7 +183,8 @@ class Translation:
         """Like `op`, for a caller that says where an error came from."""
         self._block = op.block
         types = [] if op.type in ANY_TYPES else [value.type for name in op.reads if (value := self.find(name))]
-        entry, reader = fused_entry(op) or entry_for(op.type), OpReader(op, self, b)
+        entry = fused_entry(op) or entry_for(op.type)
+        reader = OpReader(op, self, b)
         assert entry is not None
         reads_lod = any(name + LOD in self.values for name in op.reads)
         outputs: Outputs | None

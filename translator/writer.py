@@ -64,8 +64,11 @@ def refuse(condition: object, what: str) -> None:
 
 class OpWriter:
     def __init__(self, operation: Operation, b: Builder) -> None:
-        self.operation, self._b = operation, b
-        self.name, self.attrs, self.results = operation.name, operation.attrs, operation.results
+        self.operation = operation
+        self._b = b
+        self.name = operation.name
+        self.attrs = operation.attrs
+        self.results = operation.results
         self.optional = operation.optional
 
     def __getitem__(self, operand: str) -> Value:
@@ -101,7 +104,8 @@ class OpWriter:
         attrs: dict[str, Any] = {}
         definition = self.operation.definition
         for slot, own in zip(definition.operands, self.operation.operands):
-            value, source = (operands or {}).get(slot.name, own), sources.get(slot.name)
+            value = (operands or {}).get(slot.name, own)
+            source = sources.get(slot.name)
             if value is None or slot.name in ignore:
                 continue
             if isinstance(source, Mutable):

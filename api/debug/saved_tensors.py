@@ -139,5 +139,6 @@ def _pair(name: str, ops: str, computed: Array, saved: Array) -> Pair:
     """Floats of two widths are compared at the greater, since a tensor that went through a list is saved as float64."""
     if computed.dtype.kind == saved.dtype.kind == "f":
         wider = np.promote_types(computed.dtype, saved.dtype)
-        computed, saved = computed.astype(wider, copy=False), saved.astype(wider, copy=False)
+        computed = computed.astype(wider, copy=False)
+        saved = saved.astype(wider, copy=False)
     return Pair(name, ops, computed, saved)

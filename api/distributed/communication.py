@@ -68,7 +68,8 @@ def reduce_scatter(
     tensor: Tensor, tensor_list: Sequence[Tensor], op: ReduceOp = ReduceOp.SUM, group: None = None, sync_op: bool = True
 ) -> _Finished:
     """Make `tensor` the combination of what all ranks have for this one in their `tensor_list`."""
-    size, type_ = get_world_size(group), _checked(tensor)._type
+    size = get_world_size(group)
+    type_ = _checked(tensor)._type
     is_list = isinstance(tensor_list, (list, tuple)) and len(tensor_list) == size
     require(
         is_list and all(compatible(_checked(each)._type, type_) for each in tensor_list),

@@ -68,7 +68,8 @@ class DataParallel(Layer):
     @contextmanager
     def no_sync(self) -> Iterator[None]:
         """Gradients pile up on each rank. The next backward outside the block averages them all."""
-        earlier, self._syncs = self._syncs, False
+        earlier = self._syncs
+        self._syncs = False
         try:
             yield
         finally:
@@ -100,7 +101,8 @@ class DataParallel(Layer):
         used = world().reduce(np.array([each.grad is not None for each in parameters]), "max")
         for bucket in _buckets([each for each, is_used in zip(parameters, used) if is_used], self._bucket_bytes):
             parts = [np.zeros(p.shape, p.dtype) if p.grad is None else to_host(p.grad._array) for p in bucket]
-            mean, start = ops.all_reduce(Tensor.wrap(np.concatenate(parts, axis=None)), reduce_type="avg")._array, 0
+            mean = ops.all_reduce(Tensor.wrap(np.concatenate(parts, axis=None)), reduce_type="avg")._array
+            start = 0
             for parameter, part in zip(bucket, parts):
                 gradient = mean[start : start + part.size].reshape(part.shape)
                 parameter.grad, start = Tensor.wrap(moved_like(gradient, parameter._array)), start + part.size
@@ -110,7 +112,9 @@ class _Averaging:
     """Once for each backward pass, and not for `newir.grad`, which fires the same hooks but fills no `grad`."""
 
     def __init__(self, wrapper: DataParallel, parameter: Tensor) -> None:
-        self._wrapper, self._parameter, self._before = wrapper, parameter, parameter._grad
+        self._wrapper = wrapper
+        self._parameter = parameter
+        self._before = parameter._grad
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, _Averaging) and other._wrapper is self._wrapper

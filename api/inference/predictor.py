@@ -38,7 +38,8 @@ class _Engine:
         threads = max(1, min(config.cpu_math_library_num_threads(), usable_cores()))
         options = CompileOptions(threads=threads, precision=config.precision)
         self._model = Model(open_model(*config.files), device, options, new_ir=True)
-        self._lock, self._warned = Lock(), False
+        self._lock = Lock()
+        self._warned = False
         self.inputs, self.outputs = self._model.inputs, self._model.outputs
 
     def run(self, feed: Mapping[str, Array]) -> list[Array]:

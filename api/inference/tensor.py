@@ -49,7 +49,9 @@ class Tensor:
         return self._array
 
     def hold(self, array: Array, lod: Sequence[list[int]] = ()) -> None:
-        self._array, self._shape, self._lod = array, array.shape if is_on_gpu(array) else np.shape(array), list(lod)
+        self._array = array
+        self._shape = array.shape if is_on_gpu(array) else np.shape(array)
+        self._lod = list(lod)
 
     def copy_from_cpu(self, data: Array) -> None:
         self.hold(np.array(_checked(data), order="C"), self._lod_for(data))

@@ -48,7 +48,8 @@ def state_of(
 
 def _replaces_tensor(effect: Effect) -> bool:
     """Whether a change puts a traced tensor in the place of one of the same type, as a parameter can hold."""
-    old, new = effect.old, effect.new
+    old = effect.old
+    new = effect.new
     is_traced = isinstance(old, Tensor) and type(new) is Tensor and type(new._data) is Value
     return is_traced and choice_of(new) is None and compatible(new._data.type, old._type)
 

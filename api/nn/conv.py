@@ -32,7 +32,9 @@ class _ConvBase(Layer):
         super().__init__()
         divides = groups > 0 and in_channels % groups == out_channels % groups == 0
         require(divides, f"{in_channels} and {out_channels} channels cannot be split into {groups} groups")
-        self._in_channels, self._out_channels, self._groups = in_channels, out_channels, groups
+        self._in_channels = in_channels
+        self._out_channels = out_channels
+        self._groups = groups
         self._rank, self._padding, self._data_format = len(self._layout) - 2, padding, data_format or self._layout
         self._kernel_size = per_axis(kernel_size, self._rank, "kernel_size")
         self._stride, self._dilation = (
@@ -43,7 +45,8 @@ class _ConvBase(Layer):
 
     def _create(self, channels: list[int], weight_attr: Any, bias_attr: Any, initializer: Any = None) -> None:
         require(weight_attr is not False, "a convolution needs a weight")
-        self._param_attr, self._bias_attr = weight_attr, bias_attr
+        self._param_attr = weight_attr
+        self._bias_attr = bias_attr
         self.weight = self.create_parameter(channels + self._kernel_size, weight_attr, default_initializer=initializer)
         self.bias = self.create_parameter([self._out_channels], bias_attr, is_bias=True)
 
@@ -72,7 +75,8 @@ class _Conv(_ConvBase):
     def forward(self, x: Tensor) -> Any:
         padding = self._padding
         if self._padding_mode != "zeros":
-            x, padding = F.pad(x, [padding] * 2 * self._rank, self._padding_mode, data_format=self._data_format), 0
+            x = F.pad(x, [padding] * 2 * self._rank, self._padding_mode, data_format=self._data_format)
+            padding = 0
         return self._convolve((F.conv1d, F.conv2d, F.conv3d), x, padding=padding)
 
 
@@ -104,7 +108,9 @@ class Conv3D(_Conv):
     _layout = "NCDHW"
 
 
-Conv1d, Conv2d, Conv3d = Conv1D, Conv2D, Conv3D
+Conv1d = Conv1D
+Conv2d = Conv2D
+Conv3d = Conv3D
 
 
 class Conv1DTranspose(_ConvTranspose):

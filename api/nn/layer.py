@@ -51,7 +51,9 @@ class Layer:
         self._transient: set[str] = set()  # the buffers that a state dict leaves out
         self._forward_pre_hooks: dict[object, Callable[..., Any]] = {}
         self._forward_post_hooks: dict[object, Callable[..., Any]] = {}
-        self._full_name, self._dtype, self.training = f"{scope}_{next(_serials[scope])}", dtype, True
+        self._full_name = f"{scope}_{next(_serials[scope])}"
+        self._dtype = dtype
+        self.training = True
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} has no forward method")

@@ -20,7 +20,9 @@ class Linear(Layer):
     ) -> None:
         super().__init__()
         require(weight_attr is not False, "a linear layer needs a weight")
-        self._weight_attr, self._bias_attr, self.name = weight_attr, bias_attr, name
+        self._weight_attr = weight_attr
+        self._bias_attr = bias_attr
+        self.name = name
         self.weight = self.create_parameter([in_features, out_features], weight_attr)
         self.bias = self.create_parameter([out_features], bias_attr, is_bias=True)
 
@@ -51,8 +53,11 @@ class Embedding(Layer):
     ) -> None:  # fmt: skip
         super().__init__()
         require(num_embeddings > 0 and embedding_dim > 0, "num_embeddings and embedding_dim must be positive")
-        self._num_embeddings, self._embedding_dim, self._padding_idx = num_embeddings, embedding_dim, padding_idx
-        self._weight_attr, self._sparse = weight_attr, sparse
+        self._num_embeddings = num_embeddings
+        self._embedding_dim = embedding_dim
+        self._padding_idx = padding_idx
+        self._weight_attr = weight_attr
+        self._sparse = sparse
         self.weight = self.create_parameter([num_embeddings, embedding_dim], weight_attr)
         if padding_idx is not None:
             with no_grad():

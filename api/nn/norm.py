@@ -29,15 +29,19 @@ class _Norm(Layer):
 
     def __init__(self, num_features: int, epsilon: float, data_format: str = "NCHW") -> None:
         super().__init__()
-        self._num_features, self._epsilon, self._data_format = num_features, epsilon, layout_of(data_format)
+        self._num_features = num_features
+        self._epsilon = epsilon
+        self._data_format = layout_of(data_format)
 
     def _affine(self, weight_attr: Any, bias_attr: Any, dtype: Any = None) -> tuple[Any, Any]:
-        self._weight_attr, self._bias_attr = weight_attr, bias_attr
+        self._weight_attr = weight_attr
+        self._bias_attr = bias_attr
         weight = self.create_parameter([self._num_features], weight_attr, dtype, default_initializer=Constant(1.0))
         return weight, self.create_parameter([self._num_features], bias_attr, dtype, is_bias=True)
 
     def _check_input_dim(self, x: Tensor) -> None:
-        ranks, axis = " or ".join(map(str, self._ranks)), 1 if self._data_format == "NCHW" else -1
+        ranks = " or ".join(map(str, self._ranks))
+        axis = 1 if self._data_format == "NCHW" else -1
         message = f"{type(self).__name__} takes {ranks} dimensions, with {self._num_features} channels on axis {axis}"
         expect_shape(x, message, self._ranks, {axis: self._num_features})
 
@@ -71,7 +75,9 @@ class _BatchNormBase(_RunningNorm):
         bias_attr: Any = None, data_format: str = "NCHW", use_global_stats: bool | None = None, name: Name = None,
     ) -> None:  # fmt: skip
         super().__init__(num_features, epsilon, data_format)
-        self._momentum, self._use_global_stats, self._name = momentum, use_global_stats, name
+        self._momentum = momentum
+        self._use_global_stats = use_global_stats
+        self._name = name
         self._create(weight_attr, bias_attr, name and f"{name}_mean", name and f"{name}_variance")
 
     def forward(self, input: Tensor) -> Any:
@@ -104,8 +110,10 @@ class BatchNorm(_RunningNorm):
         use_global_stats: bool = False, trainable_statistics: bool = False,
     ) -> None:  # fmt: skip
         super().__init__(num_channels, epsilon, data_layout)
-        self._act, self._momentum = act, momentum
-        self._use_global_stats, self._trainable_statistics = use_global_stats, trainable_statistics
+        self._act = act
+        self._momentum = momentum
+        self._use_global_stats = use_global_stats
+        self._trainable_statistics = trainable_statistics
         self._create(param_attr, bias_attr, moving_mean_name, moving_variance_name, dtype)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -191,7 +199,9 @@ class SpectralNorm(Layer):
         dtype: Any = "float32",
     ) -> None:  # fmt: skip
         super().__init__()
-        self._dim, self._power_iters, self._eps = dim, power_iters, eps
+        self._dim = dim
+        self._power_iters = power_iters
+        self._eps = eps
         rows = weight_shape[dim]
         attr = ParamAttr(initializer=Normal(), trainable=False)
         self.weight_u = self.create_parameter([rows], attr, dtype)

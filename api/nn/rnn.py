@@ -60,8 +60,10 @@ class _Cell(RNNCellBase):
     ) -> None:  # fmt: skip
         super().__init__()
         require(hidden_size > 0, f"hidden_size must be positive, got {hidden_size}")
-        self.input_size, self.hidden_size = input_size, hidden_size
-        rows, limit = self._gates * hidden_size, 1 / math.sqrt(hidden_size)
+        self.input_size = input_size
+        self.hidden_size = hidden_size
+        rows = self._gates * hidden_size
+        limit = 1 / math.sqrt(hidden_size)
         shapes = [rows, input_size], [rows, hidden_size], [rows], [rows]
         for key, shape, attr in zip(_WEIGHTS, shapes, (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr)):
             is_bias = len(shape) == 1
@@ -102,11 +104,13 @@ class SimpleRNNCell(_Cell):
 
 
 class LSTMCell(_Cell):
-    _gates, mode = 4, "LSTM"
+    _gates = 4
+    mode = "LSTM"
 
 
 class GRUCell(_Cell):
-    _gates, mode = 3, "GRU"
+    _gates = 3
+    mode = "GRU"
 
 
 class RNN(Layer):
@@ -114,10 +118,14 @@ class RNN(Layer):
 
     def __init__(self, cell: Any, is_reverse: bool = False, time_major: bool = False) -> None:
         super().__init__()
-        self.cell, self.is_reverse, self.time_major = cell, is_reverse, time_major
+        self.cell = cell
+        self.is_reverse = is_reverse
+        self.time_major = time_major
 
     def forward(self, inputs: Tensor, initial_states: Any = None, sequence_length: Any = None, **kwargs: Any) -> Any:
-        axis, states, outputs = 0 if self.time_major else 1, initial_states, []
+        axis = 0 if self.time_major else 1
+        states = initial_states
+        outputs = []
         if states is None:
             states = self.cell.get_initial_states(inputs, batch_dim_idx=1 - axis)
         count = inputs.shape[axis]
@@ -139,7 +147,9 @@ def _advanced(states: Any, following: Any, is_live: Tensor) -> Any:
 class BiRNN(Layer):
     def __init__(self, cell_fw: Any, cell_bw: Any, time_major: bool = False) -> None:
         super().__init__()
-        self.cell_fw, self.cell_bw, self.time_major = cell_fw, cell_bw, time_major
+        self.cell_fw = cell_fw
+        self.cell_bw = cell_bw
+        self.time_major = time_major
         self._passes = RNN(cell_fw, False, time_major), RNN(cell_bw, True, time_major)
 
     def forward(self, inputs: Tensor, initial_states: Any = None, sequence_length: Any = None, **kwargs: Any) -> Any:
@@ -165,8 +175,11 @@ class RNNBase(LayerList):
         self.num_directions = 1 + (
             choice("direction", direction, ["forward", "bidirect", "bidirectional"]) != "forward"
         )
-        self.input_size, self.hidden_size, self.num_layers = input_size, hidden_size, num_layers
-        self.time_major, self.dropout = time_major, dropout
+        self.input_size = input_size
+        self.hidden_size = hidden_size
+        self.num_layers = num_layers
+        self.time_major = time_major
+        self.dropout = dropout
         attrs = dict(
             zip([f"{key}_attr" for key in _WEIGHTS], (weight_ih_attr, weight_hh_attr, bias_ih_attr, bias_hh_attr))
         )
@@ -183,7 +196,8 @@ class RNNBase(LayerList):
         expect_shape(
             inputs, f"{type(self).__name__} takes 3 dimensions, the last {self.input_size}", (3,), {2: self.input_size}
         )
-        x, each_layer = inputs if self.time_major else ops.transpose(inputs, perm=[1, 0, 2]), list[Any]()
+        x = inputs if self.time_major else ops.transpose(inputs, perm=[1, 0, 2])
+        each_layer = list[Any]()
         if initial_states is None:
             blank = zeros([self.num_layers * self.num_directions, x.shape[1], self.hidden_size], x.dtype)
             initial_states = [blank] * (1 + isinstance(self, LSTM))

@@ -117,7 +117,8 @@ class Identity(Layer):
 class CTCLoss(Layer):
     def __init__(self, blank: int = 0, reduction: str = "mean") -> None:
         super().__init__()
-        self.blank, self.reduction = blank, reduction
+        self.blank = blank
+        self.reduction = reduction
 
     def forward(
         self, log_probs: Tensor, labels: Tensor, input_lengths: Tensor, label_lengths: Tensor,

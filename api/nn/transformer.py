@@ -51,9 +51,13 @@ class MultiHeadAttention(Layer):
         require(
             0 < num_heads <= embed_dim and embed_dim % num_heads == 0, f"{embed_dim} features make no {num_heads} heads"
         )
-        self.embed_dim, self.kdim, self.vdim = embed_dim, kdim or embed_dim, vdim or embed_dim
-        self.num_heads, self.head_dim = num_heads, embed_dim // num_heads
-        self.dropout, self.need_weights = dropout, need_weights
+        self.embed_dim = embed_dim
+        self.kdim = kdim or embed_dim
+        self.vdim = vdim or embed_dim
+        self.num_heads = num_heads
+        self.head_dim = embed_dim // num_heads
+        self.dropout = dropout
+        self.need_weights = need_weights
         self.q_proj, self.k_proj, self.v_proj, self.out_proj = (
             Linear(size, embed_dim, weight_attr, bias_attr) for size in (embed_dim, self.kdim, self.vdim, embed_dim)
         )
@@ -134,7 +138,8 @@ class _Block(Layer):
             self.add_sublayer(f"norm{stage + 1}", LayerNorm(d_model, layer_norm_eps))
         for stage in range(stages):
             self.add_sublayer(f"dropout{stage + 1}", Dropout(dropout))
-        self.activation, self.normalize_before = getattr(F, activation), normalize_before
+        self.activation = getattr(F, activation)
+        self.normalize_before = normalize_before
 
     def _stage(self, number: int, x: Tensor, body: Callable[[Tensor], Any]) -> tuple[Tensor, Any]:
         """The result, and the cache if the body gave one."""
@@ -183,7 +188,8 @@ class _Stack(Layer):
         """The layers after the first are made anew, with weights of their own."""
         super().__init__()
         self.layers = LayerList(type(layer)(**layer._config) if index else layer for index in range(num_layers))
-        self.num_layers, self.norm = num_layers, norm
+        self.num_layers = num_layers
+        self.norm = norm
 
     def _through(self, x: Tensor, cache: Any, **others: Any) -> Any:
         caches = []
@@ -238,7 +244,8 @@ class Transformer(Layer):
 
         self.encoder = custom_encoder or built(TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
         self.decoder = custom_decoder or built(TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)
-        self.d_model, self.nhead = d_model, nhead
+        self.d_model = d_model
+        self.nhead = nhead
 
     def forward(
         self, src: Tensor, tgt: Tensor, src_mask: Any = None, tgt_mask: Any = None, memory_mask: Any = None

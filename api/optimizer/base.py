@@ -40,7 +40,9 @@ def _step(
     tensors: Sequence[Tensor], rule: type[Optimizer], treatments: Sequence[Treatment], cohorts: Sequence[int]
 ) -> None:
     """`tensors` has the rate, each parameter with its gradient and state, and then the counters of each cohort."""
-    rate, rest, width = tensors[0], iter(tensors[1:]), 2 + len(rule._state_names)
+    rate = tensors[0]
+    rest = iter(tensors[1:])
+    width = 2 + len(rule._state_names)
     rows = [[next(rest) for _ in range(width)] for _ in treatments]
     counters = [[next(rest) for _ in rule._counter_names] for _ in set(cohorts)]
     for key in dict.fromkeys(each[:2] for each in treatments if each.clip):
@@ -50,7 +52,8 @@ def _step(
     changes: dict[Tensor, Tensor] = {}
     for (parameter, gradient, *state), each, cohort in zip(rows, treatments, cohorts):
         gradient = gradient + each.decay.slope(parameter) if each.decay else gradient
-        own_rate, state = rate if each.rate_factor == 1 else rate * each.rate_factor, state + counters[cohort]
+        own_rate = rate if each.rate_factor == 1 else rate * each.rate_factor
+        state = state + counters[cohort]
         changes.update(
             zip((parameter, *state), rule._update(parameter, gradient, own_rate, *state, **dict(each.settings)))
         )
@@ -115,7 +118,8 @@ class Optimizer:
         require(given, "an optimizer needs a list of parameters, such as parameters=layer.parameters()")
         is_rate = isinstance(learning_rate, (int, float, np.number, LRScheduler))
         require(is_rate, f"learning_rate must be a number or an LRScheduler, got {learning_rate!r}")
-        self._learning_rate, self._name = learning_rate, name
+        self._learning_rate = learning_rate
+        self._name = name
         self._defaults = {"weight_decay": _as_decay(weight_decay), "grad_clip": grad_clip, **settings}
         self._param_groups: list[dict[str, Any]] = []
         self._parameter_list: list[Tensor] = []
@@ -224,9 +228,13 @@ class Optimizer:
         rebind(parameter, updated)
 
     def _step_together(self) -> None:
-        tensors, treatments, active, position = [self._rate_tensor()], [], [], 0
+        tensors = [self._rate_tensor()]
+        treatments = []
+        active = []
+        position = 0
         for index, group in enumerate(self._param_groups):
-            settings, width = self._settings_of(group), len(self._state_names)
+            settings = self._settings_of(group)
+            width = len(self._state_names)
             for parameter in group["params"]:
                 if not parameter.stop_gradient and (gradient := parameter.grad) is not None:
                     tensors += (parameter, gradient, *self._state_at(position, group)[:width])
@@ -246,7 +254,8 @@ class Optimizer:
         Each tensor that a step reads or writes costs more than the arithmetic of a small layer does.
         """
         shared: dict[Any, list[Tensor]] = {}
-        cohorts, width = [], len(self._state_names)
+        cohorts = []
+        width = len(self._state_names)
         for position, group in zip(active, groups):
             state = self._states[position] or []
             arrays = [each.numpy() for each in state[width:]]
@@ -281,7 +290,8 @@ class Optimizer:
 
     def _rate_tensor(self) -> Tensor:
         if self._rate is None or self._rate[0] != self.get_lr():
-            rate, first = self.get_lr(), self._parameter_list[0]
+            rate = self.get_lr()
+            first = self._parameter_list[0]
             self._rate = rate, _beside(first, [np.array([rate], F64 if first.dtype == F64 else F32)])[0]
         return self._rate[1]
 
@@ -323,7 +333,8 @@ class Optimizer:
         if isinstance(self._learning_rate, LRScheduler):
             require("LR_Scheduler" in state_dict, "the optimizer has a scheduler, and the state has no 'LR_Scheduler'")
             self._learning_rate.set_state_dict(state_dict["LR_Scheduler"])
-        self._states, self._cohorts = states, ([], (), [])
+        self._states = states
+        self._cohorts = ([], (), [])
 
     def _by_parameter(self, state_dict: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
         saved: dict[str, dict[str, Any]] = {}

@@ -24,7 +24,8 @@ class LRScheduler:
     def __init__(self, learning_rate: float = 0.1, last_epoch: int = -1, verbose: bool = False) -> None:
         require(learning_rate >= 0, f"a learning rate cannot be negative, got {learning_rate}")
         self.base_lr = self.last_lr = float(learning_rate)
-        self.last_epoch, self.verbose = last_epoch, verbose
+        self.last_epoch = last_epoch
+        self.verbose = verbose
         self.step()
 
     def __call__(self) -> float:
@@ -114,7 +115,8 @@ class MultiStepDecay(_Gamma):
 class PiecewiseDecay(LRScheduler):
     def __init__(self, boundaries: Any, values: Sequence[float], last_epoch: int = -1, verbose: bool = False) -> None:
         require(len(values) > len(boundaries) > 0, "there must be a value for each boundary, and one for the rest")
-        self.boundaries, self.values = boundaries, values
+        self.boundaries = boundaries
+        self.values = values
         super().__init__(last_epoch=last_epoch, verbose=verbose)
 
     def get_lr(self) -> float:
@@ -142,7 +144,8 @@ class NoamDecay(LRScheduler):
         self, d_model: int, warmup_steps: int, learning_rate: float = 1.0, last_epoch: int = -1, verbose: bool = False
     ) -> None:
         require(d_model > 0 and warmup_steps > 0, "d_model and warmup_steps must be positive")
-        self.d_model, self.warmup_steps = d_model, warmup_steps
+        self.d_model = d_model
+        self.warmup_steps = warmup_steps
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -156,7 +159,10 @@ class PolynomialDecay(LRScheduler):
         last_epoch: int = -1, verbose: bool = False,
     ) -> None:  # fmt: skip
         require(decay_steps > 0 and power > 0, "decay_steps and power must be positive")
-        self.decay_steps, self.end_lr, self.power, self.cycle = decay_steps, end_lr, power, cycle
+        self.decay_steps = decay_steps
+        self.end_lr = end_lr
+        self.power = power
+        self.cycle = cycle
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -170,7 +176,9 @@ class LinearLR(LRScheduler):
         last_epoch: int = -1, verbose: bool = False,
     ) -> None:  # fmt: skip
         require(total_steps > 0, f"total_steps must be positive, got {total_steps}")
-        self.total_steps, self.start_factor, self.end_factor = total_steps, start_factor, end_factor
+        self.total_steps = total_steps
+        self.start_factor = start_factor
+        self.end_factor = end_factor
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -184,12 +192,10 @@ class LinearWarmup(LRScheduler):
         self, learning_rate: float | LRScheduler, warmup_steps: int, start_lr: float, end_lr: float,
         last_epoch: int = -1, verbose: bool = False,
     ) -> None:  # fmt: skip
-        self.learning_rate, self.warmup_steps, self.start_lr, self.end_lr = (
-            learning_rate,
-            warmup_steps,
-            start_lr,
-            end_lr,
-        )
+        self.learning_rate = learning_rate
+        self.warmup_steps = warmup_steps
+        self.start_lr = start_lr
+        self.end_lr = end_lr
         super().__init__(start_lr, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -217,7 +223,8 @@ class CosineAnnealingDecay(LRScheduler):
         self, learning_rate: float, T_max: int, eta_min: float = 0, last_epoch: int = -1, verbose: bool = False
     ) -> None:
         require(T_max > 0, f"T_max must be positive, got {T_max}")
-        self.T_max, self.eta_min = T_max, eta_min
+        self.T_max = T_max
+        self.eta_min = eta_min
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -230,13 +237,17 @@ class CosineAnnealingWarmRestarts(LRScheduler):
         verbose: bool = False,
     ) -> None:  # fmt: skip
         require(T_0 > 0 and T_mult >= 1, "T_0 must be positive, and T_mult at least 1")
-        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        self.T_0 = T_0
+        self.T_mult = T_mult
+        self.eta_min = eta_min
         super().__init__(learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
-        epoch, period = self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch, self.T_0
+        epoch = self.last_epoch % self.T_0 if self.T_mult == 1 else self.last_epoch
+        period = self.T_0
         while epoch >= period:
-            epoch, period = epoch - period, period * self.T_mult
+            epoch = epoch - period
+            period = period * self.T_mult
         return _between(self.base_lr, self.eta_min, _eased(epoch / period))
 
 
@@ -246,15 +257,14 @@ class OneCycleLR(LRScheduler):
         phase_pct: float = 0.3, anneal_strategy: str = "cos", three_phase: bool = False, last_epoch: int = -1,
         verbose: bool = False,
     ) -> None:  # fmt: skip
-        first, peak = max_learning_rate / divide_factor, phase_pct * total_steps - 1
+        first = max_learning_rate / divide_factor
+        peak = phase_pct * total_steps - 1
         back = [(2 * peak, first)] * three_phase
         self._knots = [(0.0, first), (peak, max_learning_rate), *back, (total_steps - 1, end_learning_rate)]
         rises = all(a[0] < b[0] for a, b in zip(self._knots[1:], self._knots[2:])) and peak != 0 and phase_pct >= 0
         require(rises, f"a phase_pct of {phase_pct} leaves a phase of {total_steps} steps empty")
-        self.total_steps, self._is_eased = (
-            total_steps,
-            choice("anneal_strategy", anneal_strategy, ["cos", "linear"]) == "cos",
-        )
+        self.total_steps = total_steps
+        self._is_eased = choice("anneal_strategy", anneal_strategy, ["cos", "linear"]) == "cos"
         super().__init__(first, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -271,11 +281,14 @@ class CyclicLR(LRScheduler):
         mode: str = "triangular", exp_gamma: float = 1.0, scale_fn: Callable[[float], float] | None = None,
         scale_mode: str = "cycle", last_epoch: int = -1, verbose: bool = False,
     ) -> None:  # fmt: skip
-        self._up, self._down = step_size_up, step_size_up if step_size_down is None else step_size_down
+        self._up = step_size_up
+        self._down = step_size_up if step_size_down is None else step_size_down
         require(self._up > 0 and self._down > 0, "step_size_up and step_size_down must be positive")
         self.mode = mode if scale_fn else choice("mode", mode, ["triangular", "triangular2", "exp_range"])
-        self.scale_fn, self.scale_mode = scale_fn, choice("scale_mode", scale_mode, ["cycle", "iterations"])
-        self.max_lr, self.gamma = max_learning_rate, exp_gamma
+        self.scale_fn = scale_fn
+        self.scale_mode = choice("scale_mode", scale_mode, ["cycle", "iterations"])
+        self.max_lr = max_learning_rate
+        self.gamma = exp_gamma
         super().__init__(base_learning_rate, last_epoch, verbose)
 
     def get_lr(self) -> float:
@@ -297,8 +310,13 @@ class ReduceOnPlateau(LRScheduler):
         require(factor < 1, f"factor must be below 1, got {factor}")
         self.mode = choice("mode", mode.lower(), ["min", "max"])
         self.threshold_mode = choice("threshold_mode", threshold_mode.lower(), ["rel", "abs"])
-        self.factor, self.patience, self.threshold, self.cooldown = factor, patience, threshold, cooldown
-        self.min_lr, self.epsilon, self.verbose = min_lr, epsilon, verbose
+        self.factor = factor
+        self.patience = patience
+        self.threshold = threshold
+        self.cooldown = cooldown
+        self.min_lr = min_lr
+        self.epsilon = epsilon
+        self.verbose = verbose
         self.base_lr = self.last_lr = float(learning_rate)
         self.last_epoch = self.cooldown_counter = self.num_bad_epochs = 0
         self.best: float | None = None
@@ -311,11 +329,14 @@ class ReduceOnPlateau(LRScheduler):
         if self.cooldown_counter > 0:
             self.cooldown_counter -= 1
             return
-        value, self.num_bad_epochs = metrics.item() if hasattr(metrics, "item") else metrics, self.num_bad_epochs + 1
+        value = metrics.item() if hasattr(metrics, "item") else metrics
+        self.num_bad_epochs = self.num_bad_epochs + 1
         gain = 0.0 if self.best is None else (self.best - value) * (1 if self.mode == "min" else -1)
         if self.best is None or gain > self.threshold * (self.best if self.threshold_mode == "rel" else 1):
-            self.best, self.num_bad_epochs = value, 0
+            self.best = value
+            self.num_bad_epochs = 0
         if self.num_bad_epochs > self.patience:
-            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            self.cooldown_counter = self.cooldown
+            self.num_bad_epochs = 0
             if self.last_lr - (lower := max(self.last_lr * self.factor, self.min_lr)) > self.epsilon:
                 self._set(lower)

@@ -94,7 +94,8 @@ class RMSProp(Optimizer):
 
 
 class Adam(Optimizer):
-    _state_names, _counter_names = ("moment1", "moment2"), ("beta1_pow_acc", "beta2_pow_acc")
+    _state_names = ("moment1", "moment2")
+    _counter_names = ("beta1_pow_acc", "beta2_pow_acc")
     _beta1 = group_setting("beta1")
     _beta2 = group_setting("beta2")
     _epsilon = group_setting("epsilon")
@@ -144,7 +145,8 @@ class AdamW(Adam):
         super().__init__(learning_rate, beta1, beta2, epsilon, *shared, name=name)
         is_plain = all(type(group["weight_decay"]) is L2Decay for group in self._param_groups)
         require(is_plain, "the weight_decay of AdamW must be a number")
-        self._lr_ratio, self._apply_decay_param_fun = lr_ratio, apply_decay_param_fun
+        self._lr_ratio = lr_ratio
+        self._apply_decay_param_fun = apply_decay_param_fun
         self._params_name: set[str] = set()  # for subclasses, which list there the parameters that they decay
 
     def _rate_ratio(self, parameter: Tensor) -> float:

@@ -18,7 +18,8 @@ class IrLayers:
     """Builds the network's `program`, with the ops that Paddle's layers export."""
 
     def __init__(self, network: Network) -> None:
-        self.program, self.weights = Program(), dict[str, Array]()
+        self.program = Program()
+        self.weights = dict[str, Array]()
         self._b: Any = Builder(self.program.block)
         self._random = np.random.default_rng(0)
         x = self._b.data(name="x", shape=network.input.shape, dtype=network.input.dtype)
@@ -52,7 +53,8 @@ class IrLayers:
         return self._b.layer_norm(x, scale, bias, begin_norm_axis=x.tensor.rank - 1)[0]
 
     def attention(self, query: Value, key: Value, value: Value, heads: int) -> Any:
-        b, perm = self._b, [0, 2, 1, 3]
+        b = self._b
+        perm = [0, 2, 1, 3]
         q, k, v = (b.transpose(b.reshape(x, [0, 0, heads, -1]), perm=perm) for x in (query, key, value))
         weights = b.softmax(b.matmul(b.scale(q, q.tensor.dims[-1] ** -0.5), k, transpose_y=True))
         return b.reshape(b.transpose(b.matmul(weights, v), perm=perm), [0, 0, -1])
@@ -74,7 +76,9 @@ class TorchLayers:
     """Calls PyTorch's functions directly, which costs less than its modules do."""
 
     def __init__(self, torch: Any, weights: Iterator[Any]) -> None:
-        self._torch, self._f, self._weight = torch, torch.nn.functional, weights.__next__
+        self._torch = torch
+        self._f = torch.nn.functional
+        self._weight = weights.__next__
 
     def conv(self, x: Any, width: int, size: int = 1, stride: int = 1, groups: int = 1, norm: bool = True) -> Any:
         weight = self._weight

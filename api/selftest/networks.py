@@ -36,7 +36,8 @@ _MOBILENET: tuple[tuple[int, int, int, int, int], ...] = (
 
 
 def mobilenet_v3_large(n: Layers, x: Any, blocks: slice) -> Any:
-    x, last = n.apply("hardswish", n.conv(x, 16, 3, 2)), 16
+    x = n.apply("hardswish", n.conv(x, 16, 3, 2))
+    last = 16
     for index, (size, expanded, width, excites, stride) in enumerate(_MOBILENET[blocks]):
         activation = "relu" if index < 6 else "hardswish"
         y = x if expanded == last else n.apply(activation, n.conv(x, expanded))
@@ -45,7 +46,8 @@ def mobilenet_v3_large(n: Layers, x: Any, blocks: slice) -> Any:
             gates = n.apply("relu", n.conv(n.mean_pool(y), -(-expanded // 32) * 8, norm=False))
             y = n.apply("multiply", y, n.apply("hardsigmoid", n.conv(gates, expanded, norm=False)))
         y = n.conv(y, width)
-        x, last = n.apply("add", x, y) if (stride, width) == (1, last) else y, width
+        x = n.apply("add", x, y) if (stride, width) == (1, last) else y
+        last = width
     x = n.flatten(n.mean_pool(n.apply("hardswish", n.conv(x, 960))))
     return n.linear(n.apply("hardswish", n.linear(x, 1280)), 1000)
 
@@ -81,8 +83,10 @@ class Network(NamedTuple):
 
 def networks(small: bool) -> list[Network]:
     """At batch 1. `small` ones have their first blocks only, and small inputs."""
-    rng, side = np.random.default_rng(0), 16 if small else 224
-    image, ids = rng.standard_normal((1, 3, side, side), "float32"), rng.integers(0, _WORDS, (1, 4 if small else 128))
+    rng = np.random.default_rng(0)
+    side = 16 if small else 224
+    image = rng.standard_normal((1, 3, side, side), "float32")
+    ids = rng.integers(0, _WORDS, (1, 4 if small else 128))
 
     def made(function: Callable[[Layers, Any, slice], Any], input: Array, first: int) -> Network:
         return Network(function.__name__, lambda n, x: function(n, x, slice(first if small else None)), input)

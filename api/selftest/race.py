@@ -44,7 +44,8 @@ def find_torch(device: str) -> tuple[Any, str]:
 
 
 def race(network: Network, device: str, seconds: float, torch: Any) -> Race:
-    built, result = IrLayers(network), Race(network.name)
+    built = IrLayers(network)
+    result = Race(network.name)
     store = ParameterStore({name: weight.view for name, weight in built.weights.items()})
     (want,) = interpreter(built.program, AS_TRANSLATED, HOST, store).run({"x": network.input})
 

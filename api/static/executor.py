@@ -35,8 +35,11 @@ class _Runner:
     def __init__(self, legacy: LegacyProgram, fed: Sequence[str], fetched: Sequence[str], device: str, new_ir: bool):
         require_supported(legacy := simplified(legacy))
         names = list(dict.fromkeys([*required_inputs(legacy), *fed]))
-        self._legacy, self._device, self._new_ir = with_boundary(legacy, names, fetched), device, new_ir
-        self._inputs, stored = [legacy.spec(name) for name in names], legacy.stored
+        self._legacy = with_boundary(legacy, names, fetched)
+        self._device = device
+        self._new_ir = new_ir
+        self._inputs = [legacy.spec(name) for name in names]
+        stored = legacy.stored
         self._declared = {name: stored[name].type for name in used_state(self._legacy)}
         self._needed = [name for name in unset_reads(self._legacy) if name in stored]
         self._outputs = len(fetched)
@@ -81,7 +84,8 @@ class Executor:
         The results are NumPy arrays: `LoDTensor`s if they have LoD, or if `return_numpy` is false. Compiled programs
         are kept, whatever `use_program_cache` says.
         """
-        program, scope = require_program(program), global_scope() if scope is None else require_scope(scope)
+        program = require_program(program)
+        scope = global_scope() if scope is None else require_scope(scope)
         if not isinstance(feed := {} if feed is None else feed, Mapping):
             raise FeedError(f"the feed must be a dict of arrays by name, got {type(feed).__name__}")
         if not all(isinstance(name, str) for name in feed):

@@ -67,7 +67,8 @@ def save_inference_model(
     """Write what computes `fetch_vars` from `feed_vars`, in test mode. The default program is the variables' own."""
     first = next(iter(fetch_vars), None) if isinstance(fetch_vars, (list, tuple)) else fetch_vars
     program = require_program(first.block.program if program is None and isinstance(first, Variable) else program)
-    feeds, fetches = names_in(program, feed_vars), names_in(program, fetch_vars)
+    feeds = names_in(program, feed_vars)
+    fetches = names_in(program, fetch_vars)
     if not fetches:
         raise OptionError("fetch_vars must name at least one variable")
     forward = without_sources(program.clone(for_test=True)._legacy, feeds)
@@ -95,7 +96,8 @@ def save(program: Program, model_path: FilePath, protocol: int = 4) -> None:
 
 def load(program: Program, model_path: FilePath, executor: Executor | None = None, var_list: Variables = None) -> None:
     """Read the program's persistable variables, or those listed, from a checkpoint: all of them, or none."""
-    path, legacy = _path(model_path), require_program(program)._legacy
+    path = _path(model_path)
+    legacy = require_program(program)._legacy
     prefix = path.with_suffix("") if path.suffix in (".pdmodel", ".pdparams", ".pdopt") else path
     names = used_state(legacy) if var_list is None else names_in(program, var_list)
     tensors: dict[str, StoredTensor] = read_weights(FileSource(Path(f"{prefix}.pdparams")))

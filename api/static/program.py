@@ -31,7 +31,8 @@ Variables: TypeAlias = str | Variable | Sequence[str | Variable] | None
 
 class Block:
     def __init__(self, program: Program, idx: int) -> None:
-        self.program, self.idx = program, idx
+        self.program = program
+        self.idx = idx
         self.vars = {
             name: Variable(
                 name,
@@ -59,7 +60,8 @@ class Program:
         self._read(serialize_program_desc(LegacyProgram([LegacyBlock()], VERSION)))
 
     def _read(self, graph: bytes, source: str = "the string") -> Program:
-        self._graph, self._legacy = graph, parse_program_desc(graph, source)
+        self._graph = graph
+        self._legacy = parse_program_desc(graph, source)
         self.blocks = [Block(self, idx) for idx in range(len(self._legacy.blocks))]
         return self
 

@@ -60,7 +60,8 @@ class ScopeVariable:
     """Paddle's variable and its tensor in one. `np.array(it)` is a copy of the value."""
 
     def __init__(self, scope: Scope, name: str) -> None:
-        self._scope, self._name = scope, name
+        self._scope = scope
+        self._name = name
 
     def get_tensor(self) -> ScopeVariable:
         return self

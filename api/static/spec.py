@@ -34,7 +34,8 @@ class InputSpec:
         except (TypeError, KeyError):
             raise OptionError(f"dtype must be one of {', '.join(map(str, DTYPE_NAMES))}, got {dtype!r}") from None
         self.shape = tuple(-1 if dim is None else int(dim) for dim in sizes)
-        self.name, self.stop_gradient = name, stop_gradient
+        self.name = name
+        self.stop_gradient = stop_gradient
 
     @property
     def dims(self) -> Shape:

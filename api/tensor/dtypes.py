@@ -18,7 +18,8 @@ dtype = np.dtype
 bool, uint8, int8, int16, int32, int64 = map(np.dtype, ["bool", "uint8", "int8", "int16", "int32", "int64"])
 float16, float32, float64 = map(np.dtype, ["float16", "float32", "float64"])
 complex64, complex128 = map(np.dtype, ["complex64", "complex128"])
-finfo, iinfo = np.finfo, np.iinfo
+finfo = np.finfo
+iinfo = np.iinfo
 
 _default = [F32]
 

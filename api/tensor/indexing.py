@@ -91,7 +91,9 @@ class _Index:
         self.new_axes: dict[int, int] = {}  # by its place in the result, the axis of `x` that each comes before
         self.picks: dict[int, Tensor] = {}  # by axis of the result
         items = [_normal(item) for item in (index if isinstance(index, tuple) else (index,))]
-        dims, axis, out = x._type.shape, 0, 0
+        dims = x._type.shape
+        axis = 0
+        out = 0
         if sum(item is ... for item in items) > 1 or (dims is not None and sum(map(_width, items)) > len(dims)):
             raise IndexingError(f"the index has too many entries for a {x._type}")
         for item in items:
@@ -110,7 +112,8 @@ class _Index:
                 self._add(axis, (item, _after(item), 1))
                 self.dropped.append(axis)
                 out -= 1
-            axis, out = axis + width, out + (width if item is ... else width or 1)
+            axis = axis + width
+            out = out + (width if item is ... else width or 1)
 
     def _add(self, axis: int, bounds: tuple[Any, Any, Any]) -> None:
         self.axes.append(axis)
@@ -159,7 +162,8 @@ class _Picks:
     """Tensors of positions along some axes of `x`, which are broadcast together."""
 
     def __init__(self, x: Tensor, picks: dict[int, Tensor]) -> None:
-        self._x, self._picks = x, picks
+        self._x = x
+        self._picks = picks
         for axis, mask in picks.items():
             sizes = zip(x._type.dims[axis:], mask._type.dims) if mask.dtype.kind == "b" else ()
             if any(size != other and None not in (size, other) for size, other in sizes):
@@ -174,7 +178,8 @@ class _Picks:
 
     def _orders(self, positions: dict[int, Tensor]) -> tuple[list[int], list[int]]:
         """The transposes that put the picked axes first, and that put their broadcast shape in their place."""
-        axes, count = list(positions), max(each.ndim for each in positions.values())
+        axes = list(positions)
+        count = max(each.ndim for each in positions.values())
         rest = [axis for axis in range(self._x.ndim) if axis not in axes]
         at = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0  # it stays first if they are not neighbours
         return axes + rest, [*range(count, count + at), *range(count), *range(count + at, count + len(rest))]

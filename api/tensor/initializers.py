@@ -63,7 +63,8 @@ class Normal(Initializer):
     _std_dev = alias("_std")
 
     def __init__(self, mean: float = 0.0, std: float = 1.0, name: Name = None) -> None:
-        self._mean, self._std = mean, std
+        self._mean = mean
+        self._std = std
 
     def _draw(self, shape: list[int], dtype: Any) -> Tensor:
         return ops.gaussian(shape, mean=self._mean, std=self._std, dtype=dtype)
@@ -111,7 +112,9 @@ class XavierNormal(_Scaled):
     def __init__(
         self, fan_in: int | None = None, fan_out: int | None = None, name: Name = None, *, gain: float = 1.0
     ) -> None:
-        self._fan_in, self._fan_out, self._gain = fan_in, fan_out, gain
+        self._fan_in = fan_in
+        self._fan_out = fan_out
+        self._gain = gain
 
     def _deviation(self, fan_in: int, fan_out: int) -> float:
         return self._gain * math.sqrt(2 / ((self._fan_in or fan_in) + (self._fan_out or fan_out)))
@@ -130,7 +133,8 @@ class KaimingNormal(_Scaled):
         self, fan_in: int | None = None, negative_slope: float = 0.0, nonlinearity: str = "relu", mode: str = "fan_in"
     ) -> None:
         self._mode = choice("mode", mode, ["fan_in", "fan_out"])
-        self._fan_in, self._gain = fan_in, calculate_gain(nonlinearity, negative_slope)
+        self._fan_in = fan_in
+        self._gain = calculate_gain(nonlinearity, negative_slope)
 
     def _deviation(self, fan_in: int, fan_out: int) -> float:
         return self._gain / math.sqrt(self._fan_in or (fan_in if self._mode == "fan_in" else fan_out))

@@ -91,7 +91,8 @@ def diagonal(x: Tensor, offset: int = 0, axis1: int = 0, axis2: int = 1, name: N
 def norm(x: Tensor, p: Any = "fro", axis: Axes = None, keepdim: bool = False, name: Name = None) -> Tensor:
     """As in Paddle 2.6, the elements along all of `axis` count as one vector."""
     refuse(isinstance(p, str) and p != "fro", f"the norm {p!r}")
-    order, axes = 2.0 if p == "fro" else float(p), axis_list(axis)
+    order = 2.0 if p == "fro" else float(p)
+    axes = axis_list(axis)
     if len(axes) < 2:
         return ops.p_norm(x, porder=order, axis=axes[0] if axes else -1, keepdim=keepdim, asvector=not axes)
     require(order, "the norm of order 0 takes one axis")

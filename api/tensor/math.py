@@ -111,7 +111,8 @@ def _binary(op: str) -> Function:
         result: Tensor = apply(qualified, *promoted(x, y, widens=widens))
         return result
 
-    qualified, widens = f"pd.{op}", op == "multiply"
+    qualified = f"pd.{op}"
+    widens = op == "multiply"
     return named(function, op)
 
 

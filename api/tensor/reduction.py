@@ -115,7 +115,8 @@ def quantile(x: Tensor, q: float | Sequence[float], axis: int | None = None, kee
 def median(x: Tensor, axis: int | None = None, keepdim: bool = False, name: Name = None) -> Tensor:
     """Of an even number of values, the mean of the middle two."""
     values, along = (ops.reshape(x, [-1]), 0) if axis is None else (x, axis)
-    ordered, count = as_type(values.sort(along), F64 if x.dtype == F64 else F32), values.shape[along]
+    ordered = as_type(values.sort(along), F64 if x.dtype == F64 else F32)
+    count = values.shape[along]
     low, high = (ops.slice(ordered, [at], [at + 1], axes=[along]) for at in ((count - 1) // 2, count // 2))
     middle = ops.where(any(ops.isnan(ordered), along, keepdim=True), float("nan"), (low + high) / 2)
     if axis is None:
@@ -154,6 +155,7 @@ def diff(
     x = ops.concat([each for each in (prepend, x, append) if each is not None], axis)
     before = (slice(None),) * (axis % x.ndim)
     for _ in range(n):
-        later, earlier = x[(*before, slice(1, None))], x[(*before, slice(-1))]
+        later = x[(*before, slice(1, None))]
+        earlier = x[(*before, slice(-1))]
         x = ops.logical_xor(later, earlier) if x.dtype.kind == "b" else later - earlier
     return x

@@ -51,7 +51,8 @@ def to(self: Tensor, *targets: Any, device: Any = None, dtype: Any = None, block
     """
     for target in targets:
         if isinstance(target, Tensor):
-            device, dtype = target.place, target.dtype
+            device = target.place
+            dtype = target.dtype
         elif isinstance(target, Device) or (isinstance(target, str) and not _NUMBER_TYPE.fullmatch(target)):
             device = target
         elif target is not None and not isinstance(target, bool):

@@ -203,9 +203,12 @@ class DeformConv2D(nn.Layer):
         super().__init__()
         require(weight_attr is not False, "a convolution needs a weight")
         require(groups > 0 and in_channels % groups == 0, f"{in_channels} channels make no {groups} groups")
-        self._in_channels, self._out_channels = in_channels, out_channels
-        self._groups, self._deformable_groups = groups, deformable_groups
-        self._weight_attr, self._bias_attr = weight_attr, bias_attr
+        self._in_channels = in_channels
+        self._out_channels = out_channels
+        self._groups = groups
+        self._deformable_groups = deformable_groups
+        self._weight_attr = weight_attr
+        self._bias_attr = bias_attr
         self._kernel_size = _pair(kernel_size, "kernel_size")
         self._stride = _pair(stride, "stride")
         self._padding = _pair(padding, "padding")

@@ -25,7 +25,8 @@ class Weights(dict[Value, Any]):
     """Fixed values, each computed when first asked for. What it is computed from is not kept."""
 
     def __init__(self, store: ParameterStore, frozen: ParameterStore | None = None) -> None:
-        self.store, self._frozen = store, frozen or store
+        self.store = store
+        self._frozen = frozen or store
         #: Copies of those whose elements did not lie in order, at the addresses that kernels have been given.
         self.dense: dict[Value, Array] = {}
         #: Results that came with the one that was wanted. Each is kept until it is first asked for.
@@ -92,7 +93,9 @@ class Frame(dict[Value | None, Any]):
         self[None] = None
         #: On a GPU, those that the run has yet to read.
         self.checks = checks
-        self.weights, self.store, self.feeds = weights, weights.store, feeds
+        self.weights = weights
+        self.store = weights.store
+        self.feeds = feeds
         self.outputs: dict[Operation, Any] = {}
         self.written: dict[str, Array] = {}
         #: The native interpreter keeps sizes in registers. The one in Python keeps them with the other values.

@@ -32,7 +32,8 @@ class NanCheck(Probe, threading.local):
             return
         # A legacy op may have become several, and the frame lets go of what the first of them read.
         if (place := op.location or op) is not self._place:
-            self._place, self._read = place, {}
+            self._place = place
+            self._read = {}
         self._read |= {each.name: frame[each] for each in op.inputs if each.name and is_tensor(frame[each])}
         for value in op.results:
             if value.name and _is_bad(to_host(frame[value])):

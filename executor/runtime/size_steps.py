@@ -43,7 +43,8 @@ def size_step(op: Operation, store: Callable[[Frame, Value, int], None]) -> Step
             store(frame, op.result, 0)
 
     def items(frame: Frame) -> None:
-        array, count = frame[tensor], len(op.results)
+        array = frame[tensor]
+        count = len(op.results)
         if not isinstance(array, np.ndarray) or array.size != count or array.dtype.kind not in "biu":
             is_condition = op.origin is not None and bool(op.origin.op.regions)
             raise refusal(

@@ -42,7 +42,8 @@ def tensor_step(op: Operation) -> Step:
 
 def _input_step(op: Operation, place: str) -> Step:
     """An input whose place is declared has no `shadow_feed`, but the caller may still give it from elsewhere."""
-    name, xp = op.attrs["name"], namespace(place)
+    name = op.attrs["name"]
+    xp = namespace(place)
 
     def read(frame: Frame) -> None:
         frame[op.result] = moved(xp, frame.feeds[name])
@@ -58,7 +59,8 @@ def _parameter_step(op: Operation, place: str) -> Step:
 
 
 def _copy_step(op: Operation, place: str) -> Step:
-    (source,), result = op.inputs, op.result
+    (source,) = op.inputs
+    result = op.result
     is_download = op.name == "builtin.memcpy_d2h"
     xp = namespace(HOST if is_download else place)
 

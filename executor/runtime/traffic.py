@@ -19,17 +19,20 @@ def grouping(op: Operation) -> Grouping | None:
 
 
 def _read_feeds(ops: Sequence[Operation]) -> Step:
-    values, names = [op.result for op in ops], [op.attrs["name"] for op in ops]
+    values = [op.result for op in ops]
+    names = [op.attrs["name"] for op in ops]
     return lambda frame: frame.update(zip(values, map(frame.feeds.__getitem__, names)))
 
 
 def _read_parameters(ops: Sequence[Operation]) -> Step:
-    values, names = [op.result for op in ops], [op.attrs["name"] for op in ops]
+    values = [op.result for op in ops]
+    names = [op.attrs["name"] for op in ops]
     return lambda frame: frame.update(zip(values, map(frame.store.__getitem__, names)))
 
 
 def _write_parameters(ops: Sequence[Operation]) -> Step:
-    values, names = [op.inputs[0] for op in ops], [op.attrs["name"] for op in ops]
+    values = [op.inputs[0] for op in ops]
+    names = [op.attrs["name"] for op in ops]
     return lambda frame: frame.written.update(zip(names, map(frame.__getitem__, values)))
 
 

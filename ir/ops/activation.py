@@ -111,12 +111,14 @@ def _gelu_formula(x: Expression, *, approximate: bool) -> Expression:
 @gelu.gradient
 def _gelu_gradient(b: "Builder", dout: "Value", x: "Value", *, approximate: bool) -> Gradients:
     """The result is x (1 + step) / 2, where the step rises from -1 to 1."""
-    square, root = b.square(x), math.sqrt(2 / math.pi)
+    square = b.square(x)
+    root = math.sqrt(2 / math.pi)
     if approximate:
         step = b.tanh(b.multiply(x, b.scale(square, 0.044715 * root, bias=root)))
         slope = b.multiply(b.subtract(1, b.square(step)), b.scale(square, 3 * 0.044715 * root, bias=root))
     else:
-        step, slope = b.erf(b.scale(x, math.sqrt(0.5))), b.scale(b.exp(b.scale(square, -0.5)), root)
+        step = b.erf(b.scale(x, math.sqrt(0.5)))
+        slope = b.scale(b.exp(b.scale(square, -0.5)), root)
     return {"x": b.multiply(dout, b.scale(b.add(step, b.multiply(x, slope)), 0.5, bias=0.5))}
 
 

@@ -80,7 +80,8 @@ def _path_scores(emissions: Array, states: Array, blank: int) -> Array:
     scores = np.full(emissions.shape, -np.inf)
     scores[0, :2] = 0
     for time in range(1, len(scores)):
-        earlier, now = scores[time - 1] + emissions[time - 1], scores[time]
+        earlier = scores[time - 1] + emissions[time - 1]
+        now = scores[time]
         now[0] = earlier[0]
         now[1:] = np.logaddexp(earlier[1:], earlier[:-1])
         np.logaddexp(now[2:], earlier[:-2], out=now[2:], where=can_skip)
@@ -94,7 +95,8 @@ def _ctc(
     _require_between(logits_length, 0, len(logits), "a number of frames")
     label = _used_labels(label, labels_length, blank, logits.shape[2])
     least = math.log(np.finfo(accumulator(logits.dtype, 1)).tiny)  # Paddle lets no chance fall to 0
-    losses, slopes = np.zeros((len(label), 1)), np.zeros_like(logits)
+    losses = np.zeros((len(label), 1))
+    slopes = np.zeros_like(logits)
     for row, (frames, length) in timed(enumerate(zip(logits_length.tolist(), labels_length.tolist()))):
         symbols = label[row, :length]
         if frames < max(length + np.count_nonzero(symbols[1:] == symbols[:-1]), 1):
@@ -171,7 +173,8 @@ def _transducer(
     _require_between(input_lengths, 1, input.shape[1], "a number of frames")
     _require_between(label_lengths, 0, input.shape[2] - 1, "a label's length")
     label = _used_labels(label, label_lengths, blank, input.shape[3])
-    losses, slopes = np.zeros(len(input)), np.zeros_like(input)
+    losses = np.zeros(len(input))
+    slopes = np.zeros_like(input)
     for row, (frames, length) in timed(enumerate(zip(input_lengths.tolist(), label_lengths.tolist()))):
         emitted = slice(frames), np.arange(length), label[row, :length]
         waits = input[row, :frames, : length + 1, blank].astype(F64)

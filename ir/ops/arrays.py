@@ -84,7 +84,8 @@ def array_pop(input: TensorArray, *, index: int = -1) -> tuple[TensorArray, Tens
 
 @array_pop.reference
 def _array_pop_reference(xp: Xp, input: Tensors, *, index: int) -> tuple[Tensors, Array]:
-    popped, rest = input[index + len(input) if index < 0 else index], input.places()
+    popped = input[index + len(input) if index < 0 else index]
+    rest = input.places()
     del rest[index]
     return Tensors(rest), popped
 
@@ -127,7 +128,10 @@ def strided_slice_array(
 def _strided_slice_array_reference(
     xp: Xp, input: Tensors, starts: Ints, ends: Ints, strides: Ints, *, open_end: bool
 ) -> Tensors:
-    (start,), (end,), (stride,), first = starts, ends, strides, -len(input)
+    (start,) = starts
+    (end,) = ends
+    (stride,) = strides
+    first = -len(input)
     if open_end and stride < 0:
         start, end = max(start, first), first - 1 if end == -1 else max(end, first)
     return Tensors(input.places()[start:end:stride])
@@ -136,7 +140,8 @@ def _strided_slice_array_reference(
 @op("pd.array_to_tensor")
 def array_to_tensor(x: TensorArray, *, axis: int = 0, use_stack: bool = False) -> tuple[Tensor, Tensor]:
     """The elements concatenated or stacked, and the size of each along `axis` (1 if it has no such axis)."""
-    element, sizes = _element(x), TensorType(I32, (None,))
+    element = _element(x)
+    sizes = TensorType(I32, (None,))
     if element.shape is None:
         return element, sizes
     if use_stack:

@@ -44,7 +44,8 @@ def attention_lstm(
     gives the gates: forget, input, output and candidate.
     """
     dtype = same_dtype(x, c0, h0, scorer, score_bias, gain, gain_bias, weight, bias)
-    (rows, width), size = x.dims, c0.dims[1]
+    rows, width = x.dims
+    size = c0.dims[1]
     joined = None if width is None or size is None else width + size
     check_states(offsets, size, c0, h0)
     same_shape([scorer.dims, (joined, 1)], "the shape of the attention's weight and (width + size, 1)")

@@ -93,7 +93,8 @@ def _beam_search(
     sources = row_offsets(levels[level:])
     shape = len(scores), int(np.prod(scores.shape[1:]))
     prefixes, columns = np.indices(shape)
-    has_ended, pre_scores = pre_ids.reshape(-1, 1) == end_id, pre_scores.reshape(-1, 1)
+    has_ended = pre_ids.reshape(-1, 1) == end_id
+    pre_scores = pre_scores.reshape(-1, 1)
     totals = scores.reshape(shape) if is_accumulated else pre_scores + np.log(scores.reshape(shape))
     totals = np.where(has_ended, pre_scores, totals)
     tokens = np.where(has_ended, end_id, columns if ids is None else ids.reshape(shape))
@@ -128,7 +129,8 @@ class _Step:
         require(len(levels) == 2, f"each step needs two levels of LoD, got {len(levels)}")
         require(ids.size == scores.size, "each step needs a score for each id")
         check_levels(levels, ids.size)
-        self.ids, self.scores = ids.ravel().tolist(), scores.ravel().tolist()
+        self.ids = ids.ravel().tolist()
+        self.scores = scores.ravel().tolist()
         #: The row at which each source's candidates begin.
         self.sources = row_offsets(levels).tolist()
         #: For each candidate, the row of the step before that it continues.

@@ -55,7 +55,8 @@ def _box_coder_reference(xp: Xp, priors: Array, variances: Array | None, targets
     if variances is None:
         variances = table(xp, [attrs["variance"] or (1, 1, 1, 1)], priors.dtype)
     if attrs["code_type"] == "decode_center_size":
-        priors, variances = xp.expand_dims(priors, attrs["axis"]), xp.expand_dims(variances, attrs["axis"])
+        priors = xp.expand_dims(priors, attrs["axis"])
+        variances = xp.expand_dims(variances, attrs["axis"])
         return decode(xp, priors, variances * targets, pixel)
     centres, sizes = centres_and_sizes(priors, pixel)
     low, high = targets[:, None, :2], targets[:, None, 2:]
@@ -144,7 +145,8 @@ def yolo_box(
 def _yolo_box_reference(
     xp: Xp, x: Array, img_size: Array, *, anchors: Ints, class_num: int, **attrs: Any
 ) -> tuple[Array, Array]:
-    (images, _, height, width), count = x.shape, len(anchors) // 2
+    images, _, height, width = x.shape
+    count = len(anchors) // 2
     fields = x[:, count * attrs["iou_aware"] :].reshape(images, count, 5 + class_num, height, width)
     confidence = logistic(xp, fields[:, :, 4])
     if attrs["iou_aware"]:
@@ -158,7 +160,8 @@ def _yolo_box_reference(
 
     extent = img_size[image, ::-1].astype(x.dtype)
     grid = table(xp, [height if attrs["square_grid"] else width, height], x.dtype)
-    cells, stretch = xp.stack([column, row], axis=1).astype(x.dtype), attrs["scale_x_y"]
+    cells = xp.stack([column, row], axis=1).astype(x.dtype)
+    stretch = attrs["scale_x_y"]
     centres = (cells + logistic(xp, found[:, :2]) * stretch - (stretch - 1) / 2) * extent / grid
     sizes = xp.exp(found[:, 2:4]) * table(xp, anchors, x.dtype).reshape(-1, 2)[anchor]
     halves = sizes * extent / (grid * attrs["downsample_ratio"]) / 2

@@ -37,7 +37,8 @@ def conv_windows(extents: Sequence[Dim], sizes: Sequence[Dim], attrs: Mapping[st
 
 def conv_type(x: TensorType, filter: TensorType, attrs: Mapping[str, Any]) -> TensorType:
     batch, channels, extents = split_layout(x.dims, attrs["data_format"])
-    (outputs, inputs, *sizes), groups = filter.dims, attrs["groups"]
+    outputs, inputs, *sizes = filter.dims
+    groups = attrs["groups"]
     require(groups > 0 and (outputs or 0) % groups == 0, f"{outputs} filters do not make {groups} groups")
     same_dim(channels, inputs and inputs * groups, "the input's channels and the filter's times the groups")
     counts = [
@@ -49,10 +50,13 @@ def conv_type(x: TensorType, filter: TensorType, attrs: Mapping[str, Any]) -> Te
 
 def convolve(xp: Xp, x: Array, filter: Array, **attrs: Any) -> Array:
     """One matrix product for each offset in the window."""
-    x, groups = to_channels_first(xp, x, attrs["data_format"]), attrs["groups"]
+    x = to_channels_first(xp, x, attrs["data_format"])
+    groups = attrs["groups"]
     axes = conv_windows(x.shape[2:], filter.shape[2:], attrs)
     counts = [window.positions(extent) for window, extent in zip(axes, x.shape[2:])]
-    source, (outputs, inputs), pixels = padded(xp, x, axes, counts), filter.shape[:2], math.prod(counts)
+    source = padded(xp, x, axes, counts)
+    outputs, inputs = filter.shape[:2]
+    pixels = math.prod(counts)
     out = xp.zeros((len(x), groups, outputs // groups, pixels), x.dtype)
     for offset, covered in taps(axes, counts):
         weights = xp.ascontiguousarray(filter[(..., *offset)]).reshape(groups, outputs // groups, inputs)
@@ -125,7 +129,8 @@ def _convolution_gradient(b: "Builder", dout: "Value", input: "Value", filter: "
 
 def _as_convolution(b: "Builder", dout: "Value", x: "Value", like: "Value", attrs: Mapping[str, Any]) -> "Value | None":
     """The filter's gradient as a `pd.conv2d` of `x` by `dout`, with the batch for channels, if sizes are known."""
-    layout, sizes = attrs["data_format"], like.tensor.dims[2:]
+    layout = attrs["data_format"]
+    sizes = like.tensor.dims[2:]
     extents = split_layout(x.tensor.dims, layout)[2]
     if len(extents) != 2 or attrs["groups"] != 1 or not all((*x.tensor.dims, *like.tensor.dims)):
         return None
@@ -144,13 +149,15 @@ def _as_transposed(
     b: "Builder", dout: "Value", filter: "Value", like: "Value", attrs: Mapping[str, Any]
 ) -> "Value | None":
     """The input's gradient as a `pd.conv2d_transpose`, if that is sure to take this geometry."""
-    extents, sizes = split_layout(like.tensor.dims, attrs["data_format"])[2], filter.tensor.dims[2:]
+    extents = split_layout(like.tensor.dims, attrs["data_format"])[2]
+    sizes = filter.tensor.dims[2:]
     if len(extents) != 2 or None in (*extents, *sizes):
         return None
     axes = conv_windows(extents, sizes, attrs)
     if any((n or 0) < w.stride or (n or 0) + w.before + w.after < w.span for n, w in zip(extents, axes)):
         return None
-    paddings, dilations = [pad for w in axes for pad in (w.before, w.after)], [w.dilation for w in axes]
+    paddings = [pad for w in axes for pad in (w.before, w.after)]
+    dilations = [w.dilation for w in axes]
     explicit = {"paddings": paddings, "dilations": dilations, "padding_algorithm": "EXPLICIT"}
     return b.conv2d_transpose(dout, filter, extents, **{**attrs, **explicit})
 
@@ -184,7 +191,8 @@ def conv_transpose_type(
     x: TensorType, filter: TensorType, wanted: Sequence[Dim] | None, attrs: Mapping[str, Any]
 ) -> TensorType:
     batch, channels, extents = split_layout(x.dims, attrs["data_format"])
-    (inputs, outputs, *sizes), groups = filter.dims, attrs["groups"]
+    inputs, outputs, *sizes = filter.dims
+    groups = attrs["groups"]
     inputs = same_dim(channels, inputs, "the input's channels and the filter's")
     require(groups > 0 and (inputs or 0) % groups == 0, f"{inputs} channels do not make {groups} groups")
     shape = join_layout(
@@ -195,8 +203,10 @@ def conv_transpose_type(
 
 def convolve_transposed(xp: Xp, x: Array, filter: Array, output_size: Ints | None = None, **attrs: Any) -> Array:
     """Each input pixel adds its filter to the output."""
-    x, groups = to_channels_first(xp, x, attrs["data_format"]), attrs["groups"]
-    (inputs, outputs), counts = filter.shape[:2], x.shape[2:]
+    x = to_channels_first(xp, x, attrs["data_format"])
+    groups = attrs["groups"]
+    inputs, outputs = filter.shape[:2]
+    counts = x.shape[2:]
     axes = conv_windows(counts, filter.shape[2:], attrs)
     extents = [extent or 0 for extent in transposed_extents(counts, filter.shape[2:], output_size or (), attrs)]
     room = [max((n - 1) * w.stride + w.span, w.before + extent) for n, w, extent in zip(counts, axes, extents)]

@@ -65,7 +65,8 @@ def _declare(wanted: int, *samples: Sample) -> Callable[[Callable[..., Array]], 
     @rule.gradient
     def gradient(b: "Builder", dout: "Value", first: "Value", second: "Value", **attrs: Any) -> Gradients:
         """Each op is linear in both operands, and its transposes are the other two."""
-        tensors, found = [first, second], []
+        tensors = [first, second]
+        found = []
         tensors.insert(wanted, dout)
         for role, other in enumerate(_NAMES):
             if role != wanted:
@@ -88,7 +89,8 @@ class _Geometry:
 
     def __init__(self, image: Ints, filter: Ints, responses: Ints, attrs: Mapping[str, Any]) -> None:
         self.batch, self.channels, self.extents = split_layout(image, attrs["data_format"])
-        self.counts, self.groups = split_layout(responses, attrs["data_format"])[2], attrs["groups"]
+        self.counts = split_layout(responses, attrs["data_format"])[2]
+        self.groups = attrs["groups"]
         self.axes: Sequence[Window] = conv_windows(
             self.counts if attrs["transposed"] else self.extents, filter[2:], attrs
         )
@@ -121,13 +123,16 @@ class _Geometry:
 
 
 _WINDOW: dict[str, Any] = {"strides": [2, 1], "paddings": [1, 0], "dilations": [1, 2], "groups": 2}
-_IMAGE, _FILTER, _RESPONSES = f32[2, 4, 5, 6], f32[6, 2, 3, 2], f32[2, 6, 3, 4]
+_IMAGE = f32[2, 4, 5, 6]
+_FILTER = f32[6, 2, 3, 2]
+_RESPONSES = f32[2, 6, 3, 4]
 
 
 @_declare(0, sample(_FILTER, _RESPONSES, list(_IMAGE.shape), **_WINDOW))
 def _image_gradient(xp: Xp, filter: Array, responses: Array, shape: Ints, **attrs: Any) -> Array:
     g = _Geometry(shape, filter.shape, responses.shape, attrs)
-    (whole, inner), matrices = g.padded_zeros(xp, filter.dtype), g.matrices(xp, filter)
+    whole, inner = g.padded_zeros(xp, filter.dtype)
+    matrices = g.matrices(xp, filter)
     rows = g.grouped(_last(xp, responses, attrs))
     for offset, view in g.views(whole):
         view += (rows @ matrices[offset]).swapaxes(0, 1).reshape(view.shape)
@@ -136,10 +141,12 @@ def _image_gradient(xp: Xp, filter: Array, responses: Array, shape: Ints, **attr
 
 @_declare(1, sample(_IMAGE, _RESPONSES, list(_FILTER.shape), **_WINDOW))
 def _filter_gradient(xp: Xp, image: Array, responses: Array, shape: Ints, **attrs: Any) -> Array:
-    g, responses = _Geometry(image.shape, shape, responses.shape, attrs), _last(xp, responses, attrs)
+    g = _Geometry(image.shape, shape, responses.shape, attrs)
+    responses = _last(xp, responses, attrs)
     patches = [patch for _, patch in g.patches(xp, _last(xp, image, attrs))]
     if g.inputs == g.outputs == 1:  # depthwise, where the matrices would be too thin for BLAS
-        axes, responses = list(range(image.ndim)), xp.ascontiguousarray(responses)
+        axes = list(range(image.ndim))
+        responses = xp.ascontiguousarray(responses)
         responses = responses.astype(accumulator(image.dtype, g.rows), copy=False)
         return xp.stack([xp.einsum(patch, axes, responses, axes, axes[-1:]) for patch in patches], -1).reshape(shape)
     columns = xp.empty((g.groups, g.batch, *g.counts, len(patches), g.inputs), image.dtype)
@@ -152,7 +159,8 @@ def _filter_gradient(xp: Xp, image: Array, responses: Array, shape: Ints, **attr
 @_declare(2, sample(_IMAGE, _FILTER, list(_RESPONSES.shape), **_WINDOW))
 def _responses_gradient(xp: Xp, image: Array, filter: Array, shape: Ints, **attrs: Any) -> Array:
     g = _Geometry(image.shape, filter.shape, shape, attrs)
-    matrices, sums = g.matrices(xp, filter).swapaxes(-1, -2), xp.zeros((g.groups, g.rows, g.outputs), image.dtype)
+    matrices = g.matrices(xp, filter).swapaxes(-1, -2)
+    sums = xp.zeros((g.groups, g.rows, g.outputs), image.dtype)
     for offset, patch in g.patches(xp, _last(xp, image, attrs)):
         sums += g.grouped(patch) @ matrices[offset]
     return _in_layout(xp, sums.swapaxes(0, 1).reshape(g.batch, *g.counts, len(filter)), attrs)

@@ -139,7 +139,8 @@ def arange(start: Tensor, end: Tensor, step: Tensor, *, dtype: DType | None = No
     """The element type is that of `start` unless one is given. As in Paddle, the step is added over and over."""
     for bound in (start, end, step):
         require(bound.size in (1, None) and bound.kind in "iuf", f"a bound must be a single number, got {bound}")
-    dtype, bounds = start.dtype if dtype is None else dtype, (start.item, end.item, step.item)
+    dtype = start.dtype if dtype is None else dtype
+    bounds = (start.item, end.item, step.item)
     assert dtype is not None
     require(dtype.kind in "iuf", f"there are no ranges of {dtype}")
     return TensorType(dtype, (None if None in bounds else _range_length(*bounds, dtype),))
@@ -167,7 +168,8 @@ def _points(number: TensorType, dtype: DType) -> TensorType:
 def _spaced(xp: Xp, start: Any, stop: Any, number: int, dtype: DType) -> Array:
     """In float64, with each half counted from its own end, which decides how integers are truncated."""
     start, stop = (np.asarray(bound).astype(dtype) for bound in (start, stop))
-    step, index = float(stop - start) / max(number - 1, 1), xp.arange(number)
+    step = float(stop - start) / max(number - 1, 1)
+    index = xp.arange(number)
     return xp.where(index < max(number // 2, 1), float(start) + step * index, float(stop) - step * index[::-1])
 
 

@@ -38,7 +38,8 @@ def _entropy(x: TensorType, label: TensorType, soft_label: bool, axis: int) -> T
 
 def _is_label(b: "Builder", label: "Value", like: "Value", axis: int, ignore_index: int) -> tuple["Value", "Value"]:
     """Masks that broadcast against `like`: of the class that each label names, and of the labels that count."""
-    rank, label = like.tensor.rank, b.cast(label, dtype=I64)
+    rank = like.tensor.rank
+    label = b.cast(label, dtype=I64)
     label = label if label.tensor.rank == rank else b.unsqueeze(label, [axis])
     classes = b.arange(b.constant(0, I64), dim_of(b, like, axis), 1)
     classes = b.reshape(classes, [-1] + [1] * (rank - 1 - axis_in(axis, rank)))

@@ -77,7 +77,8 @@ def _bilinear(image: Array, channels: Array, y: Array, x: Array) -> Array:
 
 def _pooled_region(image: Array, box: Array, moves: Array, attrs: dict[str, Any]) -> tuple[Array, Array]:
     """Each array here has the axes `[channels, rows, columns, samples down, samples across]`."""
-    (height, width), (group_rows, group_columns) = attrs["pooled_size"], attrs["group_size"]
+    height, width = attrs["pooled_size"]
+    group_rows, group_columns = attrs["group_size"]
     samples = attrs["sample_per_part"]
     channel, row, column, down, across = np.indices((attrs["output_dim"], height, width, samples, samples), sparse=True)
     sources = (channel * group_rows + row * group_rows // height) * group_columns + column * group_columns // width

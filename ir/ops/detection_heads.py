@@ -108,7 +108,8 @@ def _cross_entropy(logits: Array, targets: Array, weights: Array) -> tuple[Array
 
 def _ignored_cells(cells: Array, boxes: Array, anchors: Array, attrs: dict[str, Any]) -> Array:
     """Those whose own box is so near a true one that it is no fault to take it for an object."""
-    side, scale = cells.shape[1], attrs["scale_x_y"]
+    side = cells.shape[1]
+    scale = attrs["scale_x_y"]
     corners = np.stack(np.meshgrid(np.arange(side), np.arange(side)), -1)
     centres = (corners + logistic(np, cells[..., :2]) * scale - (scale - 1) / 2) / side
     sizes = np.exp(cells[..., 2:4]) * anchors[:, None, None]
@@ -118,14 +119,20 @@ def _ignored_cells(cells: Array, boxes: Array, anchors: Array, attrs: dict[str, 
 
 def _yolo_image(cells: Array, boxes: Array, labels: Array, scores: Array, attrs: dict[str, Any]) -> tuple[Any, ...]:
     """The results for one image, whose `cells` are `[anchors, rows, columns, channels]`."""
-    side, mask, classes = cells.shape[1], list(attrs["anchor_mask"]), attrs["class_num"]
+    side = cells.shape[1]
+    mask = list(attrs["anchor_mask"])
+    classes = attrs["class_num"]
     anchors = np.reshape(attrs["anchors"], (-1, 2)) / (attrs["downsample_ratio"] * side)
     smoothing = min(1 / classes, 1 / 40) if attrs["use_label_smooth"] else 0
     is_box = (boxes[:, 2:] >= 1e-6).all(1)
     objects = np.where(_ignored_cells(cells, boxes[is_box], anchors[mask], attrs), -1.0, 0.0)
-    loss, slopes, matches = 0.0, np.zeros(cells.shape), np.full(len(boxes), -1)
+    loss = 0.0
+    slopes = np.zeros(cells.shape)
+    matches = np.full(len(boxes), -1)
     for index in np.flatnonzero(is_box):
-        centre, size, score = boxes[index, :2] * side, boxes[index, 2:], scores[index]
+        centre = boxes[index, :2] * side
+        size = boxes[index, 2:]
+        score = scores[index]
         best = int(_centred_iou(0, anchors, 0, size).argmax())
         if best not in mask:
             continue
@@ -230,7 +237,8 @@ def _retinanet(
             levels.append(np.column_stack([(classes + 1).astype(flat.dtype), flat[best], boxes]))
         rows = np.concatenate(levels)
         rows = rows[np.lexsort((-rows[:, 1], rows[:, 0]))]
-        overlap, groups = partial(jaccard, np, pixel=1), rows[:, 0].astype(I64)
+        overlap = partial(jaccard, np, pixel=1)
+        groups = rows[:, 0].astype(I64)
         rows = rows[
             suppress(np, with_areas(np, rows[:, 2:], 1), overlap, attrs["nms_threshold"], attrs["nms_eta"], groups)
         ]

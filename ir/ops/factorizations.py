@@ -99,7 +99,8 @@ def _svd_gradient(
             raise GradientError("pd.svd has no gradient for the vectors of full matrices, which are not unique")
         rank = u.tensor.rank
         least = dim_of(b, s, rank - 2)
-        u, vh = b.slice(u, [0], [least], axes=[rank - 1]), b.slice(vh, [0], [least], axes=[rank - 2])
+        u = b.slice(u, [0], [least], axes=[rank - 1])
+        vh = b.slice(vh, [0], [least], axes=[rank - 2])
     left = b.multiply(u, b.unsqueeze(ds, [-2]))
     if du:
         left = b.add(left, _through_singular_vectors(b, u, s, du))
@@ -150,7 +151,8 @@ def _qr_gradient(b: Builder, q: Value, r: Value, dq: Value, dr: Value, x: Value,
     if mode != "reduced":
         raise GradientError(f"pd.qr has no gradient in the mode {mode!r}")
     last = r.tensor.rank - 1
-    least, columns = dim_of(b, r, last - 1), dim_of(b, r, last)
+    least = dim_of(b, r, last - 1)
+    columns = dim_of(b, r, last)
     extra, dextra = (b.slice(each, [least], [columns], axes=[last]) for each in (x, dr))
     r, dr = (b.slice(each, [0], [least], axes=[last]) for each in (r, dr))
     dq = b.add(dq, b.matmul(extra, dextra, transpose_y=True))
@@ -212,10 +214,12 @@ def lu(x: InexactTensor, *, pivot: Literal[True] = True) -> tuple[Tensor, Tensor
 @lu.reference
 def _gaussian_elimination(xp: Xp, x: Array, *, pivot: bool) -> tuple[Array, Array, Array]:
     """NumPy has no LU. The pivot is chosen as LAPACK does, by the sum of the sizes of a number's parts."""
-    batch, least = x.shape[:-2], min(x.shape[-2:])
+    batch = x.shape[:-2]
+    least = min(x.shape[-2:])
     matrices = x.reshape(math.prod(batch), *x.shape[-2:]).astype(np.promote_types(x.dtype, F64))
     every = np.arange(len(matrices))
-    pivots, first_zero = np.zeros((len(matrices), least), I32), np.zeros(len(matrices), I32)
+    pivots = np.zeros((len(matrices), least), I32)
+    first_zero = np.zeros(len(matrices), I32)
     for k in timed(range(least)):
         column = matrices[:, k:, k]
         best = k + (np.abs(column.real) + np.abs(column.imag)).argmax(1)
@@ -250,7 +254,8 @@ def lu_unpack(
 def _permutation_matrix(pivots: Array, rows: int) -> Array:
     require(((pivots >= 1) & (pivots <= rows)).all(), f"a pivot must be from 1 to {rows}")
     swaps = pivots.reshape(math.prod(pivots.shape[:-1]), pivots.shape[-1]) - 1
-    every, order = np.arange(len(swaps)), np.tile(np.arange(rows), (len(swaps), 1))
+    every = np.arange(len(swaps))
+    order = np.tile(np.arange(rows), (len(swaps), 1))
     for k, other in enumerate(swaps.T):
         order[every, k], order[every, other] = order[every, other], order[every, k]
     return np.arange(rows)[:, None] == order.reshape(*pivots.shape[:-1], 1, rows)
@@ -258,7 +263,9 @@ def _permutation_matrix(pivots: Array, rows: int) -> Array:
 
 @lu_unpack.reference
 def _unpacked(xp: Xp, x: Array, y: Array, *, unpack_ludata: bool, unpack_pivots: bool) -> tuple[Array, Array, Array]:
-    rows, least, empty = x.shape[-2], y.shape[-1], np.empty(0)
+    rows = x.shape[-2]
+    least = y.shape[-1]
+    empty = np.empty(0)
     p = _permutation_matrix(y, rows) if unpack_pivots else empty
     if not unpack_ludata:
         return p, empty, empty

@@ -215,7 +215,8 @@ def _overlapped(xp: Xp, x: Array, *, hop_length: int, axis: int) -> Array:
 def _overlapped_gradient(b: Builder, dout: Value, x_like: Value, *, hop_length: int, axis: int) -> Gradients:
     dims = dims_of(b, x_like)
     count, samples = dims[:2] if axis == 0 else dims[:-3:-1]
-    starts, steps = b.scale(count_up_to(b, count), hop_length), count_up_to(b, samples)
+    starts = b.scale(count_up_to(b, count), hop_length)
+    steps = count_up_to(b, samples)
     outer, inner = (starts, steps) if axis == 0 else (steps, starts)
     positions = b.reshape(b.add(b.unsqueeze(outer, [1]), inner), [-1])
     return {"x": reshape_like(b, b.index_select(dout, positions, axis=axis), x_like)}

@@ -176,7 +176,8 @@ scaled_embedding.decomposition(lambda b, x, weight, *, padding_idx: b.embedding(
 
 @scaled_embedding.gradient
 def _mean_for_each_row(b: Builder, dout: Value, x: Value, weight_like: Value, *, padding_idx: int) -> Gradients:
-    ids, rows = b.reshape(x, [-1]), b.reshape(dout, [-1, dim_of(b, weight_like, 1)])
+    ids = b.reshape(x, [-1])
+    rows = b.reshape(dout, [-1, dim_of(b, weight_like, 1)])
     rows = b.where(b.unsqueeze(b.equal(ids, padding_idx), [1]), 0, rows)
     each = b.cast(count_up_to(b, b.numel(ids)), dtype=x.tensor.dtype)
     return {"weight": b.call("pd.send_u_recv", rows, each, ids, [dim_of(b, weight_like, 0)], reduce_op="MEAN")[0]}

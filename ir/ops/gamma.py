@@ -14,7 +14,8 @@ from newir.support.errors import require
 _BERNOULLI = {2: 1 / 6, 4: -1 / 30, 6: 1 / 42, 8: -1 / 30, 10: 5 / 66, 12: -691 / 2730, 14: 7 / 6}
 _STEPS = 10  # from here up, those terms are enough for float64
 _MAX_ORDER = 100  # the factorials must fit
-_POSITIVE, _NEGATIVE = f32[2, 5].within(0.5, 9), f64[4].within(-2.8, -2.2)
+_POSITIVE = f32[2, 5].within(0.5, 9)
+_NEGATIVE = f64[4].within(-2.8, -2.2)
 
 
 def _real_function_of(x: TensorType) -> TensorType:
@@ -42,7 +43,8 @@ def _cotangent_derivative(xp: Xp, x: Array, order: int) -> Array:
 
 def _polygamma(xp: Xp, x: Array, n: int) -> Array:
     """The derivative of order `n + 1` of lgamma, away from its poles."""
-    start, factorial = xp.where(x < 0, 1 - x, x), float(math.factorial(n))
+    start = xp.where(x < 0, 1 - x, x)
+    factorial = float(math.factorial(n))
     far = start + (_STEPS + n)
     total = (factorial / n * far**-n if n else -xp.log(far)) + factorial / 2 * far ** -(n + 1)
     for k, bernoulli in _BERNOULLI.items():

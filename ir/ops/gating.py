@@ -93,7 +93,8 @@ def _maxout_reference(xp: Xp, x: Array, *, groups: int, axis: int) -> Array:
 @maxout.gradient
 def _maxout_gradient(b: "Builder", dout: "Value", x: "Value", *, groups: int, axis: int) -> Gradients:
     """The first of equal maxima takes it all."""
-    along, dims = axis_in(axis, 4) + 1, dims_of(b, dout)
+    along = axis_in(axis, 4) + 1
+    dims = dims_of(b, dout)
     runs = b.reshape(x, [*dims[:along], groups, *dims[along:]])
     first = b.argmax(runs, along, keepdims=True)
     spread = b.put_along_axis(b.full_like(runs, 0), first, b.unsqueeze(dout, [along]), axis=along)

@@ -43,7 +43,8 @@ def _round(accumulator: Array | np.uint64, lane: Array) -> Array:
 
 def _xxh64(words: Array, seeds: Array) -> Array:
     """The hash of each row of 32-bit words with each seed: [rows, seeds]."""
-    count, zero = words.shape[1], np.uint64(0)
+    count = words.shape[1]
+    zero = np.uint64(0)
     lanes = (words[:, : count - 1 : 2] | (words[:, 1::2] << np.uint64(32))).T[..., None]
     in_stripes = len(lanes) - len(lanes) % 4
     if in_stripes:

@@ -236,7 +236,8 @@ def _masked_select_gradient(b: "Builder", dout: "Value", x_like: "Value", mask: 
 @op("pd.multiplex", ranks={"index": 2}, samples=[sample([f32[3, 2], f32[3, 2]], i32[3, 1].within(0, 2))])
 def multiplex(inputs: TensorList, index: IntTensor) -> Tensor:
     """Each row from the input that the index names for it."""
-    dtype, dims = same_dtype(*inputs), same_shape([each.dims for each in inputs])
+    dtype = same_dtype(*inputs)
+    dims = same_shape([each.dims for each in inputs])
     require(dims, "a 0-D tensor has no rows")
     rows, _ = same_shape([index.dims, (None, 1)], "the shapes of the index and of a column")
     require(rows is None or dims[0] is None or rows <= dims[0], f"there are {rows} indices, but only {dims[0]} rows")

@@ -43,7 +43,8 @@ def _concat_gradient(b: "Builder", dout: "Value", x_like: list["Value"], axis: "
 
 @op("pd.stack", moves_data=True, samples=[sample([f32[2, 3], f32[2, 3]], axis=-1), sample([i64[()]])])
 def stack(x: TensorList, *, axis: int = 0) -> Tensor:
-    dtype, dims = same_dtype(*x), same_shape([each.dims for each in x])
+    dtype = same_dtype(*x)
+    dims = same_shape([each.dims for each in x])
     along = axis_in(axis, len(dims) + 1)
     return TensorType(dtype, (*dims[:along], len(x), *dims[along:]))
 

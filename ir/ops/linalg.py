@@ -68,9 +68,13 @@ def _matmul_gradient(
 ) -> Gradients:
     left, right = x, y
     if y.tensor.rank == 1:
-        right, dout, transpose_y = b.unsqueeze(y, [1]), b.unsqueeze(dout, [-1]), False
+        right = b.unsqueeze(y, [1])
+        dout = b.unsqueeze(dout, [-1])
+        transpose_y = False
     if x.tensor.rank == 1:
-        left, dout, transpose_x = b.unsqueeze(x, [0]), b.unsqueeze(dout, [-2]), False
+        left = b.unsqueeze(x, [0])
+        dout = b.unsqueeze(dout, [-2])
+        transpose_x = False
     if left.tensor.rank > 2 == right.tensor.rank and not transpose_x:  # one large product, and no sum over a batch
         left, dout = (b.flatten(each, start_axis=0, stop_axis=-2) for each in (left, dout))
     if transpose_x:

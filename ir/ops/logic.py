@@ -85,7 +85,8 @@ def _shift(name: str, function: Callable[[Array, Array, bool], Array]) -> None:
     def shift_formula(x: Expression, y: Expression, *, is_arithmetic: bool) -> Expression:
         is_left = name.endswith("left_shift")
         dtype = x.dtype if is_arithmetic or is_left else np.dtype(f"u{x.dtype.itemsize}")
-        primitive, last = "shift_left" if is_left else "shift_right", 8 * dtype.itemsize - 1
+        primitive = "shift_left" if is_left else "shift_right"
+        last = 8 * dtype.itemsize - 1
         spent = call(primitive, call(primitive, cast(x, dtype), last), 1)
         return formulas.where((y < 0) | (y > last), spent, call(primitive, cast(x, dtype), cast(y, dtype)))
 

@@ -71,7 +71,9 @@ def _matrix_power_reference(xp: Xp, x: Array, *, n: int) -> Array:
 
 @matrix_power.gradient
 def _matrix_power_gradient(b: "Builder", dout: "Value", x: "Value", *, n: int) -> Gradients:
-    base, term, total = b.inverse(x) if n < 0 else x, dout, dout
+    base = b.inverse(x) if n < 0 else x
+    term = dout
+    total = dout
     for _ in range(abs(n) - 1):
         term = b.matmul(term, base, transpose_y=True)
         total = b.add(term, b.matmul(base, total, transpose_x=True))
@@ -111,7 +113,8 @@ def _cholesky_gradient(b: "Builder", dout: "Value", out: "Value", *, upper: bool
     """Along symmetric matrices, so the two triangles share it."""
     refuse_complex("pd.cholesky", out)
     lower, dlower = (transposed(b, each) if upper else each for each in (out, dout))
-    inner, inverted = b.matmul(lower, dlower, transpose_x=True), b.inverse(lower)
+    inner = b.matmul(lower, dlower, transpose_x=True)
+    inverted = b.inverse(lower)
     mirrored = b.add(b.tril(inner), transposed(b, b.tril(inner, diagonal=-1)))
     return {"x": b.scale(b.matmul(b.matmul(inverted, mirrored, transpose_x=True), inverted), 0.5)}
 

@@ -89,15 +89,16 @@ def _batch_norm_reference(
     if not uses_stored_statistics(attrs) and x.size == mean.size:  # one value has no spread, so it passes through
         return x, mean, variance, xp.zeros_like(mean), xp.zeros_like(variance)
     x = xp.moveaxis(x, axis, -1)
-    centre, spread = mean, variance
+    centre = mean
+    spread = variance
     if not uses_stored_statistics(attrs):
         require(x.size, "an empty batch has no statistics")
-        others, momentum = tuple(range(x.ndim - 1)), attrs["momentum"]
-        centre, spread = (
-            x.mean(others, dtype="float64").astype(mean.dtype),
-            x.var(others, dtype="float64").astype(mean.dtype),
-        )
-        mean, variance = momentum * mean + (1 - momentum) * centre, momentum * variance + (1 - momentum) * spread
+        others = tuple(range(x.ndim - 1))
+        momentum = attrs["momentum"]
+        centre = x.mean(others, dtype="float64").astype(mean.dtype)
+        spread = x.var(others, dtype="float64").astype(mean.dtype)
+        mean = momentum * mean + (1 - momentum) * centre
+        variance = momentum * variance + (1 - momentum) * spread
     inverse = 1 / xp.sqrt(spread + attrs["epsilon"])
     out = (x - centre) * (inverse if scale is None else inverse * scale)
     return xp.moveaxis(out if bias is None else out + bias, -1, axis), mean, variance, centre, inverse
@@ -115,12 +116,14 @@ def _batch_norm_gradient(
     saved_variance: "Value",
     **attrs: Any,
 ) -> Gradients:
-    layout, is_stored = attrs["data_format"], uses_stored_statistics(attrs)
+    layout = attrs["data_format"]
+    is_stored = uses_stored_statistics(attrs)
     spread = functools.partial(_per_channel, b, like=x, layout=layout)
     mean, inverse = (
         (mean_out, b.rsqrt(b.add(variance_out, attrs["epsilon"]))) if is_stored else (saved_mean, saved_variance)
     )
-    centred, factor = b.subtract(x, spread(mean)), spread(inverse if scale is None else b.multiply(inverse, scale))
+    centred = b.subtract(x, spread(mean))
+    factor = spread(inverse if scale is None else b.multiply(inverse, scale))
     dbias = _channel_sums(b, dout, layout)
     dscale = b.multiply(_channel_sums(b, b.multiply(dout, centred), layout), inverse)
     if is_stored:
@@ -130,7 +133,8 @@ def _batch_norm_gradient(
     dx = b.multiply(b.subtract(b.subtract(dout, shift), b.multiply(centred, slope)), factor)
     batch, _, extents = split_layout(x.tensor.dims, layout)
     if {batch, *extents} <= {1, None}:  # a single value passed through
-        dx, dbias = b.where_less(count, 2, dout, dx), b.where_less(count, 2, 0, dbias)
+        dx = b.where_less(count, 2, dout, dx)
+        dbias = b.where_less(count, 2, 0, dbias)
     return {"x": dx, "scale": dscale, "bias": dbias}
 
 
@@ -207,7 +211,8 @@ def _rms_norm_gradient(
 ) -> Gradients:
     axes = list(range(x.tensor.rank - len(normalized_shape), x.tensor.rank))
     inverse = b.rsqrt(b.add(b.mean(b.square(x), axes, keepdim=True), epsilon))
-    normal, dnormal = b.multiply(x, inverse), dout if scale is None else b.multiply(dout, scale)
+    normal = b.multiply(x, inverse)
+    dnormal = dout if scale is None else b.multiply(dout, scale)
     slope = b.mean(b.multiply(dnormal, normal), axes, keepdim=True)
     return {
         "x": b.multiply(b.subtract(dnormal, b.multiply(normal, slope)), inverse),
@@ -217,7 +222,8 @@ def _rms_norm_gradient(
 
 def _standardized(xp: Xp, x: Array, start: int, epsilon: float) -> tuple[Array, Array, Array]:
     """`x` with mean 0 and variance 1 over the axes from `start` on, and the mean and variance that it had."""
-    axes, count = tuple(range(start, x.ndim)), math.prod(x.shape[start:])
+    axes = tuple(range(start, x.ndim))
+    count = math.prod(x.shape[start:])
     x = x.astype("float32") if x.dtype == "float16" else x
     mean = total(x, axes, keepdims=True) / count
     variance = total(xp.square(x - mean), axes, keepdims=True) / count
@@ -273,9 +279,11 @@ def _group_norm_gradient(
     dnormal = dout if scale is None else b.multiply(dout, _per_channel(b, scale, x, data_format))
     axes: tuple[int, ...]
     if data_format == "NCHW":
-        shape, axes = [0, groups, -1], (2,)
+        shape = [0, groups, -1]
+        axes = (2,)
     else:
-        shape, axes = [0] * (x.tensor.rank - 1) + [groups, -1], (*range(1, x.tensor.rank - 1), -1)
+        shape = [0] * (x.tensor.rank - 1) + [groups, -1]
+        axes = (*range(1, x.tensor.rank - 1), -1)
     found = _standardized_gradient(b, b.reshape(dnormal, shape), b.reshape(x, shape), axes, epsilon)
     dx, normal = (reshape_like(b, each, x) for each in found)
     return {
@@ -332,7 +340,8 @@ def affine_channel(
 def _affine_channel_decomposition(
     b: "Builder", x: "Value", scale: "Value", bias: "Value", *, data_layout: str
 ) -> "Value":
-    statistics, layout = (b.full_like(scale, 0), b.full_like(scale, 1)), "NCHW" if data_layout == "NCHW" else "NHWC"
+    statistics = (b.full_like(scale, 0), b.full_like(scale, 1))
+    layout = "NCHW" if data_layout == "NCHW" else "NHWC"
     out: Value = b.call("pd.batch_norm", x, *statistics, scale, bias, is_test=True, epsilon=0, data_format=layout)[0]
     return out
 

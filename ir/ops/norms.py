@@ -170,7 +170,8 @@ def _renorm_gradient(b: "Builder", dout: "Value", x: "Value", *, p: float, axis:
         return b.sum(terms, others, keepdim=True) if others else terms
 
     powers = slice_sums(b.pow(b.abs(x), y=p))
-    norms, along = b.pow(powers, y=1 / p), b.divide(slice_sums(b.multiply(dout, x)), powers)
+    norms = b.pow(powers, y=1 / p)
+    along = b.divide(slice_sums(b.multiply(dout, x)), powers)
     across = b.subtract(dout, b.multiply(along, b.multiply(b.sign(x), b.pow(b.abs(x), y=p - 1))))
     return {"x": b.where_less(max_norm, norms, b.multiply(across, b.divide(max_norm, norms)), dout)}
 
@@ -228,7 +229,9 @@ def spectral_norm(
 def _spectral_norm_reference(
     xp: Xp, weight: Array, u: Array, v: Array, *, dim: int, power_iters: int, eps: float
 ) -> Array:
-    matrix, u, v = xp.moveaxis(weight, dim, 0).reshape(u.size, v.size), u.ravel(), v.ravel()
+    matrix = xp.moveaxis(weight, dim, 0).reshape(u.size, v.size)
+    u = u.ravel()
+    v = v.ravel()
     for _ in timed(range(power_iters)):
         v = u @ matrix
         v = v / (xp.linalg.norm(v) + eps)
@@ -242,9 +245,12 @@ def _spectral_norm_gradient(
     b: "Builder", dout: "Value", weight: "Value", u: "Value", v: "Value", *, dim: int, power_iters: int, eps: float
 ) -> Gradients:
     """The estimates of the singular vectors count as constants."""
-    axis, rank = axis_in(dim, weight.tensor.rank), weight.tensor.rank
+    axis = axis_in(dim, weight.tensor.rank)
+    rank = weight.tensor.rank
     order = [axis, *(other for other in range(rank) if other != axis)]
-    moved, u, v = b.transpose(weight, perm=order), b.reshape(u, [-1]), b.reshape(v, [-1])
+    moved = b.transpose(weight, perm=order)
+    u = b.reshape(u, [-1])
+    v = b.reshape(v, [-1])
     matrix = b.flatten(moved, stop_axis=-1)
     for _ in range(power_iters):
         v = b.divide(v := b.matmul(u, matrix), b.add(b.p_norm(v), eps))

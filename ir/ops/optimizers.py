@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from newir.ir.builder import Builder
     from newir.ir.core import Value
 
-_ANY, _SQUARES, _RATE = f32[2, 3], f32[2, 3].within(10, 12), f32[1].within(0.1, 0.9)
+_ANY = f32[2, 3]
+_SQUARES = f32[2, 3].within(10, 12)
+_RATE = f32[1].within(0.1, 0.9)
 
 
 def _updated(tensors: list[TensorType | None], numbers: list[TensorType]) -> TensorType:
@@ -161,7 +163,8 @@ def _adam_decomposition(b: "Builder", *operands: "Value", weight_decay: float, s
     rate, power1, power2, beta1, beta2, epsilon = _numbers(b, param, rate, *numbers)
     if weight_decay:
         param = b.sgd_(param, b.multiply(rate, weight_decay), param)
-    moment1, moment2 = _average(b, moment1, grad, beta1), _average(b, moment2, b.square(grad), beta2)
+    moment1 = _average(b, moment1, grad, beta1)
+    moment2 = _average(b, moment2, b.square(grad), beta2)
     root = b.sqrt(b.subtract(1, power2))
     step = b.divide(moment1, b.add(b.sqrt(moment2), b.multiply(epsilon, root) if scale_epsilon else epsilon))
     param = b.sgd_(param, b.divide(b.multiply(rate, root), b.subtract(1, power1)), step)

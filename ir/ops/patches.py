@@ -104,7 +104,8 @@ def fold(
 
 @fold.reference
 def _fold_reference(xp: Xp, x: Array, *, output_sizes: Ints, kernel_sizes: Ints, **attrs: Any) -> Array:
-    axes, channels = _windows(kernel_sizes, attrs), x.shape[1] // math.prod(kernel_sizes)
+    axes = _windows(kernel_sizes, attrs)
+    channels = x.shape[1] // math.prod(kernel_sizes)
     counts = _counts(axes, output_sizes)
     patches = x.reshape(len(x), channels, *kernel_sizes, *counts)
     out = padded(xp, xp.zeros((len(x), channels, *output_sizes), x.dtype), axes, counts)

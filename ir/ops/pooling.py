@@ -60,7 +60,8 @@ def pool_type(x: TensorType, sizes: Sequence[Any] | None, attrs: Mapping[str, An
 
 
 def pool(xp: Xp, x: Array, kernel_size: Ints, **attrs: Any) -> Array:
-    x, is_max = to_channels_first(xp, x, attrs["data_format"]), attrs["pooling_type"] == "max"
+    x = to_channels_first(xp, x, attrs["data_format"])
+    is_max = attrs["pooling_type"] == "max"
     counts = [count or 0 for count in pooled_extents(x.shape[2:], kernel_size, attrs)]
     if attrs["adaptive"] or attrs["global_pooling"]:
         out = _adaptive(xp, x, counts, xp.max if is_max else _mean)
@@ -109,7 +110,8 @@ def adaptive_bins(extent: int, count: int) -> list[slice]:
 
 def _adaptive(xp: Xp, x: Array, counts: Sequence[int], reduce: Any) -> Array:
     for axis, count in enumerate(counts, 2):
-        before, bins = (slice(None),) * axis, adaptive_bins(x.shape[axis], count)
+        before = (slice(None),) * axis
+        bins = adaptive_bins(x.shape[axis], count)
         x = xp.stack([reduce(x[(*before, each)], axis=axis) for each in bins], axis)
     return x
 

@@ -68,13 +68,16 @@ def _unpool(xp: Xp, dout: Array, x: Array, kernel_size: Ints, **attrs: Any) -> A
 
 def _to_first_maxima(xp: Xp, dout: Array, x: Array, sizes: Ints, attrs: Mapping[str, Any]) -> Array:
     """Every array keeps the order that `x` has in memory."""
-    axes, extents, counts = pool_windows(x.shape[2:], sizes, attrs), x.shape[2:], dout.shape[2:]
+    axes = pool_windows(x.shape[2:], sizes, attrs)
+    extents = x.shape[2:]
+    counts = dout.shape[2:]
     room = [max((n - 1) * w.stride + w.span, w.before + extent) for n, w, extent in zip(counts, axes, extents)]
     inner = (..., *(slice(w.before, w.before + extent) for w, extent in zip(axes, extents)))
     source = xp.full_like(x, -np.inf, shape=(*x.shape[:2], *room))
     source[inner] = x
     windows = [covered for _, covered in taps(axes, counts)]
-    peaks, dx = xp.full_like(x, lowest(x), shape=dout.shape), xp.zeros_like(source)
+    peaks = xp.full_like(x, lowest(x), shape=dout.shape)
+    dx = xp.zeros_like(source)
     for covered in windows:
         xp.maximum(peaks, source[covered], out=peaks)
     left = xp.empty_like(peaks)
@@ -151,7 +154,8 @@ def interp_grad(
 def _interp_grad_reference(
     xp: Xp, dout: Array, shape: Ints, *sizes: Any, method: str, settings: tuple[Any, ...]
 ) -> Array:
-    attrs, matrices = OPS[method].from_pairs(settings), []
+    attrs = OPS[method].from_pairs(settings)
+    matrices = []
     out_size, size_tensor, scale_tensor = sizes
     extents = split_layout(shape, layout := attrs["data_format"])[2]
     for extent, (sources, weights) in zip(

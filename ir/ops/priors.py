@@ -60,11 +60,13 @@ def grid_boxes(
 
 @grid_boxes.reference
 def _grid_boxes_reference(xp: Xp, grid: Ints, image: Ints | None, *, dtype: DType, **attrs: Any) -> tuple[Array, Array]:
-    cells, extent = grid[::-1], (image or (1, 1))[::-1]
+    cells = grid[::-1]
+    extent = (image or (1, 1))[::-1]
     steps = attrs["steps"] if all(attrs["steps"]) else [size / max(count, 1) for size, count in zip(extent, cells)]
     corners = table(xp, attrs["corners"], "float64").reshape(-1, 2, 2)
     if attrs["spread"]:
-        spread, side = table(xp, attrs["spread"]).reshape(-1, 3), int(dtype.type(steps[0]) + dtype.type(steps[1])) // 2
+        spread = table(xp, attrs["spread"]).reshape(-1, 3)
+        side = int(dtype.type(steps[0]) + dtype.type(steps[1])) // 2
         corners = corners + ((spread[:, 1:] + 0.5) * (side // spread[:, :1]) - side / 2)[:, None]
     # One table of the x coordinates by column and one of the y by row, with zeros for the other, add up to the grid.
     tables = []

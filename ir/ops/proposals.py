@@ -70,7 +70,8 @@ def generate_proposals(
 
 
 def _large_enough(xp: Xp, boxes: Array, image: Array, attrs: dict[str, Any]) -> Array:
-    spans, least = boxes[:, 2:] - boxes[:, :2], max(attrs["min_size"], 1)
+    spans = boxes[:, 2:] - boxes[:, :2]
+    least = max(attrs["min_size"], 1)
     if not attrs["pixel_offset"]:
         return (spans >= least).all(axis=1)
     inside = boxes[:, :2] + (spans + 1) / 2 <= image[1::-1]
@@ -82,7 +83,8 @@ def _generate_proposals_reference(
     xp: Xp, scores: Array, deltas: Array, im_shape: Array, anchors: Array, variances: Array, **attrs: Any
 ) -> Any:
     pixel = int(attrs["pixel_offset"])
-    all_boxes, all_scores = [xp.zeros((0, 4), scores.dtype)], [xp.zeros(0, scores.dtype)]
+    all_boxes = [xp.zeros((0, 4), scores.dtype)]
+    all_scores = [xp.zeros(0, scores.dtype)]
     for values, offsets, image in timed(zip(scores.transpose(0, 2, 3, 1), deltas.transpose(0, 2, 3, 1), im_shape)):
         values = values.ravel()
         best = best_first(xp, values, attrs["pre_nms_top_n"] or -1)
@@ -92,7 +94,8 @@ def _generate_proposals_reference(
         kept = xp.flatnonzero(_large_enough(xp, boxes, image, attrs))
         if attrs["nms_thresh"] > 0:
             kept = kept[xp.argsort(values[best[kept]], kind="stable")[::-1]]  # of equal scores, the later goes first
-            overlap, enough = partial(jaccard, xp, pixel=pixel), attrs["post_nms_top_n"] or -1
+            overlap = partial(jaccard, xp, pixel=pixel)
+            enough = attrs["post_nms_top_n"] or -1
             chosen = with_areas(xp, boxes[kept], pixel)
             kept = kept[suppress(xp, chosen, overlap, attrs["nms_thresh"], attrs["eta"], enough=enough)]
         all_boxes.append(boxes[kept] if len(kept) else xp.zeros((1, 4), scores.dtype))
@@ -123,7 +126,8 @@ def distribute_fpn_proposals(
     check_boxes(fpn_rois, "fpn_rois")
     require(0 <= max_level - min_level < 64, f"cannot make the levels {min_level} to {max_level}")
     require(refer_scale > 0, f"refer_scale must be positive, got {refer_scale}")
-    levels, counts = max_level - min_level + 1, TensorType(I32, (rois_num.size if rois_num else 1,))
+    levels = max_level - min_level + 1
+    counts = TensorType(I32, (rois_num.size if rois_num else 1,))
     return [fpn_rois.with_shape((None, 4))] * levels, [counts] * levels, TensorType(I32, (fpn_rois.dims[0], 1))
 
 
@@ -131,7 +135,8 @@ def distribute_fpn_proposals(
 def _distribute_fpn_proposals_reference(
     xp: Xp, rois: Array, rois_num: Array | None, *, min_level: int, max_level: int, **attrs: Any
 ) -> Any:
-    owners, images = image_of_each(xp, rois_num, len(rois)), 1 if rois_num is None else rois_num.size
+    owners = image_of_each(xp, rois_num, len(rois))
+    images = 1 if rois_num is None else rois_num.size
     sides = xp.sqrt(area(xp, rois, int(attrs["pixel_offset"])))
     levels = xp.floor(xp.log2(sides / attrs["refer_scale"] + 1e-6) + attrs["refer_level"])
     levels = xp.fmin(xp.fmax(levels, min_level), max_level)
@@ -164,7 +169,8 @@ def collect_fpn_proposals(
     require(all(each.kind == "i" for each in counts), "the counts must be integers")
     for rois, scores in zip(multi_level_rois, multi_level_scores):
         same_shape([rois.dims, (scores.size, 4)], "the shape of a level's regions and (its scores, 4)")
-    dtype, images = same_dtype(*multi_level_rois, *multi_level_scores), same_shape([(each.size,) for each in counts])
+    dtype = same_dtype(*multi_level_rois, *multi_level_scores)
+    images = same_shape([(each.size,) for each in counts])
     return TensorType(dtype, (None, 4)), TensorType(I32, images)
 
 

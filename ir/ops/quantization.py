@@ -71,7 +71,8 @@ def _dequantize(b: "Builder", levels: Value, scale: Value, axis: int, top: float
 
 def _simulate(b: "Builder", x: Value, scale: Value, back: bool, attrs: dict[str, Any]) -> Value:
     """The levels or, if `back`, the values that they stand for."""
-    axis, top = attrs.get("quant_axis", -1), top_level(attrs["bit_length"])
+    axis = attrs.get("quant_axis", -1)
+    top = top_level(attrs["bit_length"])
     levels = levels_of(b, x, scale, axis, top, attrs["round_type"])
     return _dequantize(b, levels, scale, axis, top) if back else levels
 

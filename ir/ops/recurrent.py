@@ -67,7 +67,9 @@ def rnn(
     """
     require(is_test or dropout_prob == 0 or num_layers == 1, "dropout between layers in training is not supported")
     require(num_layers > 0 and hidden_size > 0, "num_layers and hidden_size must be positive")
-    dtype, directions, gates = same_dtype(x, *pre_state, *weight_list), 1 + is_bidirec, _GATES[mode] * hidden_size
+    dtype = same_dtype(x, *pre_state, *weight_list)
+    directions = 1 + is_bidirec
+    gates = _GATES[mode] * hidden_size
     cells = num_layers * directions
     require(len(pre_state) == _state_count(mode), f"{mode} takes {_state_count(mode)} states, got {len(pre_state)}")
     require(len(weight_list) == 4 * cells, f"there must be {4 * cells} weights and biases, got {len(weight_list)}")
@@ -80,7 +82,8 @@ def rnn(
         own = [*weight_list[2 * cell :][:2], *weight_list[2 * (cells + cell) :][:2]]
         for weight, shape in zip(own, [(gates, features), (gates, hidden_size), (gates,), (gates,)]):
             same_shape([weight.dims, shape], f"a weight's shape and that which layer {cell // directions} needs")
-    out, scratch = TensorType(dtype, (x.dims[0], batch, directions * hidden_size)), TensorType(U8, (0,))
+    out = TensorType(dtype, (x.dims[0], batch, directions * hidden_size))
+    scratch = TensorType(U8, (0,))
     return out, scratch, [TensorType(dtype, state)] * len(pre_state), scratch
 
 
@@ -89,8 +92,11 @@ def _rnn_decomposition(
     b: "Builder", x: Value, pre_state: Value, weight_list: Value, lengths: Value | None, _: Any, **attrs: Any
 ) -> Any:
     """Each layer projects its whole input, for both directions, in one product before the loop over time."""
-    layers, directions, mode = attrs["num_layers"], 1 + attrs["is_bidirec"], attrs["mode"]
-    weights, states = b.elements(weight_list, 4 * layers * directions), b.elements(pre_state, _state_count(mode))
+    layers = attrs["num_layers"]
+    directions = 1 + attrs["is_bidirec"]
+    mode = attrs["mode"]
+    weights = b.elements(weight_list, 4 * layers * directions)
+    states = b.elements(pre_state, _state_count(mode))
     last = []
     for first in range(0, layers * directions, directions):
         matrices, biases = (weights[start + 2 * first :][: 2 * directions] for start in (0, len(weights) // 2))
@@ -129,7 +135,8 @@ def recurrence(
     weight, bias: the hidden state's share, [directions, hidden, gates] and [directions, gates].
     state:        each [directions, batch, hidden]. Past a sequence's length it stands still, and outputs are zero.
     """
-    dtype, (directions, hidden, gates) = same_dtype(projected, weight, bias, *state), weight.dims
+    dtype = same_dtype(projected, weight, bias, *state)
+    directions, hidden, gates = weight.dims
     require(directions in (1, 2, None), f"there can be one or two directions, got {directions}")
     require(len(state) == _state_count(mode), f"{mode} takes {_state_count(mode)} states, got {len(state)}")
     gates = same_dim(gates, hidden and hidden * _GATES[mode], f"the gates of the weight and of {mode}")
@@ -163,11 +170,14 @@ def _recurrence_reference(
     xp: Xp, projected: Array, weight: Array, bias: Array, state: list[Array], lengths: Array, *, mode: Mode
 ) -> Any:
     """Both directions take each step together, the second with its time reversed."""
-    (steps, batch, _), (directions, hidden, gates) = projected.shape, weight.shape
+    steps, batch, _ = projected.shape
+    directions, hidden, gates = weight.shape
     ways = [slice(None), slice(None, None, -1)][:directions]
     projected = projected.reshape(steps, batch, directions, gates)
     inputs = xp.stack([projected[way, :, direction] for direction, way in enumerate(ways)], axis=1)
-    weight, bias, live = xp.ascontiguousarray(weight), bias[:, None], None
+    weight = xp.ascontiguousarray(weight)
+    bias = bias[:, None]
+    live = None
     if lengths is not None:
         _check_lengths(xp, lengths, steps)
         live = xp.stack([xp.arange(steps)[way, None, None] < lengths[:, None] for way in ways], axis=1)
@@ -222,9 +232,11 @@ def _viterbi_decode_reference(
     xp: Xp, potentials: Array, transitions: Array, lengths: Array, *, include_bos_eos_tag: bool
 ) -> Any:
     _check_lengths(xp, lengths, potentials.shape[1])
-    longest, everyone = max(lengths.tolist(), default=0), xp.arange(len(lengths))
+    longest = max(lengths.tolist(), default=0)
+    everyone = xp.arange(len(lengths))
     scores = potentials[:, 0] + transitions[-1] if include_bos_eos_tag else potentials[:, 0]
-    into, origins = xp.ascontiguousarray(transitions.T), []
+    into = xp.ascontiguousarray(transitions.T)
+    origins = []
     for time in timed(range(1, longest)):
         moves = scores[:, None, :] + into
         origins.append(moves.argmax(axis=-1))
@@ -232,7 +244,8 @@ def _viterbi_decode_reference(
         scores = xp.where((time < lengths)[:, None], best + potentials[:, time], scores)
     if include_bos_eos_tag:
         scores = xp.where((lengths > 0)[:, None], scores + transitions[-2], scores)
-    tags, path = scores.argmax(axis=-1), xp.zeros((len(lengths), longest), "int64")
+    tags = scores.argmax(axis=-1)
+    path = xp.zeros((len(lengths), longest), "int64")
     for time in reversed(range(longest)):
         path[:, time] = tags * (time < lengths)
         if time:

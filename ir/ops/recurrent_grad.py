@@ -46,7 +46,8 @@ def _step_back(
 ) -> tuple[Array, Array, list[Array]]:
     """The gradients of the two shares of the gates, and of the old state but for its way through `inner`."""
     if mode == "GRU":
-        (*outers, direct), (*inners, gated) = xp.split(outer, 3, -1), xp.split(inner, 3, -1)
+        *outers, direct = xp.split(outer, 3, -1)
+        *inners, gated = xp.split(inner, 3, -1)
         reset, update = (logistic(xp, a + b) for a, b in zip(outers, inners))
         candidate = xp.tanh(direct + reset * gated)
         ddirect = dnew[0] * (1 - update) * (1 - candidate**2)
@@ -75,7 +76,8 @@ def _recurrence_grad_reference(
     xp: Xp, dout: Array, dstate: list[Array], projected: Array, *operands: Any, mode: Mode
 ) -> Any:
     weight, bias, state, lengths = operands
-    (steps, batch, _), (directions, hidden, gates) = projected.shape, weight.shape
+    steps, batch, _ = projected.shape
+    directions, hidden, gates = weight.shape
     ways = [slice(None), slice(None, None, -1)][:directions]
 
     def by_step(x: Array) -> Array:
@@ -84,8 +86,12 @@ def _recurrence_grad_reference(
 
     ends = xp.full(batch, steps) if lengths is None else lengths
     live = xp.stack([xp.arange(steps)[way, None, None] < ends[:, None] for way in ways], 1)
-    outers, douts, weight = by_step(projected), by_step(dout), xp.ascontiguousarray(weight)
-    states, inners, hiddens = [state], xp.empty_like(outers), xp.empty_like(douts)
+    outers = by_step(projected)
+    douts = by_step(dout)
+    weight = xp.ascontiguousarray(weight)
+    states = [state]
+    inners = xp.empty_like(outers)
+    hiddens = xp.empty_like(douts)
     for time in timed(range(steps)):
         hiddens[time], inners[time] = state[0], state[0] @ weight + bias[:, None]
         new = next_state(xp, mode, outers[time], inners[time], state)

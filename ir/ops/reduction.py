@@ -108,7 +108,9 @@ def _extreme(name: str) -> None:
         return getattr(xp, name)(x, axis=_filled(x, axis), keepdims=keepdim)
 
     @by_operand.gradient
-    def gradient(b: "Builder", dout: "Value", out: "Value", x: "Value", axis: "Value", *, keepdim: bool) -> Gradients:
+    def whole_gradient(
+        b: "Builder", dout: "Value", out: "Value", x: "Value", axis: "Value", *, keepdim: bool
+    ) -> Gradients:
         """Each of equal extremes gets all of it."""
         dout, out = (kept(b, each, x, axis, keepdim) for each in (dout, out))
         return {"x": b.where(b.equal(x, out), dout, 0)}
@@ -122,7 +124,9 @@ def _extreme(name: str) -> None:
         return b.call(f"pd.{name}", x, axis, keepdim=keepdim)
 
     @by_attribute.gradient
-    def gradient(b: "Builder", dout: "Value", out: "Value", x: "Value", *, axis: Ints, keepdim: bool) -> Gradients:
+    def shared_gradient(
+        b: "Builder", dout: "Value", out: "Value", x: "Value", *, axis: Ints, keepdim: bool
+    ) -> Gradients:
         """Equal extremes share it."""
         dout, out = (kept(b, each, x, axis, keepdim) for each in (dout, out))
         hits = b.cast_like(b.equal(x, out), dout)
@@ -160,8 +164,10 @@ def _prod_gradient(
     b: "Builder", dout: "Value", x: "Value", axis: "Value", *, keepdim: bool, reduce_all: bool
 ) -> Gradients:
     """The product of the other elements, found without dividing by zero."""
-    axes, is_zero = () if reduce_all else axis, b.equal(x, 0)
-    factors, zeros = b.where(is_zero, 1, x), b.cast(is_zero, dtype=I64)
+    axes = () if reduce_all else axis
+    is_zero = b.equal(x, 0)
+    factors = b.where(is_zero, 1, x)
+    zeros = b.cast(is_zero, dtype=I64)
     others = b.divide(b.prod(factors, axes, keepdim=True), factors)
     alone = b.equal(b.sum(zeros, axes, keepdim=True), zeros)
     return {"x": b.where(alone, b.multiply(kept(b, dout, x, axes, keepdim), others), 0)}

@@ -88,10 +88,8 @@ def _reshaped(source: Shape | None, target: Sequence[Dim]) -> Shape:
     dims = [source[axis] if axis in copied else dim for axis, dim in enumerate(target)]
     # Copied dimensions cancel out, so -1 can be found even where they are unknown.
     unknown = [axis for axis in copied if source[axis] is None]
-    size, rest = (
-        product(without(source, *unknown)),
-        product([dim for dim in without(tuple(dims), *unknown) if dim != -1]),
-    )
+    size = product(without(source, *unknown))
+    rest = product([dim for dim in without(tuple(dims), *unknown) if dim != -1])
     if size is None or rest is None:
         return tuple(None if dim == -1 else dim for dim in dims)
     if (rest == 0 or size % rest) if -1 in dims else size != rest:

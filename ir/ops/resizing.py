@@ -44,7 +44,8 @@ def resize_tables(
     """The table of each spatial axis for the op `name`, given its operands as its reference receives them."""
     scales = attrs["scale"] if scale_tensor is None else scale_tensor.ravel().tolist()
     if size_tensor:
-        out_size, scales = tuple(each.item() for each in size_tensor), ()
+        out_size = tuple(each.item() for each in size_tensor)
+        scales = ()
     sizes = [size or 0 for size in resized_extents(extents, out_size, scales, attrs)]
     if sizes == list(extents):
         return [_copying(np.arange(size)) for size in sizes]
@@ -82,7 +83,9 @@ def _ratio(extent: int, size: int, scale: float | None, attrs: Mapping[str, Any]
 
 
 def _table(name: str, extent: int, size: int, scale: float | None, attrs: Mapping[str, Any]) -> Table:
-    ratio, steps, corners = _ratio(extent, size, scale, attrs), np.arange(size, dtype="float32"), attrs["align_corners"]
+    ratio = _ratio(extent, size, scale, attrs)
+    steps = np.arange(size, dtype="float32")
+    corners = attrs["align_corners"]
     if name == "pd.nearest_interp":
         return _copying(np.minimum((ratio * steps).astype("float64") + 0.5 * corners, extent - 1).astype("int64"))
     is_cubic = attrs["interp_method"] == "bicubic"
@@ -120,7 +123,8 @@ def _cubic(distance: Array, slope: float) -> Array:
 
 
 def _term(xp: Xp, x: Array, table: Table, tap: int, axis: int) -> Array:
-    taken, weights = xp.take(x, portable.table(xp, table.sources[:, tap]), axis), table.weights[:, tap]
+    taken = xp.take(x, portable.table(xp, table.sources[:, tap]), axis)
+    weights = table.weights[:, tap]
     return taken if table.taps == 1 else taken * portable.table(xp, weights).reshape(-1, *[1] * (x.ndim - axis - 1))
 
 
@@ -141,7 +145,8 @@ def _averaged(xp: Xp, x: Array, tables: Sequence[Table]) -> Array:
 
 def _resampled_by_corners(xp: Xp, x: Array, tables: Sequence[Table]) -> Array:
     """For bytes. Truncation makes the last bit of the sum count, so its terms are added in Paddle's order."""
-    corners, out = list(itertools.product(*(range(table.taps) for table in tables))), 0
+    corners = list(itertools.product(*(range(table.taps) for table in tables)))
+    out = 0
     for corner in sorted(corners, key=lambda taps: taps[::-1] if len(tables) == 2 else taps):
         term = x
         for axis, (table, tap) in enumerate(zip(tables, corner), 2):

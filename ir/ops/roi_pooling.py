@@ -76,7 +76,8 @@ def _sampling_weights(start: Any, length: Any, bins: int, samples: int, size: in
         return slice(0, 1), np.full((bins, 1), np.nan, dtype)
     fractions = np.arange(bins, dtype=dtype)[:, None] + (np.arange(samples, dtype=dtype) + 0.5) / samples
     places = start + length / dtype.type(bins) * fractions
-    inside, places = (places >= -1) & (places <= size), np.clip(places, 0, size - 1)
+    inside = (places >= -1) & (places <= size)
+    places = np.clip(places, 0, size - 1)
     first, last = int(places.min()), math.ceil(places.max())
     nearness = np.maximum(1 - np.abs(places[..., None] - np.arange(first, last + 1, dtype=dtype)), 0)
     return slice(first, last + 1), (nearness * inside[..., None]).sum(axis=1) / samples
@@ -84,7 +85,8 @@ def _sampling_weights(start: Any, length: Any, bins: int, samples: int, size: in
 
 def _samplings(xp: Xp, boxes: Array, shape: Ints, attrs: Mapping[str, Any]) -> Iterator[tuple[Any, ...]]:
     """For each region of a map of `shape`: its rows, their weights, its columns, and theirs."""
-    corners, samples = boxes * attrs["spatial_scale"] - (0.5 if attrs["aligned"] else 0), attrs["sampling_ratio"]
+    corners = boxes * attrs["spatial_scale"] - (0.5 if attrs["aligned"] else 0)
+    samples = attrs["sampling_ratio"]
     sizes = corners[:, 2:] - corners[:, :2]
     for corner, size in zip(corners, sizes if attrs["aligned"] else np.maximum(sizes, 1)):
         rows, down = _sampling_weights(corner[1], size[1], attrs["pooled_height"], samples, shape[2])
@@ -112,7 +114,8 @@ def _roi_align_reference(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None
 
 def _bin_pixels(edges: Array, size: int, shift: Any = 0) -> tuple[Array, Array]:
     """Along one axis, the whole pixels that each bin covers, from its edges: the first, and one past the last."""
-    first, end = np.floor(edges[:-1]) + shift, np.ceil(edges[1:]) + shift
+    first = np.floor(edges[:-1]) + shift
+    end = np.ceil(edges[1:]) + shift
     return np.clip(first, 0, size).astype("int64"), np.clip(end, 0, size).astype("int64")
 
 
@@ -145,13 +148,18 @@ def _roi_pool_reference(xp: Xp, x: Array, boxes: Array, boxes_num: Array | None,
         steps = np.arange(max(int((end - first).max()), 1))
         return np.minimum(first[:, None] + steps, np.maximum(end - 1, 0)[:, None]), end > first
 
-    (_, channels, map_height, map_width), height, width = x.shape, attrs["pooled_height"], attrs["pooled_width"]
+    _, channels, map_height, map_width = x.shape
+    height = attrs["pooled_height"]
+    width = attrs["pooled_width"]
     out = xp.empty((len(boxes), channels, height, width), x.dtype)
-    positions, corners = xp.empty(out.shape, "int64"), round_away(np, boxes * attrs["spatial_scale"])
+    positions = xp.empty(out.shape, "int64")
+    corners = round_away(np, boxes * attrs["spatial_scale"])
     for index, (image, (left, top, right, bottom)) in timed(enumerate(zip(_images(x, boxes, boxes_num), corners))):
-        (rows, tall), (columns, wide) = pixels(top, bottom, height, map_height), pixels(left, right, width, map_width)
+        rows, tall = pixels(top, bottom, height, map_height)
+        columns, wide = pixels(left, right, width, map_width)
         flat = (rows[:, None, :, None] * map_width + columns[None, :, None, :]).reshape(1, height, width, -1)
-        flat, filled = xp.asarray(flat), xp.asarray(tall[:, None] & wide)
+        flat = xp.asarray(flat)
+        filled = xp.asarray(tall[:, None] & wide)
         windows = xp.take(image.reshape(channels, map_height * map_width), flat[0], axis=1)
         best = windows.argmax(axis=-1)[..., None]
         out[index] = xp.where(filled, xp.take_along_axis(windows, best, axis=-1)[..., 0], 0)
@@ -192,7 +200,9 @@ def _coverings(xp: Xp, boxes: Array, shape: Ints, attrs: Mapping[str, Any]) -> I
         covered = (first[:, None] <= np.arange(size)) & (np.arange(size) < end[:, None])
         return xp.asarray((covered / np.maximum(end - first, 1)[:, None]).astype(dtype))
 
-    dtype, height, width = boxes.dtype, attrs["pooled_height"], attrs["pooled_width"]
+    dtype = boxes.dtype
+    height = attrs["pooled_height"]
+    width = attrs["pooled_width"]
     for left, top, right, bottom in (round_away(np, boxes) + np.asarray([0, 0, 1, 1], dtype)) * attrs["spatial_scale"]:
         yield weights(top, bottom, height, shape[2]), weights(left, right, width, shape[3])
 
@@ -226,7 +236,8 @@ def roi_grad(
     settings: tuple[Any, ...],
 ) -> Tensor:
     """The gradient of a feature map of `shape` under the op `method`, whose attributes `settings` has as pairs."""
-    x, definition = dout.with_shape(new_shape((None,) * 4 if shape.items is None else shape.items)), OPS[method]
+    x = dout.with_shape(new_shape((None,) * 4 if shape.items is None else shape.items))
+    definition = OPS[method]
     out = definition.infer([x, boxes, boxes_num], definition.from_pairs(settings))[0]
     require(compatible(out, dout), f"the result is a {out}, but its gradient a {dout}")
     require((argmax is not None) == (method == "pd.roi_pool"), "argmax goes with pd.roi_pool, and with no other op")
@@ -237,7 +248,8 @@ def roi_grad(
 def _roi_grad_reference(
     xp: Xp, dout: Array, shape: Ints, boxes: Array, boxes_num: Array, argmax: Array, *, method: str, settings: Any
 ) -> Array:
-    dx, attrs = xp.zeros(shape, dout.dtype), OPS[method].from_pairs(settings)
+    dx = xp.zeros(shape, dout.dtype)
+    attrs = OPS[method].from_pairs(settings)
     images = _images(dx, boxes, boxes_num)
     if method == "pd.roi_align":
         for image, pooled, (rows, down, columns, across) in zip(images, dout, _samplings(xp, boxes, shape, attrs)):

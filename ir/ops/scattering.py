@@ -36,7 +36,8 @@ def scatter(x: Tensor, index: IntTensor, updates: Tensor, *, overwrite: bool = T
 
 @scatter.reference
 def _scatter_reference(xp: Xp, x: Array, index: Array, updates: Array, *, overwrite: bool, wrap: bool) -> Array:
-    rows, out = positions(xp, index.ravel(), len(x), wrap), x.copy()
+    rows = positions(xp, index.ravel(), len(x), wrap)
+    out = x.copy()
     updates = updates[: len(rows)] if index.ndim else updates[None]
     if not overwrite:
         out[rows] = 0
@@ -47,7 +48,8 @@ def _scatter_reference(xp: Xp, x: Array, index: Array, updates: Array, *, overwr
 @scatter.gradient
 def _scatter_gradient(b: "Builder", dout: "Value", index: "Value", updates_like: "Value", *, wrap: bool) -> Gradients:
     """As in Paddle, an update that a later one overwrites gets the row's gradient too."""
-    zeros, rows = b.full_like(updates_like, 0), b.gather(dout, index, 0, wrap=wrap)
+    zeros = b.full_like(updates_like, 0)
+    rows = b.gather(dout, index, 0, wrap=wrap)
     return {"x": b.scatter(dout, index, zeros, wrap=wrap), "updates": b.pad_constant_like(zeros, rows)}
 
 
@@ -79,7 +81,8 @@ def index_add(x: Tensor, index: IntTensor, add_value: Tensor, *, axis: int = 0, 
 
 @index_add.reference
 def _index_add_reference(xp: Xp, x: Array, index: Array, add_value: Array, *, axis: int, wrap: bool) -> Array:
-    where, out = (positions(xp, index, x.shape[axis], wrap),), x.copy()
+    where = (positions(xp, index, x.shape[axis], wrap),)
+    out = x.copy()
     write_at(xp, "add", xp.moveaxis(out, axis, 0), where, xp.moveaxis(add_value, axis, 0))
     return out
 
@@ -114,13 +117,15 @@ def index_put(x: Tensor, indices: TensorList, value: Tensor, *, accumulate: bool
 @index_put.reference
 def _index_put_reference(xp: Xp, x: Array, indices: list[Array], value: Array, *, accumulate: bool) -> Array:
     if xp is not np and len(indices) == value.size == 1 and (mask := indices[0]).dtype.kind == "b":  # with no wait
-        mask, value = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim)), value.reshape(())
+        mask = mask.reshape(*mask.shape, *[1] * (x.ndim - mask.ndim))
+        value = value.reshape(())
         return xp.where(mask, x + value if accumulate else value, x)
     columns = [each for index in indices for each in (xp.nonzero(index) if index.dtype.kind == "b" else [index])]
     where = tuple(positions(xp, column, extent) for column, extent in zip(columns, x.shape))
     target: Shape = (*(broadcast(*(column.shape for column in columns)) or ()), *x.shape[len(columns) :])
     require_expandable(value.shape, (1,) * (value.ndim - len(target)) + target)
-    value, out = value.reshape(value.shape[max(value.ndim - len(target), 0) :]), x.copy()
+    value = value.reshape(value.shape[max(value.ndim - len(target), 0) :])
+    out = x.copy()
     write_at(xp, "add" if accumulate else "assign", out, where, xp.broadcast_to(value, target))
     return out
 
@@ -180,7 +185,8 @@ def put_along_axis(
 def _put_along_axis_reference(
     xp: Xp, arr: Array, indices: Array, values: Array, *, axis: int, reduce: str, include_self: bool, wrap: bool
 ) -> Array:
-    where, out = along_axis(xp, arr, indices, axis, wrap), arr.copy()
+    where = along_axis(xp, arr, indices, axis, wrap)
+    out = arr.copy()
     values = values[tuple(map(slice, indices.shape))]
     if reduce == "assign":
         write_at(xp, "assign", out, where, values)
@@ -217,18 +223,22 @@ def _put_along_axis_gradient(
     if reduce == "assign":
         nowhere = b.full_like(dout, 0, dtype=I64)
         return {"arr": put(dout, values=zeros), "values": moved_back(b, dout, values, lambda v: put(nowhere, values=v))}
-    used, ones = b.crop(values, b.shape64(indices), []), b.add(zeros, 1)
+    used = b.crop(values, b.shape64(indices), [])
+    ones = b.add(zeros, 1)
     counted = b.full_like(dout, 1) if include_self else put(b.full_like(dout, 1), values=zeros)
     if _REDUCERS[reduce] == "multiply":  # the product of the other factors, found without dividing by zero
         own = b.where(b.equal(counted, 0), 1, arr)
         nil, nils = (b.cast_like(b.equal(each, 0), dout) for each in (own, used))
-        factor, factors, missing = b.add(own, nil), b.add(used, nils), put(nil, values=nils, reduce="add")
+        factor = b.add(own, nil)
+        factors = b.add(used, nils)
+        missing = put(nil, values=nils, reduce="add")
         whole = b.multiply(dout, put(factor, values=factors, reduce="mul"))
         darr = b.where(b.equal(missing, nil), b.divide(whole, factor), 0)
         dused = b.where(b.equal(take(missing), nils), b.divide(take(whole), factors), 0)
     else:
         if reduce in ("amax", "amin"):
-            counted, ones = b.where(b.equal(arr, out), counted, 0), b.where(b.equal(used, take(out)), ones, 0)
+            counted = b.where(b.equal(arr, out), counted, 0)
+            ones = b.where(b.equal(used, take(out)), ones, 0)
         darr = dout if reduce == "add" else b.divide(dout, put(counted, values=ones, reduce="add"))
         dused = b.multiply(take(darr), ones)
     return {"arr": b.multiply(darr, counted), "values": b.pad_constant_like(values, dused)}

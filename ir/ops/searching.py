@@ -69,10 +69,13 @@ def _unique_reference(xp: Xp, x: Array, *, axis: Ints, is_sorted: bool, **_: Any
     rows = _items(xp, x, axis)
     order = xp.lexsort(rows.T[::-1]) if rows.size else xp.arange(len(rows))
     starts, run, counts = _runs(xp, rows[order])
-    first, inverse = order[starts], run[xp.argsort(order)]
+    first = order[starts]
+    inverse = run[xp.argsort(order)]
     if not is_sorted:
         by_occurrence = xp.argsort(first)
-        first, inverse, counts = first[by_occurrence], xp.argsort(by_occurrence)[inverse], counts[by_occurrence]
+        first = first[by_occurrence]
+        inverse = xp.argsort(by_occurrence)[inverse]
+        counts = counts[by_occurrence]
     return _take_items(xp, x, axis, first), first, inverse, counts
 
 

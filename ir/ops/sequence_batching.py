@@ -78,7 +78,8 @@ def array_of_steps(
     x: Tensor, lod: IntTensor, table: IntTensor, outer: IntTensor | None
 ) -> tuple[TensorArray, TensorArray]:
     """For each step, what the running sequences hold there, and its LoD. `outer` has the levels above the table's."""
-    depth, above = lod.dims[0], _depth(outer)
+    depth = lod.dims[0]
+    above = _depth(outer)
     below = None if depth is None or above is None else max(depth - above - 1, 0)
     return ArrayType(with_rows(x)), ArrayType(lod_type(below))
 
@@ -102,7 +103,8 @@ def array_to_sequences(
 ) -> tuple[Tensor, Tensor]:
     """The inverse of `lod.array_of_steps`."""
     element, inner = steps.element or UNKNOWN, lods.element or UNKNOWN
-    below, above = inner.shape[0] if inner.shape else None, _depth(outer)
+    below = inner.shape[0] if inner.shape else None
+    above = _depth(outer)
     depth = None if below is None or above is None else above + 1 + below
     return element if element.shape is None else with_rows(element), lod_type(depth)
 
@@ -114,10 +116,12 @@ def _array_to_sequences(
     positions, lengths = _entries(table)
     times = range(lengths.max(initial=0))
     require(times, "every sequence is empty, so there is no step that gives the result's shape")
-    parts, inner = [steps[time] for time in times], [levels_of(lods[time]) for time in times]
+    parts = [steps[time] for time in times]
+    inner = [levels_of(lods[time]) for time in times]
     counts = [item_count(levels, len(part)) for part, levels in zip(parts, inner)]
     require(all(counts[time] >= (lengths > time).sum() for time in times), "a step lacks a sequence that is running")
-    firsts, ranks = offsets_of(counts), np.argsort(positions)
+    firsts = offsets_of(counts)
+    ranks = np.argsort(positions)
     items = np.concatenate([firsts[: lengths[rank]] + rank for rank in ranks])
     rows, below = picked(concatenated(inner), items)
     return np.concatenate(parts)[rows], packed([*levels_of(outer), offsets_of(lengths[ranks]), *below])
@@ -136,7 +140,8 @@ def running(x: Tensor, lod: IntTensor | None, table: IntTensor, step: Scalar) ->
 
 @running.reference
 def _running(xp: Xp, x: Array, lod: Array | None, table: Array, step: int) -> tuple[Array, Array]:
-    levels, count = levels_of(lod), int((table[:, 1] > step).sum())
+    levels = levels_of(lod)
+    count = int((table[:, 1] > step).sum())
     require(count <= item_count(levels, len(x)), f"{count} sequences are running, but the memory holds fewer")
     return _items_at(xp, x, levels, np.arange(count))
 

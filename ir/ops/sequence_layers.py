@@ -106,7 +106,8 @@ def _lstm(
     cell_activation: Activation,
     candidate_activation: Activation,
 ) -> tuple[Array, Array]:
-    size, gate = len(weight), ACTIVATIONS[gate_activation]
+    size = len(weight)
+    gate = ACTIVATIONS[gate_activation]
     hidden = initial_state(xp, h0, offsets, weight)
     cell = initial_state(xp, c0, offsets, weight)
     hiddens = xp.empty((len(projected), size), projected.dtype)

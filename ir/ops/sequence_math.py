@@ -28,7 +28,8 @@ def sequence_softmax(x: FloatTensor, offsets: IntTensor) -> Tensor:
 @sequence_softmax.reference
 def _sequence_softmax(xp: Xp, x: Array, offsets: Array) -> Array:
     lengths = lengths_of(offsets, len(x))
-    starts, lengths = offsets[:-1][lengths > 0], lengths[lengths > 0]
+    starts = offsets[:-1][lengths > 0]
+    lengths = lengths[lengths > 0]
     powers = np.exp(x - np.maximum.reduceat(x, starts).repeat(lengths, axis=0))
     return powers / np.add.reduceat(powers, starts).repeat(lengths, axis=0)
 
@@ -112,7 +113,8 @@ def row_conv(x: FloatTensor, offsets: IntTensor | None, filter: FloatTensor) -> 
 
 @row_conv.decomposition
 def _row_conv(b: Builder, x: Value, offsets: Value | None, filter: Value) -> Value:
-    length, channels = filter.tensor.dims[0], b.gather(b.shape64(filter), 1, 0)
+    length = filter.tensor.dims[0]
+    channels = b.gather(b.shape64(filter), 1, 0)
     assert length is not None
     if offsets is None:
         batch, steps = (b.gather(b.shape64(x), axis, 0) for axis in (0, 1))

@@ -199,7 +199,8 @@ sequence_reshape.gradient(lambda b, dout, x_like: {"x": reshape_like(b, dout, x_
 def sequence_pad(x: Tensor, pad_value: Tensor, offsets: IntTensor, *, padded_length: int = -1) -> tuple[Tensor, Tensor]:
     """[sequences, steps, ...], filled up with one number or one row, and the lengths. -1 steps is the longest's."""
     require(padded_length >= -1, f"padded_length must be -1 or a length, got {padded_length}")
-    row, count = with_rows(x).dims[1:], sequence_count(offsets)
+    row = with_rows(x).dims[1:]
+    count = sequence_count(offsets)
     if pad_value.size not in (1, None):
         same_shape([pad_value.dims, row], "the shapes of the padding and of a row")
     steps = None if padded_length == -1 else padded_length

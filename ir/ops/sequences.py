@@ -36,7 +36,8 @@ def gather_tree(ids: IntTensor, parents: IntTensor) -> Tensor:
 
 @gather_tree.reference
 def _gather_tree_reference(xp: Xp, ids: Array, parents: Array) -> Array:
-    out, beams = xp.empty_like(ids), xp.broadcast_to(xp.arange(ids.shape[2]), ids.shape[1:])
+    out = xp.empty_like(ids)
+    beams = xp.broadcast_to(xp.arange(ids.shape[2]), ids.shape[1:])
     for step in timed(reversed(range(len(ids)))):
         check_indices(xp, beams, 0, ids.shape[2])
         out[step], beams = xp.take_along_axis(ids[step], beams, 1), xp.take_along_axis(parents[step], beams, 1)

@@ -39,7 +39,8 @@ def pixel_shuffle(x: Tensor, *, upscale_factor: int = 1, data_format: Layout2d =
 
 @pixel_shuffle.reference
 def _pixel_shuffle_reference(xp: Xp, x: Array, *, upscale_factor: int, data_format: str) -> Array:
-    x, side = to_channels_first(xp, x, data_format), upscale_factor
+    x = to_channels_first(xp, x, data_format)
+    side = upscale_factor
     batch, channels, height, width = x.shape
     squares = x.reshape(batch, channels // side**2, side, side, height, width).transpose(0, 1, 4, 2, 5, 3)
     return from_channels_first(xp, squares.reshape(*squares.shape[:2], height * side, width * side), data_format)
@@ -60,7 +61,8 @@ def pixel_unshuffle(x: Tensor, *, downscale_factor: int = 1, data_format: Layout
 
 @pixel_unshuffle.reference
 def _pixel_unshuffle_reference(xp: Xp, x: Array, *, downscale_factor: int, data_format: str) -> Array:
-    x, side = to_channels_first(xp, x, data_format), downscale_factor
+    x = to_channels_first(xp, x, data_format)
+    side = downscale_factor
     batch, channels, height, width = x.shape
     squares = x.reshape(batch, channels, height // side, side, width // side, side).transpose(0, 1, 3, 5, 2, 4)
     return from_channels_first(xp, squares.reshape(batch, channels * side**2, *squares.shape[4:]), data_format)

@@ -34,7 +34,8 @@ def slice_(input: Tensor, starts: IntArray, ends: IntArray, *, axes: Ints, decre
     require(
         len(first) == len(last) == len(axes), f"there are {len(axes)} axes, {len(first)} starts and {len(last)} ends"
     )
-    dims, dropped = list(input.dims), axes_in(decrease_axis, input.rank)
+    dims = list(input.dims)
+    dropped = axes_in(decrease_axis, input.rank)
     for axis, start, end in zip(axes_in(axes, input.rank), first, last):
         extent = dims[axis]
         if extent is None or start is None or end is None:
@@ -48,7 +49,8 @@ def slice_(input: Tensor, starts: IntArray, ends: IntArray, *, axes: Ints, decre
 
 @slice_.reference
 def _slice_reference(xp: Xp, input: Array, starts: Ints, ends: Ints, *, axes: Ints, decrease_axis: Ints) -> Array:
-    index, dropped = [slice(None)] * input.ndim, axes_in(decrease_axis, input.ndim)
+    index = [slice(None)] * input.ndim
+    dropped = axes_in(decrease_axis, input.ndim)
     for axis, start, end in zip(axes_in(axes, input.ndim), starts, ends):
         index[axis] = slice_bounds(start, end, axis in dropped)
     return input[tuple(index)].squeeze(dropped)
@@ -86,7 +88,8 @@ def stepped_bounds(extent: int, start: int, end: int, step: int, decreased: bool
 
 
 def _part_index(shape: Ints, bounds: tuple[Ints, ...], axes: Ints, decreased: Ints, backward: str) -> tuple[slice, ...]:
-    index, dropped = [slice(None)] * len(shape), axes_in(decreased, len(shape))
+    index = [slice(None)] * len(shape)
+    dropped = axes_in(decreased, len(shape))
     for axis, start, end, step in zip(axes_in(axes, len(shape)), *bounds):
         index[axis] = stepped_bounds(shape[axis], start, end, step, axis in dropped, backward)
     return tuple(index)
@@ -99,7 +102,8 @@ def _part_shape(x: TensorType, bounds: tuple[TensorType, ...], axes: Ints, decre
     require(
         all(len(each) == len(axes) for each in columns), f"each of the {len(axes)} axes needs a start, end and step"
     )
-    dims, dropped = list(x.dims), axes_in(decreased, x.rank)
+    dims = list(x.dims)
+    dropped = axes_in(decreased, x.rank)
     for axis, start, end, step in zip(axes_in(axes, x.rank), *columns):
         extent = dims[axis]
         if extent is None or start is None or end is None or step is None:
@@ -128,10 +132,8 @@ def strided_slice(
     backward: Backward = "python",
 ) -> Tensor:
     """Python's slices. The axes in `decrease_axis` must end up with size 1, and are dropped."""
-    dims, dropped = (
-        _part_shape(x, (starts, ends, strides), axes, decrease_axis, backward),
-        axes_in(decrease_axis, x.rank),
-    )
+    dims = _part_shape(x, (starts, ends, strides), axes, decrease_axis, backward)
+    dropped = axes_in(decrease_axis, x.rank)
     for axis in dropped:
         same_dim(dims[axis], 1, f"the size of the decreased axis {axis} and 1")
     return x.with_shape(without(dims, *dropped))
@@ -151,7 +153,8 @@ def _strided_slice_gradient(
 
 def _as_indexed(part: Shape, decrease_axes: Ints, none_axes: Ints) -> Shape:
     """The shape of a part as Python's indexing gives it: an integer drops an axis, and None puts one before an axis."""
-    dims, dropped = list[int | None](), axes_in(decrease_axes, len(part))
+    dims = list[int | None]()
+    dropped = axes_in(decrease_axes, len(part))
     for axis, dim in enumerate(part):
         dims += [1] * none_axes.count(axis) + [dim] * (axis not in dropped)
     return (*dims, *(1 for axis in none_axes if axis >= len(part)))

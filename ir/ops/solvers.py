@@ -88,7 +88,8 @@ def lstsq(
     batch, rows, columns, least = matrix_dims(x)
     require(y.rank >= 2, f"y must have at least 2 dimensions, got {y}")
     batch = same_shape([batch, y.dims[:-2]], "the leading axes of x and y")
-    rows, count = same_dim(rows, y.dims[-2], "the rows of x and y"), y.dims[-1]
+    rows = same_dim(rows, y.dims[-2], "the rows of x and y")
+    count = y.dims[-1]
     residuals: Shape | None = None if batch else (None,)
     if rows is not None and columns is not None and (rows <= columns or not full_rank_residuals):
         residuals = (*batch, count) if rows > columns else (0,)

@@ -72,7 +72,8 @@ def picked_gradient(b: "Builder", dout: "Value", x_like: "Value", indices: "Valu
     if x_like.tensor.rank == 0:
         return {"x": dout}
     if indices.tensor.rank < x_like.tensor.rank:
-        dout, indices = b.unsqueeze(dout, [axis]), b.unsqueeze(indices, [axis])
+        dout = b.unsqueeze(dout, [axis])
+        indices = b.unsqueeze(indices, [axis])
     return {"x": b.put_along_axis(b.full_like(x_like, 0), indices, dout, axis=axis, reduce="add")}
 
 

@@ -38,7 +38,8 @@ _WIDE = f32[2, 5].within(-30, 30)
 def _scaled_bessel(xp: Xp, x: Array, order: int) -> Array:
     """The modified Bessel function of order 0 or 1, times exp(-|x|)."""
     size = xp.abs(x.astype(F64))
-    near, far = xp.minimum(size, _BESSEL_FAR), xp.maximum(size, _BESSEL_FAR)
+    near = xp.minimum(size, _BESSEL_FAR)
+    far = xp.maximum(size, _BESSEL_FAR)
     quarter_square = near * near / 4
     power_series = asymptotic_series = 1.0
     for k in range(36, 0, -1):
@@ -120,8 +121,10 @@ def _lower_gamma_series(shape: Array, point: Array) -> Array:
 def _upper_gamma_fraction(shape: Array, point: Array) -> Array:
     """Legendre's continued fraction, by Lentz's method."""
     denominator = point + 1 - shape
-    ahead, behind = np.full_like(point, np.inf), 1 / denominator
-    total, is_open = behind, np.ones(point.shape, BOOL)
+    ahead = np.full_like(point, np.inf)
+    behind = 1 / denominator
+    total = behind
+    is_open = np.ones(point.shape, BOOL)
     for k in timed(itertools.count(1)):
         numerator = k * (shape - k)
         denominator = denominator + 2

@@ -123,7 +123,8 @@ def _truncated_gaussian_random_reference(
 ) -> Array:
     from statistics import NormalDist  # slow to import
 
-    normal, stream = NormalDist(mean, std), generator(seed)
+    normal = NormalDist(mean, std)
+    stream = generator(seed)
     if normal.cdf(b) - normal.cdf(a) > 0.25:  # drawing again is then far quicker than a call for each quantile
         drawn = stream.normal(mean, std, math.prod(shape))
         outside = np.flatnonzero((drawn < a) | (drawn > b))

@@ -115,8 +115,11 @@ def _survivors(xp: Xp, boxes: Array, scores: Array, attrs: dict[str, Any]) -> tu
     No box is suppressed by a worse one. So only the very best are looked at, and more if too few of them survive.
     """
     flat = _candidates(xp, scores, attrs)
-    labels, values, wanted = flat // max(scores.shape[1], 1), xp.take(scores, flat), attrs["keep_top_k"]
-    pixel, tried = int(not attrs["normalized"]), len(flat) if wanted < 0 else 3 * wanted
+    labels = flat // max(scores.shape[1], 1)
+    values = xp.take(scores, flat)
+    wanted = attrs["keep_top_k"]
+    pixel = int(not attrs["normalized"])
+    tried = len(flat) if wanted < 0 else 3 * wanted
     upright = boxes.shape[2] == 4
     overlap = partial(jaccard, xp, pixel=pixel) if upright else partial(polygon_iou, xp)
     while True:
@@ -147,7 +150,8 @@ def _multiclass_nms3_reference(
         regions = xp.flatnonzero(owners == image)
         labels, found = _survivors(xp, bboxes[regions].swapaxes(0, 1), scores[regions].T, attrs)
         order = xp.argsort(labels * len(regions) + found, kind="stable")
-        labels, found = labels[order], regions[found[order]]
+        labels = labels[order]
+        found = regions[found[order]]
         images.append((labels, scores[found, labels], bboxes[found, labels], found * scores.shape[1] + labels))
     return _detections(xp, bboxes, images)
 
@@ -207,9 +211,13 @@ def _matrix_nms_reference(xp: Xp, bboxes: Array, scores: Array, **attrs: Any) ->
     images = []
     for image, (boxes, table) in timed(enumerate(zip(bboxes, scores))):
         flat = _candidates(xp, table, attrs)
-        labels, found, values = flat // max(len(boxes), 1), flat % max(len(boxes), 1), xp.take(table, flat)
+        labels = flat // max(len(boxes), 1)
+        found = flat % max(len(boxes), 1)
+        values = xp.take(table, flat)
         order = _best_by_class(xp, labels, values, -1, attrs["nms_top_k"])
-        labels, found, values = labels[order], found[order], values[order]
+        labels = labels[order]
+        found = found[order]
+        values = values[order]
         edges = xp.searchsorted(labels, xp.arange(len(table) + 1)).tolist()
         for members in timed(map(slice, edges, edges[1:])):
             if members.stop - members.start > 1:

@@ -105,8 +105,10 @@ def _labels(label: Array, tags: int) -> Array:
 
 @linear_chain_crf.reference
 def _linear_chain_crf(xp: Xp, emission: Array, transition: Array, label: Array, offsets: Array) -> tuple[Array, Array]:
-    label, filled = _labels(label, emission.shape[1]), lengths_of(offsets, len(emission)) > 0
-    firsts, lasts = offsets[:-1][filled], offsets[1:][filled] - 1
+    label = _labels(label, emission.shape[1])
+    filled = lengths_of(offsets, len(emission)) > 0
+    firsts = offsets[:-1][filled]
+    lasts = offsets[1:][filled] - 1
     forward = _prefix_scores(emission, transition[0], transition[2:], offsets, reverse=False) + emission
     arrivals = transition[2 + np.roll(label, 1), label]
     arrivals[firsts] = transition[0, label[firsts]]
@@ -143,8 +145,10 @@ def linear_chain_crf_grad(
 def _linear_chain_crf_grad(
     xp: Xp, dout: Array, emission: Array, transition: Array, label: Array, offsets: Array
 ) -> tuple[Array, Array]:
-    label, lengths = _labels(label, emission.shape[1]), lengths_of(offsets, len(emission))
-    firsts, lasts = offsets[:-1][lengths > 0], offsets[1:][lengths > 0] - 1
+    label = _labels(label, emission.shape[1])
+    lengths = lengths_of(offsets, len(emission))
+    firsts = offsets[:-1][lengths > 0]
+    lasts = offsets[1:][lengths > 0] - 1
     forward = _prefix_scores(emission, transition[0], transition[2:], offsets, reverse=False) + emission
     backward = _prefix_scores(emission, transition[1], transition[2:].T, offsets, reverse=True)
     backward -= np.logaddexp.reduce(forward + backward, axis=1, keepdims=True)
@@ -197,7 +201,8 @@ def _padded_ctc_align(
     xp: Xp, input: Array, input_length: Array, *, blank: int, merge_repeated: bool, padding_value: int
 ) -> tuple[Array, Array]:
     batch, steps = input.shape[:2]
-    tokens, lengths = input.reshape(batch, steps), input_length.reshape(batch, 1)
+    tokens = input.reshape(batch, steps)
+    lengths = input_length.reshape(batch, 1)
     require(((lengths >= 0) & (lengths <= steps)).all(), f"a sequence's length is not between 0 and {steps}")
     is_kept = _is_kept(tokens.ravel(), np.arange(batch) * steps, blank, merge_repeated).reshape(batch, steps)
     is_kept &= np.arange(steps) < lengths
@@ -238,7 +243,8 @@ def chunk_eval(
 def _chunks(tags: Array, offsets: Array, scheme: str, types: int) -> set[tuple[int, int, int]]:
     """The first row, the last row and the type of each."""
     require(((tags >= 0) & (tags <= types * len(scheme))).all(), f"a tag is not between 0 and {types * len(scheme)}")
-    kinds, parts = tags // len(scheme), np.array(list(scheme))[tags % len(scheme)]
+    kinds = tags // len(scheme)
+    parts = np.array(list(scheme))[tags % len(scheme)]
     begins = (kinds != np.roll(kinds, 1)) | np.isin(parts, ["B", "S"]) | np.isin(np.roll(parts, 1), ["E", "S"])
     begins[offsets[offsets < len(tags)]] = True
     firsts = np.flatnonzero(begins).tolist()

@@ -87,7 +87,8 @@ def _sum(xp: Xp, x: Any, y: Any) -> Any:
 @op("cf.overlay")
 def overlay(first: TensorArray, second: TensorArray) -> TensorArray:
     """The elements of the first array and, at the places that it never wrote, those of the second."""
-    element, other = first.element or second.element, second.element or first.element
+    element = first.element or second.element
+    other = second.element or first.element
     return ArrayType(element and other and join_tensors(element, other))
 
 

@@ -22,7 +22,8 @@ _RANKS = {"offsets": 1, "rows": 1, "columns": 1}
 
 
 def _maps(x: Array, offsets: Array, rows: Array, columns: Array, channels: int) -> Iterator[Array]:
-    heights, widths = lengths_of(rows, rows[-1]), lengths_of(columns, columns[-1])
+    heights = lengths_of(rows, rows[-1])
+    widths = lengths_of(columns, columns[-1])
     fits = lengths_of(offsets, x.size) == channels * heights * widths
     require(fits.all(), "a sequence must have an element for each channel, row and column")
     for start, end, height, width in timed(zip(offsets, offsets[1:], heights, widths)):

@@ -55,7 +55,8 @@ def window_maxima(xp: Xp, x: Array, bins: Sequence[Sequence[slice]]) -> tuple[Ar
     table = portable.table(xp, np.pad(_covered(x.shape[2:], bins), [(0, 0), (1, 0)], constant_values=-1))
     values = x.reshape(*x.shape[:2], math.prod(x.shape[2:]))[..., table]
     values = xp.where((table < 0) | xp.isnan(values), lowest(x), values)
-    indices, shape = table[xp.arange(len(table)), values.argmax(-1)], (*x.shape[:2], *map(len, bins))
+    indices = table[xp.arange(len(table)), values.argmax(-1)]
+    shape = (*x.shape[:2], *map(len, bins))
     return values.max(-1).reshape(shape), indices.reshape(shape)
 
 
@@ -70,7 +71,8 @@ def _planes(b: "Builder", x: "Value") -> "Value":
 
 
 def _declare_max_pool(count: int) -> None:
-    x, twos = f32[(2, 2) + (5,) * count], [2] * count
+    x = f32[(2, 2) + (5,) * count]
+    twos = [2] * count
     samples = [
         sample(x, kernel_size=twos, strides=twos, paddings=[1] * count),
         sample(x, kernel_size=twos, adaptive=True),
@@ -166,7 +168,8 @@ def _unpooled_type(x: TensorType, indices: TensorType, *geometry: Any) -> Tensor
 
 def _scattered(xp: Xp, x: Array, indices: Array, *geometry: Any) -> Array:
     extents = [extent or 0 for extent in _unpooled_extents(x.shape[2:], *geometry)]
-    area, planes = math.prod(extents), math.prod(x.shape[:2])
+    area = math.prod(extents)
+    planes = math.prod(x.shape[:2])
     check_indices(xp, indices, 0, area)
     targets = indices.reshape(planes, math.prod(x.shape[2:])) + xp.arange(planes)[:, None] * area
     # Of the values with one index, the last wins on every device.

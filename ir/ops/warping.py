@@ -34,7 +34,8 @@ def pixels_at(xp: Xp, x: Array, indices: Sequence[Array]) -> Array:
 
 def interpolated_at(xp: Xp, x: Array, positions: Sequence[Array]) -> Array:
     """As `pixels_at`, but linear between the pixels."""
-    lows, out = [xp.floor(position) for position in positions], 0
+    lows = [xp.floor(position) for position in positions]
+    out = 0
     for corner in itertools.product((0, 1), repeat=len(positions)):
         indices = [low + step for low, step in zip(lows, corner)]
         weight: Array = math.prod(1 - xp.abs(position - index) for position, index in zip(positions, indices))
@@ -191,8 +192,12 @@ def _deformable_conv_reference(
     xp: Xp, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any
 ) -> Array:
     """Each deformable group is sampled as an image of its own, and each tap is one matrix product."""
-    (batch, channels, *extents), counts, (outputs, inputs, *sizes) = x.shape, offset.shape[2:], filter.shape
-    parts, groups, points = attrs["deformable_groups"], attrs["groups"], math.prod(counts)
+    batch, channels, *extents = x.shape
+    counts = offset.shape[2:]
+    outputs, inputs, *sizes = filter.shape
+    parts = attrs["deformable_groups"]
+    groups = attrs["groups"]
+    points = math.prod(counts)
     images = xp.ascontiguousarray(xp.moveaxis(x.reshape(batch * parts, channels // parts, *extents), 1, -1))
     out = xp.zeros((batch, groups, outputs // groups, points), x.dtype)
     for tap, positions in tap_positions(xp, x, offset, filter, attrs):
@@ -217,8 +222,11 @@ def tap_positions(
     xp: Xp, x: Array, offset: Array, filter: Array, attrs: Mapping[str, Any]
 ) -> Iterator[tuple[Ints, list[Array]]]:
     """Each tap, and where it reads each deformable group of each image."""
-    counts, sizes, points = offset.shape[2:], filter.shape[2:], math.prod(offset.shape[2:])
-    axes, steps = conv_windows(x.shape[2:], sizes, {**attrs, **_PLAIN}), xp.indices(counts, x.dtype).reshape(2, points)
+    counts = offset.shape[2:]
+    sizes = filter.shape[2:]
+    points = math.prod(offset.shape[2:])
+    axes = conv_windows(x.shape[2:], sizes, {**attrs, **_PLAIN})
+    steps = xp.indices(counts, x.dtype).reshape(2, points)
     offset = offset.reshape(len(x) * attrs["deformable_groups"], *sizes, 2, points)
     for tap in timed(itertools.product(*map(range, sizes))):
         regular = [step * w.stride - w.before + at * w.dilation for step, w, at in zip(steps, axes, tap)]

@@ -25,7 +25,8 @@ _MATCH = "the shapes of the result and its gradient"
 
 def _interpolated_back(xp: Xp, dout: Array, x: Array, positions: Sequence[Array], dx: Array) -> list[Array]:
     """Add the gradient of `interpolated_at` for `x` to `dx`, and give those for the positions."""
-    lows, dpositions = [xp.floor(position) for position in positions], [0] * len(positions)
+    lows = [xp.floor(position) for position in positions]
+    dpositions = [0] * len(positions)
     for corner in itertools.product((0, 1), repeat=len(positions)):
         indices = [low + step for low, step in zip(lows, corner)]
         nearness = [1 - xp.abs(position - index) for position, index in zip(positions, indices)]
@@ -69,11 +70,14 @@ def grid_sample_grad(
 def _grid_sample_grad_reference(
     xp: Xp, dout: Array, x: Array, grid: Array, *, mode: str, **attrs: Any
 ) -> tuple[Array, Array]:
-    count, settings = math.prod(grid.shape[1:-1]), (attrs["padding_mode"], attrs["align_corners"])
+    count = math.prod(grid.shape[1:-1])
+    settings = (attrs["padding_mode"], attrs["align_corners"])
     axes = list(zip(xp.moveaxis(grid.reshape(len(x), count, x.ndim - 2), -1, 0)[::-1], x.shape[2:]))
-    positions, image = [image_position(xp, *axis, *settings) for axis in axes], xp.moveaxis(x, 1, -1)
+    positions = [image_position(xp, *axis, *settings) for axis in axes]
+    image = xp.moveaxis(x, 1, -1)
     positions = positions if mode == "bilinear" else nearest_indices(xp, positions, x.shape[2:], attrs)
-    dimage, dpoints = xp.zeros(image.shape, x.dtype), dout.reshape(*x.shape[:2], count).swapaxes(1, 2)
+    dimage = xp.zeros(image.shape, x.dtype)
+    dpoints = dout.reshape(*x.shape[:2], count).swapaxes(1, 2)
     dpositions = _interpolated_back(xp, dpoints, image, positions, dimage)
     dgrid = xp.stack([each * _slope(xp, *axis, *settings) for each, axis in zip(dpositions, axes)][::-1], -1)
     return xp.moveaxis(dimage, -1, 1), dgrid.reshape(grid.shape) if mode == "bilinear" else xp.zeros_like(grid)
@@ -110,10 +114,15 @@ def deformable_conv_grad(
 def _deformable_conv_grad_reference(
     xp: Xp, dout: Array, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any
 ) -> Any:
-    (batch, channels, *extents), counts, (outputs, inputs, *sizes) = x.shape, offset.shape[2:], filter.shape
-    parts, groups, points = attrs["deformable_groups"], attrs["groups"], math.prod(counts)
+    batch, channels, *extents = x.shape
+    counts = offset.shape[2:]
+    outputs, inputs, *sizes = filter.shape
+    parts = attrs["deformable_groups"]
+    groups = attrs["groups"]
+    points = math.prod(counts)
     images = xp.ascontiguousarray(xp.moveaxis(x.reshape(batch * parts, channels // parts, *extents), 1, -1))
-    dimages, dfilter = xp.zeros_like(images), xp.empty_like(filter)
+    dimages = xp.zeros_like(images)
+    dfilter = xp.empty_like(filter)
     doffset, dmask = (xp.empty((len(images), *sizes, count, points), x.dtype) for count in (2, 1))
     factors = xp.ones_like(dmask) if mask is None else mask.reshape(dmask.shape)
     dout = dout.reshape(batch, groups, outputs // groups, points)

@@ -80,7 +80,8 @@ def _condition_of(op: Operation) -> _Condition:
     condition = op.inputs[0]
     negated = False
     while (negation := condition.producer("pd.logical_not")) and negation.inputs[0].tensor.kind == "b":
-        condition, negated = negation.inputs[0], not negated
+        condition = negation.inputs[0]
+        negated = not negated
     return _Condition(condition, negated)
 
 

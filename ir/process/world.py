@@ -32,7 +32,8 @@ _SPIN_SECONDS = 0.002
 class World:
     """A world of one. The methods take host arrays, and never write into them."""
 
-    rank, size = 0, 1
+    rank = 0
+    size = 1
     #: How many ranks may run on this one's cores, itself included.
     neighbours = 1
 
@@ -60,7 +61,8 @@ class _MpiWorld(World):
     def __init__(self, mpi: Any) -> None:
         self._mpi, self._comm = mpi, mpi.COMM_WORLD.Dup()  # so that the user's own messages cannot meet ours
         self.rank, self.size = self._comm.rank, self._comm.size
-        self._turn, self._pid = Lock(), os.getpid()
+        self._turn = Lock()
+        self._pid = os.getpid()
         # MPI's own would keep or drop a NaN by the order of the ranks.
         self._float_ops = {"max": _float_op(mpi, np.maximum), "min": _float_op(mpi, np.minimum)}
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
@@ -71,7 +73,8 @@ class _MpiWorld(World):
         atexit.register(self._leave)
 
     def reduce(self, x: Array, kind: str, root: int | None = None) -> Array:
-        x, name = _dense(x), f"all_reduce ({kind})" if root is None else f"reduce ({kind}) to rank {root}"
+        x = _dense(x)
+        name = f"all_reduce ({kind})" if root is None else f"reduce ({kind}) to rank {root}"
         wide, op = self._reducible(x, kind)
         out = np.empty_like(wide) if root in (None, self.rank) else None
         with self._turn:
@@ -123,7 +126,8 @@ class _MpiWorld(World):
         own = hashlib.blake2b(action.encode(errors="replace"), digest_size=8).digest()
         everyone = bytearray(len(own) * self.size)
         with self._turn:
-            request, started = self._comm.Iallgather(own, everyone), time.perf_counter()
+            request = self._comm.Iallgather(own, everyone)
+            started = time.perf_counter()
             while not request.Test():  # MPI's own wait spins for as long as it takes, and ignores Ctrl-C
                 if (waited := time.perf_counter() - started) > _SPIN_SECONDS:
                     time.sleep(min(waited / 50, 0.01))

@@ -112,7 +112,8 @@ def polygon_iou(xp: Xp, first: Array, second: Array) -> Array:
         sign = xp.sign((next_x - x) * signed[:, None])
         return xp.stack([xp.minimum(x, next_x), xp.maximum(x, next_x), slope, y - slope * x, sign]), xp.abs(signed)
 
-    (a, areas), (b, other_areas) = edges(first), edges(second)
+    a, areas = edges(first)
+    b, other_areas = edges(second)
     shared = xp.zeros((len(first), len(second)))
     for edge in xp.moveaxis(a, -1, 0)[..., None, None]:
         left, right = xp.maximum(edge[0], b[0]), xp.minimum(edge[1], b[1])

@@ -45,7 +45,8 @@ class Pending:
 
     def settle(self) -> tuple[Any, OpError] | None:
         """The first check that failed, as its culprit and its error. It waits for the GPU once, if any is pending."""
-        checks, self._checks = self._checks, []
+        checks = self._checks
+        self._checks = []
         if checks and self._failure is None:
             flags = self._xp.stack([check.failed for check in checks]).tolist()
             if True in flags:

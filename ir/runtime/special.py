@@ -23,7 +23,8 @@ def erf(xp: Xp, x: Array) -> Array:
     index = xp.rint(xp.nan_to_num(magnitude) * _STEPS)
     centre = index / _STEPS
     step = magnitude - centre
-    earlier, hermite = 0.0, 1.0
+    earlier = 0.0
+    hermite = 1.0
     power = series = step
     for order in range(1, 7 if x.dtype.itemsize == 8 else 4):
         earlier, hermite = hermite, 2 * (centre * hermite - (order - 1) * earlier)

@@ -38,7 +38,8 @@ def functions(target: Target) -> str:
 
 def _allocate(target: Target) -> str:
     k = Code(target)
-    registers, size = Pointer(k, "%registers", I64), Int(k, "i64", "%size")
+    registers = Pointer(k, "%registers", I64)
+    size = Int(k, "i64", "%size")
     block = Variable(registers[Register.GRANTED])
     registers[Register.GRANTED] = 0
     link = Variable(registers.word(Register.FIRST_HOLE))
@@ -68,7 +69,8 @@ def _allocate(target: Target) -> str:
 
 def _add_hole(target: Target) -> str:
     k = Code(target)
-    registers, block = Pointer(k, "%registers", I64), Int(k, "i64", "%block")
+    registers = Pointer(k, "%registers", I64)
+    block = Int(k, "i64", "%block")
     before = Variable(k.int(0))
     link = Variable(registers.word(Register.FIRST_HOLE))
     for _ in k.loop_while(lambda: (link.value[0] > 0) & (link.value[0] < block)):

@@ -19,7 +19,8 @@ class Variable(Generic[T]):
     """A value that changes in a loop or a branch. It ends up in a register."""
 
     def __init__(self, initial: T) -> None:
-        self._like, self._slot = initial, initial.code.allocate(initial.type)
+        self._like = initial
+        self._slot = initial.code.allocate(initial.type)
         self.value = initial
 
     @property
@@ -41,7 +42,8 @@ def spans(count: int, lanes: int) -> list[tuple[int, Span]]:
 
 class Code:
     def __init__(self, target: Target) -> None:
-        self.target, self.lanes = target, target.lanes
+        self.target = target
+        self.lanes = target.lanes
         self.whole = Span(target.lanes, target.lanes)
         self._entry: list[str] = []
         self._body: list[str] = []
@@ -95,7 +97,8 @@ class Code:
         return Vec(self, dtype, width, f"<{numbers}>")
 
     def mask(self, span: Span) -> Bool:
-        type_, lanes = f"<{span.width} x i1>", builtins.range(span.width)
+        type_ = f"<{span.width} x i1>"
+        lanes = builtins.range(span.width)
         if not isinstance(span.active, Int):
             return Bool(self, type_, f"<{', '.join(f'i1 {builtins.int(lane < span.active)}' for lane in lanes)}>")
         return self.lane_numbers(span.width, I32) < span.active.at_most(span.width).vector(span.width, I32)

@@ -108,7 +108,8 @@ class Row:
         return render(k, node, arguments, span)
 
     def _element(self, node: Input, column: Index, span: Span) -> Vec:
-        source, step = self._inputs[node.index], self._steps[node.index]
+        source = self._inputs[node.index]
+        step = self._steps[node.index]
         if isinstance(source, Int):
             return source.vector(1, node.dtype)
         start = self._starts[node]
@@ -123,7 +124,8 @@ class Row:
 
     def _read(self, node: Read, position: Sequence[Int], span: Span) -> Vec:
         """`position` is that of the first lane."""
-        k, source = self._k, self._inputs[node.index]
+        k = self._k
+        source = self._inputs[node.index]
         assert isinstance(source, View)
         inside = k.int(0).equals(0)
         for index, extent in zip(position, source.shape, strict=True):

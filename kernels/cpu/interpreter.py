@@ -76,7 +76,8 @@ class _Machine:
 
     def _execute(self, opcode: Opcode) -> Index:
         """Write the code of one instruction. Returns how far on the next one is."""
-        k, instruction = self.k, self.instruction
+        k = self.k
+        instruction = self.instruction
         if opcode in _BINARY:
             self._write(1, self._arithmetic(opcode, self._read(2), self._read(3)))
             return 4
@@ -139,7 +140,8 @@ class _Machine:
         return holds.select(k.int(1), k.int(0))
 
     def _allocate(self) -> Int:
-        k, instruction = self.k, self.instruction
+        k = self.k
+        instruction = self.instruction
         element_bytes = instruction[Allocate.ELEMENT_BYTES]
         size = Variable(element_bytes)
         counted = Variable(element_bytes)  # as `require_holdable` counts it, with 1 for 0
@@ -171,7 +173,8 @@ class _Machine:
         return instruction[Allocate.RANK] + Allocate.FIRST_EXTENT
 
     def _launch(self) -> Int:
-        k, instruction = self.k, self.instruction
+        k = self.k
+        instruction = self.instruction
         self._look_at_clock()
         self._stop_if(instruction[Launch.FUNCTION].equals(0), Status.NEEDS_KERNEL)
         function = instruction.pointer(Launch.FUNCTION)

@@ -18,7 +18,9 @@ def matmul(k: KernelCode, x: View, y: View, out: View, *, width: int) -> None:
     """An item is a matrix, a panel of `width` columns, which is first copied to scratch, and a block of rows."""
     *batch, rows, columns = out.shape
     depth = x.shape[-1]
-    x_step, y_step, out_step = x.strides[-2], y.strides[-2], out.strides[-2]
+    x_step = x.strides[-2]
+    y_step = y.strides[-2]
+    out_step = out.strides[-2]
     k.skip_if(out.size.equals(0))
     height = min(tiling(width, k.target).rows, 6)
     vectors = spans(width, k.lanes)

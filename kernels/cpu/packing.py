@@ -13,6 +13,7 @@ from newir.kernels.cpu.dots import DOTS, bfloat16_bits, row_words
 from newir.kernels.cpu.minimal_filters import Scheme
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling
+from newir.kernels.cpu.values import ceil_div
 from newir.kernels.windows import Filter
 
 _SLICE = 768  # columns
@@ -24,7 +25,8 @@ def pack_panels(matrices: Array, layout: Tiling) -> Array:
     rows = int(np.prod(depth))
     packed = aligned_zeros(groups * rows * layout.padded).view(matrices.dtype)
     for start in range(0, columns, layout.width):
-        part, width = matrices[..., start : start + layout.width], min(layout.width, layout.padded - start)
+        part = matrices[..., start : start + layout.width]
+        width = min(layout.width, layout.padded - start)
         panel = packed.reshape(groups, -1)[:, start * rows : (start + width) * rows].reshape(groups, *depth, width)
         panel[..., : part.shape[-1]] = part
     return packed
@@ -56,7 +58,7 @@ def pack_dense(filter: Array, f: Filter, layout: Tiling) -> Array:
 
 def pack_depthwise(filter: Array, target: Target, dtype: DType = F32) -> Array:
     """`[vector of channels, row, column, lane]`."""
-    vectors = -(-len(filter) // target.lanes)
+    vectors = ceil_div(len(filter), target.lanes)
     padded = np.zeros((vectors * target.lanes, filter[0].size), dtype)
     padded[: len(filter)] = filter.reshape(len(filter), -1)
     packed = aligned_zeros(padded.size).view(dtype)

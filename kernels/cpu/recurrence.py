@@ -98,7 +98,8 @@ def recurrence(
     gates = GATES[cell]
     width = gates * hidden
     layout = gate_tiling(width, k.target)
-    first_states, last_states = states[: state_count(cell)], states[state_count(cell) :]
+    first_states = states[: state_count(cell)]
+    last_states = states[state_count(cell) :]
     k.skip_if((batch * directions).equals(0))
     block = ceil_div(batch, ceil_div(k.threads, directions).at_least(ceil_div(batch, _MOST_SEQUENCES)))
     blocks = ceil_div(batch, block)
@@ -168,7 +169,8 @@ def packed_lstm(
     totals = k.scratch
     for sequence in k.items(offsets.shape[0] - 1, rows * (hidden * (width + 100) // k.lanes), scratch=width):
         start, stop = _packed_rows(k, offsets, sequence, rows)
-        state, memory = Variable(first_hidden.at(sequence)), Variable(first_cell.at(sequence))
+        state = Variable(first_hidden.at(sequence))
+        memory = Variable(first_cell.at(sequence))
         for time in k.range(start, stop):
             row = start + stop - 1 - time if reverse else time
             k.copy(projected.at(row), totals, width)

@@ -76,7 +76,8 @@ def _first_chunk(thread: Int, chunks: Int, threads: Int) -> Int:
 
 
 def _drain(k: Code, state: Pointer, thread: Int) -> None:
-    threads, finished = state[PoolWord.THREADS], Variable(k.int(0))
+    threads = state[PoolWord.THREADS]
+    finished = Variable(k.int(0))
     for distance in k.range(0, threads):
         owner = (thread + distance) % threads
         word = _CLAIMS + owner * POOL_LINE
@@ -90,7 +91,8 @@ def _drain(k: Code, state: Pointer, thread: Int) -> None:
                     chunk = (state[_BACKWARDS] > 0).select(from_end, claims % _HALF)
                     scratch = state.pointer(_SCRATCH) + thread * state[_SCRATCH_STRIDE]
                     begin, end = chunk * items // chunks, (chunk + 1) * items // chunks
-                    function, arguments = state.pointer(_FUNCTION), state.pointer(_ARGUMENTS)
+                    function = state.pointer(_FUNCTION)
+                    arguments = state.pointer(_ARGUMENTS)
                     k.emit(f"call void {function.name}({arguments}, {begin}, {end}, {scratch})")
                     finished.value += 1
     with k.when(finished.value > 0):
@@ -104,7 +106,8 @@ def set_running(state: Pointer, is_running: bool) -> None:
 
 def share(k: Code, state: Pointer, job: Job) -> None:
     """Run a job with the workers' help, to its end."""
-    threads, chunks = state[PoolWord.THREADS], job.chunks
+    threads = state[PoolWord.THREADS]
+    chunks = job.chunks
     for word, field in enumerate(job, _FUNCTION):
         k.emit(f"store {field}, {state.word(word)}")
     goal = _load(state, _DONE) + chunks
@@ -123,7 +126,8 @@ def share(k: Code, state: Pointer, job: Job) -> None:
 def worker(symbol: str, target: Target) -> str:
     """`void work(int64 *state, int64 thread)`. Returns once no program has been running for PATIENCE spins."""
     k = Code(target)
-    state, thread = Pointer(k, "%state"), Int(k, "i64", "%thread")
+    state = Pointer(k, "%state")
+    thread = Int(k, "i64", "%thread")
     spins = Variable(k.int(0))
     for again in k.repeat():
         for has_work in k.either(_has_work(_load(state, _CLAIMS + thread * POOL_LINE))):

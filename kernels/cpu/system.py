@@ -34,9 +34,11 @@ def _cpu_quotas() -> Iterator[int]:
     for membership in memberships:
         _hierarchy, controllers, group = membership.split(":", 2)
         if not controllers:  # cgroup v2
-            mount, files = _CGROUP_MOUNT, ["cpu.max"]
+            mount = _CGROUP_MOUNT
+            files = ["cpu.max"]
         elif "cpu" in controllers.split(","):
-            mount, files = _CGROUP_MOUNT / "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
+            mount = _CGROUP_MOUNT / "cpu"
+            files = ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
         own = PurePosixPath(group.lstrip("/"))

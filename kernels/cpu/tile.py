@@ -9,7 +9,7 @@ from typing import NamedTuple
 from newir.kernels.cpu.code import Code, Variable, spans
 from newir.kernels.cpu.dots import DOTS, Dot
 from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec
+from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec, ceil_div
 from newir.kernels.windows import Filter
 
 Sums = list[list[Variable[Vec]]]  # by row, then by vector
@@ -28,7 +28,7 @@ class Stream(NamedTuple):
 
 def share_of(panel: Pointer, depth: int, width: int, tile: Int, shares: int) -> Stream:
     """The first `shares` tiles prefetch the next panel between them."""
-    pace = -(-width // shares)
+    pace = ceil_div(width, shares)
     return Stream(panel + tile.at_most(shares - 1) * (depth * pace), pace)
 
 
@@ -42,7 +42,7 @@ class Tiling(NamedTuple):
 
     @property
     def panels(self) -> int:
-        return -(-self.columns // self.width)
+        return ceil_div(self.columns, self.width)
 
     @property
     def padded(self) -> int:
@@ -65,8 +65,9 @@ def tiling(columns: int, target: Target, across: int = 0) -> Tiling:
 
     Of two that leave as much, an even number of panels is the better, since threads share those.
     """
-    vectors, usual = -(-columns // target.lanes), (4, 3) if target.registers >= 32 else (2,)
-    best = min(usual, key=lambda count: (-vectors % count, -(-vectors // count) % 2))
+    vectors = ceil_div(columns, target.lanes)
+    usual = (4, 3) if target.registers >= 32 else (2,)
+    best = min(usual, key=lambda count: (-vectors % count, ceil_div(vectors, count) % 2))
     across = min(vectors, across or (vectors if vectors <= usual[0] else best))
     # Three quarters of the registers hold sums; the rest, a row of weights and a broadcast value.
     rows = min(target.registers * 3 // 4, target.registers - across - 1) // across
@@ -124,7 +125,8 @@ def accumulate(
     for index in k.range(0, unrolled, unroll):
         for stream in ahead:
             (stream.start + index * stream.pace).prefetch(unroll * stream.pace)
-        starts, line = [row + index for row in rows], panel + index * stride
+        starts = [row + index for row in rows]
+        line = panel + index * stride
         for offset in range(unroll):
             step(starts, line, offset)
     for index in k.range(unrolled, depth):

@@ -24,7 +24,9 @@ class Term:
     __slots__ = ("code", "name", "type")
 
     def __init__(self, code: Code, type_: str, name: str) -> None:
-        self.code, self.type, self.name = code, type_, name
+        self.code = code
+        self.type = type_
+        self.name = name
 
     def like(self: T, instruction: str) -> T:
         """The result of an instruction that has this one's type."""
@@ -83,7 +85,8 @@ class Int(Term):
     def __mul__(self, other: Index) -> Int:
         return self if isinstance(other, int) and other == 1 else self._op("mul nsw", self, other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __sub__(self, other: Index) -> Int:
         return self._op("sub nsw", self, other)
@@ -205,7 +208,8 @@ class Vec(Term):
     def __mul__(self, other: Vec | float) -> Vec:
         return self.binary("fmul contract", other)
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def __sub__(self, other: Vec | float) -> Vec:
         return self.binary("fsub contract", other)
@@ -350,7 +354,8 @@ class Pointer(Term):
 
     def load(self, span: Span) -> Vec:
         """Lanes outside the span are zero."""
-        code, alignment = self.code, self.dtype.itemsize
+        code = self.code
+        alignment = self.dtype.itemsize
         zero = code.constant(0, span.width, self._stored)
         if span.is_whole:
             return zero.like(f"load {zero.type}, {self}, align {alignment}").cast(self.dtype)
@@ -359,7 +364,8 @@ class Pointer(Term):
 
     def gather(self, offsets: Vec, wanted: Bool) -> Vec:
         """The element at each lane's offset, or zero in the lanes that are not wanted. Not for bools."""
-        code, width = self.code, offsets.width
+        code = self.code
+        width = offsets.width
         zero = code.constant(0, width, self.dtype)
         places = code.assign(f"getelementptr {element_type(self.dtype)}, {self}, {offsets}")
         operands = Term(code, f"<{width} x ptr>", places), f"i32 {self.dtype.itemsize}", wanted, zero
@@ -370,7 +376,8 @@ class Pointer(Term):
         return self.code.splat(self._stored, element, width).cast(self.dtype)
 
     def store(self, value: Vec, span: Span) -> None:
-        code, alignment = self.code, self.dtype.itemsize
+        code = self.code
+        alignment = self.dtype.itemsize
         value = value.cast(self.dtype).cast(self._stored)
         if span.is_whole:
             code.emit(f"store {value}, {self}, align {alignment}")

@@ -66,7 +66,8 @@ class _Convolution(Scheme):
         Each block of tiles fetches the weights, and each group of panels transforms the pixels, so both are as large
         as the cache allows. Where the blocks do not share out evenly, threads part the panels if they can.
         """
-        k, panels = self.k, self.layout.panels
+        k = self.k
+        panels = self.layout.panels
         blocks = ceil_div(self.tiles, self.most_tiles(k.target))
         for_products = (self.room(k.target) // ceil_div(self.tiles, blocks) - self.pixels_step).at_least(0)
         fitting = k.int(panels) if self.stages == 1 else (for_products // self.products_step).at_least(1)
@@ -85,7 +86,9 @@ class _Convolution(Scheme):
         """Each tile of a block, with its number there."""
         line, column = divmod(first, self.across)
         image, row = divmod(line, self.down)
-        images, rows, columns = Variable(image), Variable(row), Variable(column)
+        images = Variable(image)
+        rows = Variable(row)
+        columns = Variable(column)
         for index in self.k.range(0, count):
             y = self.y.first_output(rows.value, self.f.y)
             x = self.x.first_output(columns.value, self.f.x)
@@ -107,7 +110,9 @@ class _Convolution(Scheme):
         return self.depth if self.f.inputs % self.depth == 0 else (self.f.inputs - stage.channel).at_most(self.depth)
 
     def transform_pixels(self, to: Pointer, first: Int, count: Int, stage: _Stage) -> None:
-        k, f, image = self.k, self.f, self.image
+        k = self.k
+        f = self.f
+        image = self.image
         for index, corner in self.corners(first, count):
             top = corner.y * f.y.stride + stage.tap_y * f.y.dilation - self.before[0]
             left = corner.x * f.x.stride + stage.tap_x * f.x.dilation - self.before[1]
@@ -133,7 +138,8 @@ class _Convolution(Scheme):
                             (tile + channel + (y_point * len(xs) + x_point) * self.depth).store(value, span)
 
     def transform_products(self, products: Pointer, columns: Columns, out: Output, first: Int, count: Int) -> None:
-        k, f = self.k, self.f
+        k = self.k
+        f = self.f
         _, height, width, _ = self.out.shape
         x_points = range(self.x.points)
         half = k.allocate(f"[{self.y.outputs * self.x.points} x <{k.lanes} x float>]")

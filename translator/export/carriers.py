@@ -66,7 +66,8 @@ def divided(b: Builder, x: Value, offsets: Value) -> Value:
 
 def attached_elements(b: Builder, array: Value, lods: Value) -> Value:
     """A tensor array in which each element has its LoD."""
-    first, count = b.constant([0], I64), b.array_length(array)
+    first = b.constant([0], I64)
+    count = b.array_length(array)
 
     def trip(b: Builder, i: Value, done: Value) -> list[Value]:
         element = attached(b, b.array_read(array, i), b.array_read(lods, i))
@@ -101,7 +102,8 @@ def attach_to_outputs(program: Program) -> None:
         refuse(_is_no_tensor(fetch.inputs[0]), "output that is a LoD or a rank table")
         shadow = shadows.get(fetch.attrs["name"] + LOD)
         if fetch.name == "pd.fetch" and shadow and not _is_counted(lod := shadow.inputs[0]):
-            b, (x,) = Builder(program.block, fetch), fetch.inputs
+            b = Builder(program.block, fetch)
+            (x,) = fetch.inputs
             if isinstance(x.type, ArrayType):
                 fetch.set_operands([attached_elements(b, x, lod)])
             elif isinstance(x.type, TensorType):

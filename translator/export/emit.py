@@ -37,7 +37,8 @@ def parameter_names(program: Program) -> list[str]:
 @collector_paused()
 def to_legacy(program: Program, parameters: Mapping[str, TensorType]) -> LegacyProgram:
     """`parameters` has the type of each one's value. Those that turn out to be unused are not declared."""
-    program, legalizer = program.clone(), Legalizer()
+    program = program.clone()
+    legalizer = Legalizer()
     attach_to_outputs(program)
     legalizer.block(program.block)
     return _Emitter(legalizer.forms).program(program, {name: parameters[name] for name in parameter_names(program)})
@@ -46,7 +47,8 @@ def to_legacy(program: Program, parameters: Mapping[str, TensorType]) -> LegacyP
 @collector_paused()
 def to_legacy_half(program: Program, parameters: Mapping[str, TensorType]) -> LegacyProgram:
     """One of a forward and a backward program, which meet by name. It is to be run, and cannot be saved."""
-    program, legalizer = program.clone(), Legalizer(embeds=True)
+    program = program.clone()
+    legalizer = Legalizer(embeds=True)
     legalizer.block(program.block)
     return _Emitter(legalizer.forms).half(program, parameters)
 
@@ -55,7 +57,8 @@ class _Emitter:
     def __init__(self, forms: Mapping[Operation, Legal]) -> None:
         self._forms = forms
         self._has_lod = any(op.name.startswith("lod.") for op in forms)
-        self._blocks, self._current = [LegacyBlock()], 0
+        self._blocks = [LegacyBlock()]
+        self._current = 0
         self._names: dict[Value, str] = {}
         self._lists: dict[Value, list[str]] = {}
         self._taken: set[str] = set()
@@ -63,7 +66,8 @@ class _Emitter:
         self._serial = count()
 
     def program(self, program: Program, parameters: Mapping[str, TensorType]) -> LegacyProgram:
-        inputs, outputs = caller_inputs(program.inputs), program.output_ops
+        inputs = caller_inputs(program.inputs)
+        outputs = program.output_ops
         self._taken = {*parameters, *(spec.name for spec in inputs)}
         fresh = {op.attrs["name"]: op.inputs[0] for op in outputs if op.attrs["name"] not in self._taken}
         self._wanted = {value: name for name, value in fresh.items()}
@@ -83,7 +87,8 @@ class _Emitter:
 
         final = {op.attrs["name"]: op.inputs[0] for op in program.block if op.name == "builtin.set_parameter"}
         for op in outputs:
-            name, value = op.attrs["name"], op.inputs[0]
+            name = op.attrs["name"]
+            value = op.inputs[0]
             if name not in self._blocks[0].vars:
                 self._declare(name, value.type)
             is_stale = name in parameters and name not in final and self._names[value] != name
@@ -100,7 +105,8 @@ class _Emitter:
         for name, type_ in parameters.items():
             self._declare(name, type_).persistable = True
         for index, op in enumerate(inputs):
-            name, place = self._declare(op.attrs["name"], op.result.type).name, op.attrs["place"] or "cpu"
+            name = self._declare(op.attrs["name"], op.result.type).name
+            place = op.attrs["place"] or "cpu"
             self._add("feed_with_place", {}, {"out": [name]}, name=name, index=index, place=1 if place == "cpu" else 2)
         self._block(program.block)
         for op in program.output_ops:
@@ -192,7 +198,8 @@ class _Emitter:
                 raise UnsupportedError(f"{op.name} cannot be saved inside a branch or a loop")
 
     def _op(self, op: Operation, legal: Legal) -> None:
-        form, names = legal.form, (self._names[value] for value in op.inputs)
+        form = legal.form
+        names = (self._names[value] for value in op.inputs)
         inputs = {slot: list(islice(names, size)) for slot, size in legal.counts.items()}
         attrs = {name: VarRef((next(names),)) if isinstance(v, Value) else v for name, v in form.attrs.items()}
         outputs: dict[str, list[str]] = {}
@@ -225,7 +232,8 @@ class _Emitter:
 
     @contextmanager
     def _sub_block(self) -> Iterator[int]:
-        outer, self._current = self._current, len(self._blocks)
+        outer = self._current
+        self._current = len(self._blocks)
         self._blocks.append(LegacyBlock(outer))
         yield self._current
         self._current = outer
@@ -246,7 +254,8 @@ class _Emitter:
 
     def _if(self, op: Operation) -> None:
         """As Paddle's `cond` writes it, which is the pattern that other tools know."""
-        condition, shape = self._names[op.inputs[0]], op.inputs[0].tensor.shape
+        condition = self._names[op.inputs[0]]
+        shape = op.inputs[0].tensor.shape
         then = self._branch(condition, op.regions[0].block, op.results)
         negated = self._temporary("logical_not.tmp", TensorType(BOOL, shape))
         self._add("logical_not", {"X": [condition]}, {"Out": [negated]})

@@ -116,7 +116,8 @@ def _fill_undefined(op: Operation) -> None:
     ends = [region.block.last for region in op.regions]
     for user in [op, *ends] if loop else ends:
         assert user is not None and user.block is not None
-        b, values = Builder(user.block, user, op.location), user.inputs
+        b = Builder(user.block, user, op.location)
+        values = user.inputs
         for position, result in enumerate(op.results, loop):
             if values[position].type == UNDEFINED:
                 values[position] = _dummy(b, result.type)

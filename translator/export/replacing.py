@@ -62,7 +62,8 @@ if sys.platform == "win32":
     import ctypes
     from ctypes import wintypes
 
-    _TIMED_OUT, _FAILED = 0x102, -1
+    _TIMED_OUT = 0x102
+    _FAILED = -1
 
     def _lock(folder: Path, stack: ExitStack) -> None:
         """With a mutex that is named after the folder. A killed process gives it up."""

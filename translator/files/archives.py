@@ -116,7 +116,8 @@ def _window(archive: Source, path: str, start: int, size: int) -> Source:
 
 def _decompressed(archive: Source, module: str) -> Source:
     """Its size is not recorded, so it is held to the limits as it grows."""
-    data, packed = bytearray(), _Stream(archive)
+    data = bytearray()
+    packed = _Stream(archive)
     with importlib.import_module(module).open(packed) as stream:
         while chunk := stream.read(_CHUNK):
             data += chunk
@@ -144,7 +145,8 @@ class _Stream(io.RawIOBase):
     """A source as the file object that the standard library wants."""
 
     def __init__(self, source: Source) -> None:
-        self._source, self._position = source, 0
+        self._source = source
+        self._position = 0
 
     def seekable(self) -> bool:
         return True

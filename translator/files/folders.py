@@ -40,7 +40,8 @@ def _escapes(name: str, folder: Folder) -> ModelFileError:
 
 class Directory:
     def __init__(self, path: Path) -> None:
-        self.name, self._path = str(path), path
+        self.name = str(path)
+        self._path = path
 
     def names(self) -> list[str]:
         try:

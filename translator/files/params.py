@@ -98,7 +98,8 @@ def index_params(
     source: Source, expected: Mapping[str, TensorType], others: OtherTypes | None = None
 ) -> dict[str, StoredTensor]:
     """Find each expected tensor in turn. A wrong order would still parse, so every record is held to its type."""
-    tensors, offset = {}, 0
+    tensors = {}
+    offset = 0
     for name, declared in expected.items():
         try:
             tensor = tensors[name] = _read_header(source, offset)

@@ -30,7 +30,8 @@ class _Array(Recorded):
 
     def tensor(self, name: str) -> StoredTensor:
         _, shape, element, is_fortran, data = self.state
-        dtype, data = _DTYPES[_text(element.args[0])], _bytes(data)
+        dtype = _DTYPES[_text(element.args[0])]
+        data = _bytes(data)
         if not all(type(dim) is int and dim >= 0 for dim in shape):
             raise ValueError("a shape is not a list of sizes")
         require_holdable(shape, dtype, f"an array of {name}")

@@ -43,7 +43,9 @@ class BytesSource:
     is_on_disk = False
 
     def __init__(self, name: str, data: bytes | bytearray) -> None:
-        self.name, self.size, self._data = name, len(data), memoryview(data)
+        self.name = name
+        self.size = len(data)
+        self._data = memoryview(data)
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         buffer[:] = self._data[offset : offset + len(buffer)]
@@ -110,7 +112,8 @@ class FileSource:
 
     def read_into(self, offset: int, buffer: memoryview) -> None:
         while buffer and (count := self._read_some(offset, buffer[:_LONGEST_READ])):
-            offset, buffer = offset + count, buffer[count:]
+            offset = offset + count
+            buffer = buffer[count:]
         if buffer:
             raise changed(self)
 

@@ -51,7 +51,8 @@ def unpickle(data: bytes, stand_ins: Mapping[str, Callable[..., Any]]) -> Any:
 
     argument: Any
     for opcode, argument, _ in pickletools.genops(_Unescaped(data)):
-        name, count = opcode.name, _TAKES.get(opcode.name, 0)
+        name = opcode.name
+        count = _TAKES.get(opcode.name, 0)
         items = [stack.pop() for _ in range(len(stack) - marks.pop() if count is None else count)][::-1]
         if name in _LITERALS or name in _CONSTANTS:
             stack.append(_CONSTANTS.get(name, argument))

@@ -33,7 +33,8 @@ class Blocks:
 
     def reachable(self) -> Iterator[LegacyOp]:
         """The ops that a run may reach. Pruning can leave behind a block that no op names."""
-        pending, seen = [(self._program.blocks[0], 0)], set()
+        pending = [(self._program.blocks[0], 0)]
+        seen = set()
         for block, depth in pending:
             require_within("nesting", depth, "the depth of the model's control flow")
             yield from block.ops

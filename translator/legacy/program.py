@@ -144,7 +144,9 @@ class LegacyProgram:
 
     @property
     def writer(self) -> str:
-        major, minor, patch = self.version // 10**6, self.version // 10**3 % 10**3, self.version % 10**3
+        major = self.version // 10**6
+        minor = self.version // 10**3 % 10**3
+        patch = self.version % 10**3
         return f"Paddle {major}.{minor}.{patch}" if self.version else "Paddle, release not recorded"
 
     @property

@@ -45,7 +45,8 @@ def _read_op(op: Any, block: int, index: int) -> LegacyOp:
         {slot.parameter.decode(): [name.decode() for name in slot.arguments] for slot in slots}
         for slots in (op.inputs, op.outputs)
     )
-    attrs, callstack = {}, ()
+    attrs = {}
+    callstack = ()
     for attr in op.attrs:
         if (name := attr.name) == b"op_callstack":
             callstack = attr.strings  # most of a file's bytes, so decoded only for a message
@@ -91,7 +92,8 @@ def serialize_program_desc(program: LegacyProgram) -> bytes:
     """Unless it is `Typed`, an attribute gets the narrowest of Paddle's types for its value: a float is a float32."""
     message = ProgramDesc(version={"version": program.version})
     for index, block in enumerate(program.blocks):
-        variables, ops = [_write_var(var) for var in block.vars.values()], [_write_op(op) for op in block.ops]
+        variables = [_write_var(var) for var in block.vars.values()]
+        ops = [_write_op(op) for op in block.ops]
         message.blocks.add(idx=index, parent_idx=block.parent, vars=variables, ops=ops)
     return bytes(message.SerializeToString())
 
@@ -137,7 +139,8 @@ def _encode(value: Any) -> tuple[str, Any]:
     many = isinstance(value, (list, tuple))
     items = list(value) if many else [value]
     if any(isinstance(item, str) for item in items):
-        fields, items = ("s", "strings"), [item.encode() for item in items]
+        fields = ("s", "strings")
+        items = [item.encode() for item in items]
     elif any(isinstance(item, bool) for item in items):
         fields = ("b", "bools")
     elif any(isinstance(item, float) for item in items):

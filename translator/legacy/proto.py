@@ -44,7 +44,8 @@ def _pool() -> Any:
         for member in members.split(","):
             number, name, kind = member.split()
             label = field.LABEL_REPEATED if kind.endswith("*") else field.LABEL_OPTIONAL
-            entry, kind = fields.add(name=name, number=int(number), label=label), kind.rstrip("*")
+            entry = fields.add(name=name, number=int(number), label=label)
+            kind = kind.rstrip("*")
             if kind in _MESSAGES:
                 entry.type, entry.type_name = field.TYPE_MESSAGE, f".newir.{kind}"
             else:

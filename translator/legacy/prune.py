@@ -29,7 +29,9 @@ def prune(program: LegacyProgram, outputs: Sequence[str] | None) -> LegacyProgra
     outputs = _loose_ends(program, ops) if outputs is None else outputs
     require_variables(program, ops, outputs)
 
-    needed, kept, entered = set(outputs), [], {0}
+    needed = set(outputs)
+    kept = []
+    entered = {0}
     for op in reversed(ops):
         nested = list(nested_ops(program, op))
         if any(name in needed for inner in nested for name in inner.writes):
@@ -67,7 +69,8 @@ def _for_test(op: LegacyOp) -> LegacyOp:
 
 def nested_ops(program: LegacyProgram, op: LegacyOp) -> Iterator[LegacyOp]:
     """The op, then those of its blocks. Each comes once, however a damaged file links them."""
-    ops, seen = [op], set()
+    ops = [op]
+    seen = set()
     for each in ops:
         yield each
         for value in each.attrs.values():

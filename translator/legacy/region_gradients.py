@@ -50,7 +50,9 @@ class _Pair:
     """A branch or a loop, and its gradient op."""
 
     def __init__(self, program: LegacyProgram, forward: LegacyOp, gradient: LegacyOp) -> None:
-        self._program, self._forward, self._gradient = program, forward, gradient
+        self._program = program
+        self._forward = forward
+        self._gradient = gradient
         self._blocks = Blocks(program)
         self._forward_body, self._body = self._blocks.body(forward), self._blocks.body(gradient)
         self._forward_index: int = forward.attrs["sub_block"].index
@@ -76,17 +78,23 @@ class _Pair:
 
     def as_loop(self) -> list[LegacyOp]:
         """The gradient of what the loop changes passes from trip to trip. That of what it only reads is added up."""
-        op, written = self._gradient, self._written()
-        outer_names, inner_names = op.inputs.get("Out" + GRAD, []), op.attrs.get("original_output_grad", [])
+        op = self._gradient
+        written = self._written()
+        outer_names = op.inputs.get("Out" + GRAD, [])
+        inner_names = op.attrs.get("original_output_grad", [])
         if not isinstance(inner_names, list) or len(inner_names) != len(outer_names):
             raise TranslationError(f"{op.location}: original_output_grad must have a name for each of Out@GRAD")
         at_start, at_end = self._changed_and_read()
         position = self._tape(at_start, [*self._locals_read(), *at_end])
 
-        before, first, last, after = [], [], [], []
+        before = []
+        first = []
+        last = []
+        after = []
         computed = {name for each in self._program.ops() if each is not op for name in each.writes}
         for outer, inner in zip(outer_names, map(str, inner_names)):
-            variable, passed = inner.removesuffix(GRAD), self._private(inner)
+            variable = inner.removesuffix(GRAD)
+            passed = self._private(inner)
             given = {"Grad": outer} if outer in computed else {}
             before.append(self._op(GRADIENT_OR_ZEROS, op.block, passed, Like=variable, **given))
             first.append(self._op("assign", self._index, inner, X=passed))
@@ -134,7 +142,8 @@ class _Pair:
     def _gradients_of(self, slot: str) -> list[tuple[str, str]]:
         """Each input whose gradient is wanted, with the name for that."""
         op = self._gradient
-        inputs, gradients = op.inputs.get(slot, []), op.outputs.get(slot + GRAD, [])
+        inputs = op.inputs.get(slot, [])
+        gradients = op.outputs.get(slot + GRAD, [])
         if gradients and len(gradients) != len(inputs):
             raise TranslationError(f"{op.location}: {slot} has {len(inputs)} variables, but {len(gradients)} gradients")
         return [(name, gradient) for name, gradient in zip(inputs, gradients) if gradient != EMPTY]
@@ -176,7 +185,8 @@ class _Pair:
 
         Returns the variable that counts the entries which are yet to be read.
         """
-        top, position = self._program.blocks[0], self._private("position")
+        top = self._program.blocks[0]
+        position = self._private("position")
         top.vars[position] = LegacyVar(position)
         zero = {"shape": [1], "dtype": DTYPE_CODES[I64], "value": 0.0}
         top.ops.insert(0, replace(self._op("fill_constant", 0, position), attrs=zero))
@@ -184,7 +194,8 @@ class _Pair:
         def counted(block: int, step: float) -> LegacyOp:
             return replace(self._op("increment", block, position, X=position), attrs={"step": step})
 
-        pushes, peeks = {}, []
+        pushes = {}
+        peeks = []
         for name in (*at_start, *at_end):
             tape = self._private(f"{name}@TAPE")
             top.vars[tape] = LegacyVar(tape, VarKind.TENSOR_ARRAY)

@@ -34,7 +34,9 @@ def used_state(program: LegacyProgram) -> list[str]:
 
 def unset_reads(program: LegacyProgram) -> list[str]:
     """The variables that an op reads before any can have written them."""
-    blocks, written, found = Blocks(program), set[str](), dict[str, None]()
+    blocks = Blocks(program)
+    written = set[str]()
+    found = dict[str, None]()
 
     def in_order(ops: Iterable[LegacyOp]) -> Iterator[LegacyOp]:
         for op in ops:

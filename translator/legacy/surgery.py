@@ -14,7 +14,8 @@ from newir.translator.saved import InputTypes
 def feed_variables(program: LegacyProgram, types: InputTypes) -> LegacyProgram:
     """They become the first inputs. A variable that is written several times is fed the last of its values."""
     top, *others = program.blocks
-    ops, variables = top.ops, dict(top.vars)
+    ops = top.ops
+    variables = dict(top.vars)
     for name, inferred in types.items():
         declared = variables.get(name, LegacyVar(name))
         if declared.kind != VarKind.TENSOR:
@@ -24,7 +25,8 @@ def feed_variables(program: LegacyProgram, types: InputTypes) -> LegacyProgram:
         variables[name] = LegacyVar(name, dtype_code=DTYPE_CODES[type_.dtype], shape=type_.dims)
         writers = [i for i, op in enumerate(ops) if any(name in inner.writes for inner in nested_ops(program, op))]
         if writers:
-            earlier, end = f"{name}@uncut", writers[-1] + 1
+            earlier = f"{name}@uncut"
+            end = writers[-1] + 1
             variables[earlier] = replace(declared, name=earlier)
             ops = [*(_renamed(program, op, name, earlier) for op in ops[:end]), *ops[end:]]
     feeds = [

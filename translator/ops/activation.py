@@ -37,13 +37,15 @@ def hard_swish(b: Builder, op: OpReader) -> Outputs:
 
 @handler("relu6")
 def relu6(b: Builder, op: OpReader) -> Outputs:
-    x, values = op.input("X"), _until_release_2(op, threshold=6.0)
+    x = op.input("X")
+    values = _until_release_2(op, threshold=6.0)
     return {"Out": b.relu6(x) if values is None else b.clip(x, 0.0, values[0])}
 
 
 @handler("swish")
 def swish(b: Builder, op: OpReader) -> Outputs:
-    x, values = op.input("X"), _until_release_2(op, beta=1.0)
+    x = op.input("X")
+    values = _until_release_2(op, beta=1.0)
     return {"Out": b.swish(x) if values is None else b.multiply(x, b.sigmoid(b.scale(x, values[0])))}
 
 
@@ -61,7 +63,8 @@ def hard_shrink(b: Builder, op: OpReader) -> Outputs:
 @handler("leaky_relu")
 def leaky_relu(b: Builder, op: OpReader) -> Outputs:
     """1.x computes max(x, alpha x), which is another function once alpha is above 1."""
-    x, alpha = op.input("X"), op.attr("alpha", 0.02)
+    x = op.input("X")
+    alpha = op.attr("alpha", 0.02)
     if op.release == 1 and alpha > 1:
         return {"Out": b.maximum(x, b.scale(x, alpha))}
     return {"Out": b.leaky_relu(x, negative_slope=alpha)}
@@ -70,7 +73,8 @@ def leaky_relu(b: Builder, op: OpReader) -> Outputs:
 @handler("mish")
 def mish(b: Builder, op: OpReader) -> Outputs:
     """1.x has no threshold unless it is positive, and below its negative takes softplus to be exp."""
-    x, threshold = op.input("X"), op.attr("threshold", 20.0)
+    x = op.input("X")
+    threshold = op.attr("threshold", 20.0)
     if op.release == 1 and 0 < threshold < 20:  # from there on the two agree to the last bit
         soft = b.where(b.less_than(x, -threshold), b.exp(x), b.softplus(x, threshold=threshold))
         return {"Out": b.multiply(x, b.tanh(soft))}

@@ -52,7 +52,8 @@ def _drops_trailing_ones(op: OpReader, x: TensorType, y: TensorType) -> bool:
 
 def _operands(b: Builder, op: OpReader) -> tuple[Value, Value]:
     """`axis` lines up the operand of lower rank with that axis of the other. Trailing ones make that NumPy's rule."""
-    (x, y), axis = promoted(b, op, op.input("X"), op.input("Y")), op.attr("axis", -1)
+    x, y = promoted(b, op, op.input("X"), op.input("Y"))
+    axis = op.attr("axis", -1)
     if axis == -1:
         return x, y
     if x.tensor.shape is None or y.tensor.shape is None:
@@ -115,13 +116,16 @@ def _not_0d_beside(b: Builder, x: Value, other: Value) -> Value:
 
 @writer(*_WRITTEN)
 def write_binary(b: Builder, op: OpWriter) -> Written:
-    x, y, op_type = op["x"], op["y"], _WRITTEN[op.name]
+    x = op["x"]
+    y = op["y"]
+    op_type = _WRITTEN[op.name]
     if op_type in ("equal", "not_equal") and x.tensor.kind == "f":  # 2.6 allows those a tolerance
         same = b.logical_and(b.less_equal(x, y), b.greater_equal(x, y))
         return same if op_type == "equal" else b.logical_not(same)
     attrs = {} if op_type.startswith(("logical_", "bitwise_")) else {"axis": -1}
     if (align := x.producer("pd.align")) and align.results == (x, y) and attrs:
-        (x, y), attrs = align.inputs, {"axis": align.attrs["axis"]}
+        x, y = align.inputs
+        attrs = {"axis": align.attrs["axis"]}
     elif op_type in _RUN_BY_ONEDNN:
         x, y = _not_0d_beside(b, x, y), _not_0d_beside(b, y, x)
     return Form(op_type, {"X": x, "Y": y}, attrs)
@@ -135,6 +139,7 @@ def write_fmod(b: Builder, op: OpWriter) -> Written:
 @writer("pd.copysign")
 def write_copysign(b: Builder, op: OpWriter) -> Written:
     """The reciprocal tells -0.0 from 0.0."""
-    size, y = b.abs(op["x"]), op["y"]
+    size = b.abs(op["x"])
+    y = op["y"]
     negative = b.less_than(b.add(y, b.reciprocal(y)) if y.tensor.kind == "f" else y, 0)
     return b.where(negative, b.scale(size, -1), size)

@@ -100,13 +100,15 @@ def comm_init(b: Builder, op: OpReader) -> Outputs:
 
 
 def _premultiplied(b: Builder, op: OpWriter) -> Value:
-    x, factor = op["x"], op.optional("factor")
+    x = op["x"]
+    factor = op.optional("factor")
     return x if factor is None else b.multiply(x, b.cast(b.reshape(factor, []), dtype=x.tensor.dtype))
 
 
 @writer("pd.all_reduce")
 def write_all_reduce(b: Builder, op: OpWriter) -> Written:
-    x, kind = _premultiplied(b, op), op.attrs["reduce_type"].removeprefix("premul_")
+    x = _premultiplied(b, op)
+    kind = op.attrs["reduce_type"].removeprefix("premul_")
     if kind == "avg":  # the file must serve a world of any size, so the ranks count themselves
         return b.divide(b.all_reduce(x), b.all_reduce(b.constant(1, x.tensor.dtype)))
     return Form(f"c_allreduce_{kind}", {"X": x}, _WORLD)
@@ -133,7 +135,9 @@ def write_all_gather(b: Builder, op: OpWriter) -> Written:
 
 @writer("pd.reduce_scatter")
 def write_reduce_scatter(b: Builder, op: OpWriter) -> Written:
-    x, kind, nranks = _premultiplied(b, op), op.attrs["reduce_type"].removeprefix("premul_"), op.attrs["nranks"]
+    x = _premultiplied(b, op)
+    kind = op.attrs["reduce_type"].removeprefix("premul_")
+    nranks = op.attrs["nranks"]
     if kind == "avg":
         return b.divide(b.reduce_scatter(x, nranks=nranks), nranks)
     refuse(kind != "sum", f"c_reducescatter with {kind}")

@@ -94,7 +94,8 @@ def branch_condition(b: Builder, op: OpReader) -> Value:
 @handler(*BRANCH_OPS, ignore=["Cond", "Input", *_BOOKKEEPING])
 def conditional_block(b: Builder, op: OpReader) -> Outputs:
     """Half of an if/else. The other half is another on the negated condition, and `select_input` joins them."""
-    translation, names = op.translation, _changed(op)
+    translation = op.translation
+    names = _changed(op)
 
     def current(b: Builder) -> list[Value]:
         return [_on_this_path(b, op, name) for name in names]
@@ -110,7 +111,8 @@ def conditional_block(b: Builder, op: OpReader) -> Outputs:
 
 @handler("while", ignore=["X", *_BOOKKEEPING])
 def while_(b: Builder, op: OpReader) -> Outputs:
-    translation, names = op.translation, _changed(op)
+    translation = op.translation
+    names = _changed(op)
 
     def trip(b: Builder, *carried: Value) -> list[Value]:
         with translation.inside(op.legacy) as ops:
@@ -119,7 +121,8 @@ def while_(b: Builder, op: OpReader) -> Outputs:
             again = op.input("Condition") if condition_name in names else condition
             return [again, *(_on_this_path(b, op, name) for name in names)]
 
-    condition, (condition_name,) = op.input("Condition"), op.names("Condition")
+    condition = op.input("Condition")
+    (condition_name,) = op.names("Condition")
     initial = [_on_this_path(b, op, name) for name in names]
     _leave(op, names, build_while(b, condition, initial, trip, translation.loop_types[op.legacy]))
     return {}

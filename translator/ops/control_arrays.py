@@ -24,7 +24,9 @@ row("tensor_array_to_tensor", "pd.array_to_tensor", x="X", outputs=["Out", "OutI
 @handler("write_to_array")
 def write_to_array(b: Builder, op: OpReader) -> Outputs:
     """The array is named only as the output."""
-    translation, name, i = op.translation, op.output("Out").name, op.input("I")
+    translation = op.translation
+    name = op.output("Out").name
+    i = op.input("I")
     outputs = {"Out": b.array_write_(translation.read(name), op.input("X"), i)}
     if translation.uses_lod:
         lods = translation.lod(name) or translation.empty_array
@@ -158,10 +160,12 @@ def write_slice_array_dense(b: Builder, op: OpWriter) -> Written:
 def write_array_pop(b: Builder, op: OpWriter) -> Written:
     """The elements after the popped one move down, one by one."""
     array = op["input"]
-    index, last = _from_start(b, array, b.constant([op.attrs["index"]], I64)), b.subtract(b.array_length(array), 1)
+    index = _from_start(b, array, b.constant([op.attrs["index"]], I64))
+    last = b.subtract(b.array_length(array), 1)
 
     def trip(b: Builder, i: Value, rest: Value) -> list[Value]:
-        source, following = b.add(i, b.cast(b.greater_equal(i, index), dtype=I64)), b.add(i, 1)
+        source = b.add(i, b.cast(b.greater_equal(i, index), dtype=I64))
+        following = b.add(i, 1)
         return [b.less_than(following, last), following, b.array_write_(rest, b.array_read(array, source), i)]
 
     first = b.constant([0], I64)

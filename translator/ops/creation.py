@@ -21,7 +21,8 @@ row("fill_any_like", "pd.full_like", x="X", value=Mutable("value", default=0.0))
 
 def fill_value(op: OpReader, dtype: DType | None) -> int | float:
     """`str_value` wins, since `value` is a float32, which loses large integers."""
-    value, text = op.attr("value", 0.0), op.attr("str_value", "").strip()
+    value = op.attr("value", 0.0)
+    text = op.attr("str_value", "").strip()
     if not text:
         return float(value)
     if text.lower() in ("true", "false"):
@@ -37,8 +38,10 @@ def fill_value(op: OpReader, dtype: DType | None) -> int | float:
 
 @handler("fill_constant", ignore=["place_type"])
 def fill_constant(b: Builder, op: OpReader) -> Outputs:
-    dtype, shape = op.dtype(default=5), op.mutable("ShapeTensor", "ShapeTensorList[]", attr="shape", default=[])
-    number, tensor = fill_value(op, dtype), op.optional("ValueTensor")
+    dtype = op.dtype(default=5)
+    shape = op.mutable("ShapeTensor", "ShapeTensorList[]", attr="shape", default=[])
+    number = fill_value(op, dtype)
+    tensor = op.optional("ValueTensor")
     if tensor or isinstance(shape, Value):
         return {"Out": b.full_with_tensor(tensor or number, shape, dtype=dtype)}
     return {"Out": b.full(shape=shape, value=number, dtype=dtype)}
@@ -82,7 +85,8 @@ def fill_zeros_like(b: Builder, op: OpReader) -> Outputs:
 @handler("fill_any", ignore=["value_int"])
 def fill_any(b: Builder, op: OpReader) -> Outputs:
     """Older files hold the value twice, as `value_float` and as `value_int`."""
-    x, value = op.input("X"), op.mutable(attr="value", default=op.attr("value_float", 0.0))
+    x = op.input("X")
+    value = op.mutable(attr="value", default=op.attr("value_float", 0.0))
     return {"Out": b.fill(x, op.mutable(attr="value_int", default=value) if x.tensor.kind in "iu" else value)}
 
 
@@ -118,7 +122,8 @@ def write_full(b: Builder, op: OpWriter) -> Written:
 
 @writer("pd.full_with_tensor")
 def write_full_with_tensor(b: Builder, op: OpWriter) -> Written:
-    value, dtype = op["value"], op.attrs["dtype"]
+    value = op["value"]
+    dtype = op.attrs["dtype"]
     if _fits_text(value.tensor.item):
         return op.form("fill_constant", shape=SHAPE, ignore=["value"], given=_filling(value.tensor.item, dtype))
     return op.form("fill_constant", shape=SHAPE, value="ValueTensor", operands={"value": b.cast(value, dtype=dtype)})
@@ -127,7 +132,8 @@ def write_full_with_tensor(b: Builder, op: OpWriter) -> Written:
 @writer("pd.full_like")
 def write_full_like(b: Builder, op: OpWriter) -> Written:
     """`fill_any_like` holds its value as a float32, and refuses one that is not finite."""
-    number, dtype = op["value"].tensor.item, op.results[0].tensor.dtype
+    number = op["value"].tensor.item
+    dtype = op.results[0].tensor.dtype
     if number is not None and abs(number) <= 2**24 and (dtype is None or dtype == F32 or number == int(number)):
         return op.as_row("fill_any_like")
     return b.full_with_tensor(op["value"], b.shape(op["x"]), dtype=dtype)

@@ -48,11 +48,15 @@ def crf_decoding(b: Builder, op: OpReader) -> Outputs:
 @sequence_handler("linear_chain_crf")
 def linear_chain_crf(b: Builder, op: OpReader) -> Outputs:
     """The other outputs are what Paddle's gradient op works from."""
-    emission, transition, label = op.input("Emission"), op.input("Transition"), op.input("Label")
+    emission = op.input("Emission")
+    transition = op.input("Transition")
+    label = op.input("Label")
     if lengths := op.optional("Length"):
-        (rows, offsets), (label, _) = _packed(b, emission, lengths), _packed(b, label, lengths)
+        rows, offsets = _packed(b, emission, lengths)
+        label, _ = _packed(b, label, lengths)
     else:
-        rows, offsets = emission, offsets_in(b, op, "Label")
+        rows = emission
+        offsets = offsets_in(b, op, "Label")
     loss, shares = b.call("lod.linear_chain_crf", rows, transition, label, offsets)
     return {
         "LogLikelihood": loss,
@@ -64,11 +68,14 @@ def linear_chain_crf(b: Builder, op: OpReader) -> Outputs:
 
 @sequence_handler("chunk_eval")
 def chunk_eval(b: Builder, op: OpReader) -> Outputs:
-    inference, label, lengths = op.input("Inference"), op.input("Label"), op.optional("SeqLength")
+    inference = op.input("Inference")
+    label = op.input("Label")
+    lengths = op.optional("SeqLength")
     if lengths is None or lod_of(op, "Label"):
         offsets = offsets_in(b, op, "Label")
     else:
-        (inference, offsets), (label, _) = _packed(b, inference, lengths), _packed(b, label, lengths)
+        inference, offsets = _packed(b, inference, lengths)
+        label, _ = _packed(b, label, lengths)
     found = b.call(
         "lod.chunk_eval",
         *(inference, label, offsets),
@@ -82,7 +89,9 @@ def chunk_eval(b: Builder, op: OpReader) -> Outputs:
 @sequence_handler("ctc_align")
 def ctc_align(b: Builder, op: OpReader) -> Outputs:
     attrs = {"blank": op.attr("blank", 0), "merge_repeated": op.attr("merge_repeated", True)}
-    x, lengths, padding = op.input("Input"), op.optional("InputLength"), op.attr("padding_value", 0)
+    x = op.input("Input")
+    lengths = op.optional("InputLength")
+    padding = op.attr("padding_value", 0)
     if lengths is None or lod_of(op, "Input"):
         return with_lod("Output", *b.call("lod.ctc_align", x, needed_lod(op, "Input"), **attrs))
     return dict(zip(("Output", "OutputLength"), b.call("pd.ctc_align", x, lengths, **attrs, padding_value=padding)))

@@ -57,7 +57,8 @@ def _attrs_of(op: OpReader, name: str) -> dict[str, Any]:
 
 @handler("multiclass_nms", "multiclass_nms2", "multiclass_nms3")
 def multiclass_nms(b: Builder, op: OpReader) -> Outputs:
-    scores, regions = op.input("Scores"), _counts(b, op, "BBoxes")
+    scores = op.input("Scores")
+    regions = _counts(b, op, "BBoxes")
     if scores.tensor.shape is not None and scores.tensor.rank == 2:
         regions = regions or lengths_in(b, needed_lod(op, "BBoxes"))
     attrs = _attrs_of(op, "pd.multiclass_nms3")

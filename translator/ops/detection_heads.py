@@ -47,7 +47,8 @@ def write_retinanet_detection_output(b: Builder, op: OpWriter) -> Written:
 
 @handler("locality_aware_nms")
 def locality_aware_nms(b: Builder, op: OpReader) -> Outputs:
-    threshold, normalized = op.attr("nms_threshold", 0.3), op.attr("normalized", True)
+    threshold = op.attr("nms_threshold", 0.3)
+    normalized = op.attr("normalized", True)
     merged = b.call(
         "pd.merge_neighbours", op.input("BBoxes"), op.input("Scores"), threshold=threshold, normalized=normalized
     )
@@ -65,7 +66,8 @@ def locality_aware_nms(b: Builder, op: OpReader) -> Outputs:
 
 @sequence_handler("deformable_psroi_pooling")
 def deformable_psroi_pooling(b: Builder, op: OpReader) -> Outputs:
-    given, parts = op.input("Trans"), op.ints("part_size")
+    given = op.input("Trans")
+    parts = op.ints("part_size")
     offsets = None if op.attr("no_trans", False) else given
     if offsets and offsets.tensor.shape is not None:
         same_shape([offsets.tensor.dims[2:], tuple(parts)], "the last dimensions of Trans, and part_size")

@@ -14,13 +14,16 @@ row("poisson", "pd.poisson", x="X")
 
 @handler("gaussian_inplace")
 def gaussian_inplace(b: Builder, op: OpReader) -> Outputs:
-    x, settings = op.input("x"), {"mean": op.attr("mean", 0.0), "std": op.attr("std", 1.0), "seed": op.attr("seed", 0)}
+    x = op.input("x")
+    settings = {"mean": op.attr("mean", 0.0), "std": op.attr("std", 1.0), "seed": op.attr("seed", 0)}
     return {"out": b.gaussian(b.shape64(x), **settings, dtype=x.tensor.dtype)}
 
 
 @handler("uniform_random_inplace", ignore=["diag_num", "diag_step", "diag_val"])  # which Paddle's CPU kernel ignores
 def uniform_inplace(b: Builder, op: OpReader) -> Outputs:
-    x, low, high = op.input("X"), op.attr("min", -1.0), op.attr("max", 1.0)
+    x = op.input("X")
+    low = op.attr("min", -1.0)
+    high = op.attr("max", 1.0)
     return {"Out": b.uniform(b.shape64(x), low, high, seed=op.attr("seed", 0), dtype=x.tensor.dtype)}
 
 
@@ -39,7 +42,8 @@ def sampling_id(b: Builder, op: OpReader) -> Outputs:
 @handler("dropout_nd")
 def dropout_nd(b: Builder, op: OpReader) -> Outputs:
     """The mask varies only along `axis`, if that lists any axes."""
-    x, axes = op.input("X"), op.ints("axis", [])
+    x = op.input("X")
+    axes = op.ints("axis", [])
     varying = axes_in(axes, x.tensor.rank) if axes else range(x.tensor.rank)
     shape = [dim if axis in varying else 1 for axis, dim in enumerate(dims_of(b, x))]
     factors, mask = b.call(

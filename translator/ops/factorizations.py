@@ -40,7 +40,8 @@ def lstsq(b: Builder, op: OpReader) -> Outputs:
 @handler("matrix_rank")
 def matrix_rank(b: Builder, op: OpReader) -> Outputs:
     """The rank is an int32 before 3.x."""
-    x, tolerance = op.input("X"), op.mutable("TolTensor", attr="tol", default=0.0)
+    x = op.input("X")
+    tolerance = op.mutable("TolTensor", attr="tol", default=0.0)
     tolerance = None if op.attr("use_default_tol", True) else tolerance
     rank = rank_above(b, x, tolerance, hermitian=op.attr("hermitian", False))
     return {"Out": rank if op.release == 3 else b.cast(rank, dtype=I32)}
@@ -55,7 +56,8 @@ def write_lu(b: Builder, op: OpWriter) -> Written:
 
 @writer("pd.lstsq")
 def write_lstsq(b: Builder, op: OpWriter) -> Written:
-    residuals, rcond = op.results[1], op["rcond"].tensor.item
+    residuals = op.results[1]
+    rcond = op["rcond"].tensor.item
     differs = op.attrs["full_rank_residuals"] and op.attrs["driver"] != "gels" and residuals.tensor.shape != (0,)
     refuse(differs and residuals.users, "lstsq whose residuals depend on the rank")
     refuse(rcond is None, "lstsq whose rcond is not known before the run")

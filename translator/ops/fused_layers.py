@@ -70,7 +70,8 @@ def self_dp_attention(b: Builder, op: OpReader) -> Outputs:
 @handler("multihead_matmul", ignore=["transpose_Q", "transpose_K", "transpose_V"])
 def multihead_matmul(b: Builder, op: OpReader) -> Outputs:
     """The three projections, whose weights are stacked as [width, 3, heads * size], and then attention."""
-    weight, heads = op.input("W"), _head_count(op)
+    weight = op.input("W")
+    heads = _head_count(op)
     require(weight.tensor.rank == 3 and weight.tensor.dims[1] == 3, f"W must be [width, 3, width], got {weight.type}")
     width = weight.tensor.dims[2]
     if width is None or width % heads:
@@ -109,7 +110,9 @@ def embedding_layernorm(
 
 @handler("fused_embedding_eltwise_layernorm")
 def fused_embedding_eltwise_layernorm(b: Builder, op: OpReader) -> Outputs:
-    scale, bias, epsilon = op.input("Scale"), op.input("Bias"), op.attr("epsilon", 1e-5)
+    scale = op.input("Scale")
+    bias = op.input("Bias")
+    epsilon = op.attr("epsilon", 1e-5)
     return {"Out": embedding_layernorm(b, op.inputs("Ids"), op.inputs("Embs"), scale, bias, epsilon)}
 
 
@@ -149,7 +152,8 @@ def convolution(b: Builder, op: OpReader) -> Outputs:
 @handler("fusion_transpose_flatten_concat")
 def transpose_flatten_concat(b: Builder, op: OpReader) -> Outputs:
     """How an SSD joins its heads. Each input becomes a matrix, whose rows are the axes before `flatten_axis`."""
-    perm, axis = op.ints("trans_axis"), op.attr("flatten_axis", 1)
+    perm = op.ints("trans_axis")
+    axis = op.attr("flatten_axis", 1)
     require(0 < axis < len(perm), f"flatten_axis must lie within the {len(perm)} axes, got {axis}")
     matrices = []
     for x in op.inputs("X"):

@@ -35,7 +35,8 @@ row("lookup_table_v2", "pd.embedding", x="Ids", weight="W", ignore=_SERVER)
 @handler("one_hot_v2", "one_hot")
 def one_hot(b: Builder, op: OpReader) -> Outputs:
     """The first version consumes a trailing axis of size 1. Only 1.x honours `allow_out_of_range`."""
-    x, depth = op.input("X"), op.mutable("depth_tensor", attr="depth", default=-1)
+    x = op.input("X")
+    depth = op.mutable("depth_tensor", attr="depth", default=-1)
     lenient = op.attr("allow_out_of_range", False) and (op.release == 1 or op.type == "one_hot")
     if op.type == "one_hot":
         x = drop_trailing_one(b, x)

@@ -17,7 +17,9 @@ row("partial_sum", "pd.partial_sum", x="X")
 
 @handler("split")
 def split(b: Builder, op: OpReader) -> Outputs:
-    x, axis, num = op.input("X"), op.mutable("AxisTensor", attr="axis", default=0), op.attr("num", 0)
+    x = op.input("X")
+    axis = op.mutable("AxisTensor", attr="axis", default=0)
+    num = op.attr("num", 0)
     sections = op.mutable("SectionsTensorList[]", attr="sections", default=[])
     split = b.split_with_num(x, axis, num=num) if num > 0 else b.split(x, sections, axis)
     parts = b.elements(split, len(op.outputs("Out")))
@@ -52,7 +54,9 @@ def unstack(b: Builder, op: OpReader) -> Outputs:
 @writer("pd.split", "pd.split_with_num")
 def write_split(b: Builder, op: OpWriter) -> Written:
     """The axis counts from the front: see `as_paddle_fills`."""
-    x, axis, by_sections = op["x"], op["axis"], op.name == "pd.split"
+    x = op["x"]
+    axis = op["axis"]
+    by_sections = op.name == "pd.split"
     if axis.tensor.item is None and by_sections:
         axis = b.remainder(axis, x.tensor.rank)
     elif axis.tensor.item is not None and axis.tensor.item < 0 and (by_sections or x.tensor.shape is not None):

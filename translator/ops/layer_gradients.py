@@ -19,7 +19,9 @@ def _gradient(b: Builder, out: Value, dout: Value, slot: str, *, reads_out: bool
 @writer("pd.conv_image_grad", "pd.conv_filter_grad", "pd.conv_responses_grad")
 def write_conv_gradient(b: Builder, op: OpWriter) -> Written:
     """Zeros stand in for the tensor of which only the shape is given."""
-    first, second, attrs = op["first"], op["second"], dict(op.attrs)
+    first = op["first"]
+    second = op["second"]
+    attrs = dict(op.attrs)
     refuse(attrs.pop("transposed") and attrs["padding_algorithm"] == "SAME", "such gradient with SAME padding")
     refuse(first.tensor.rank not in (4, 5), "convolution of this rank")
     name = f"pd.conv{first.tensor.rank - 2}d"

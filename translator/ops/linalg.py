@@ -29,7 +29,8 @@ def _factors(b: Builder, op: OpReader) -> list[Value]:
 
 @handler("matmul_v2")
 def matmul_v2(b: Builder, op: OpReader) -> Outputs:
-    swap_x, swap_y = op.attr("trans_x", False), op.attr("trans_y", False)
+    swap_x = op.attr("trans_x", False)
+    swap_y = op.attr("trans_y", False)
     return {"Out": b.matmul(*_factors(b, op), transpose_x=swap_x, transpose_y=swap_y)}
 
 
@@ -62,8 +63,11 @@ def _turned_product(b: Builder, x: Value, y: Value, swap_x: bool, swap_y: bool) 
 
 @handler("matmul")
 def matmul(b: Builder, op: OpReader) -> Outputs:
-    x, y, alpha = op.input("X"), op.input("Y"), op.attr("alpha", 1.0)
-    swap_x, swap_y = op.attr("transpose_X", False), op.attr("transpose_Y", False)
+    x = op.input("X")
+    y = op.input("Y")
+    alpha = op.attr("alpha", 1.0)
+    swap_x = op.attr("transpose_X", False)
+    swap_y = op.attr("transpose_Y", False)
     left, right = (len(each.tensor.shape or ()) for each in (x, y))
     if op.release < 3 and left and right and ((swap_x and left == 1) or (swap_y and right == 1)):
         out = _turned_product(b, x, y, swap_x, swap_y)
@@ -104,7 +108,9 @@ _FC_PADDING = 4  # rows and columns, which Paddle's optimiser adds to a weight t
 
 @handler("fc", ignore=["@ALL_KERNELS_MUST_COMPUTE_RUNTIME_SHAPE@"])
 def fc(b: Builder, op: OpReader) -> Outputs:
-    weight, bias, activation = op.input("W"), op.optional("Bias"), op.attr("activation_type", "")
+    weight = op.input("W")
+    bias = op.optional("Bias")
+    activation = op.attr("activation_type", "")
     if activation not in ("", "relu"):
         raise UnsupportedError(f"newir does not handle the attribute activation_type = {activation!r}")
     if op.attr("padding_weights", False):
@@ -123,7 +129,8 @@ def dot(b: Builder, op: OpReader) -> Outputs:
 @handler("trace")
 def trace(b: Builder, op: OpReader) -> Outputs:
     """1.x has other names for the axes, and other defaults. Before 3.x, rows lie along the earlier axis."""
-    x, offset = op.input("Input"), op.attr("offset", 0)
+    x = op.input("Input")
+    offset = op.attr("offset", 0)
     defaults = {"dim1": -2, "dim2": -1} if op.release == 1 else {"axis1": 0, "axis2": 1}
     axes = [op.attr(name, default) for name, default in defaults.items()]
     if op.release < 3 and offset:
@@ -137,6 +144,7 @@ written_as("dot", "pd.dot", x="X", y="Y")
 
 @writer("pd.trace")
 def write_trace(b: Builder, op: OpWriter) -> Written:
-    rank, (first, second) = op["x"].tensor.rank, (op.attrs["axis1"], op.attrs["axis2"])
+    rank = op["x"].tensor.rank
+    first, second = (op.attrs["axis1"], op.attrs["axis2"])
     sign = 1 if axis_in(first, rank) < axis_in(second, rank) else -1
     return op.form("trace", x="Input", given={"offset": sign * op.attrs["offset"]})

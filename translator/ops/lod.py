@@ -16,7 +16,9 @@ from newir.translator.writer import Form, OpWriter, Written, refuse, writer
 @sequence_handler("lod_reset")
 def lod_reset(b: Builder, op: OpReader) -> Outputs:
     """The LoD of `Y`, if it has any. Otherwise a level comes from the contents of `Y`, or from the attribute."""
-    y, lod, target = op.optional("Y"), lod_of(op, "Y"), op.ints("target_lod", [])
+    y = op.optional("Y")
+    lod = lod_of(op, "Y")
+    target = op.ints("target_lod", [])
     outer = lod_of(op, "X") if op.attr("append", False) else None
     if y is None:
         require(target, "it needs the input Y or the attribute target_lod")
@@ -24,7 +26,8 @@ def lod_reset(b: Builder, op: OpReader) -> Outputs:
     elif y.tensor.dtype == I32 or (lod is None and y.tensor.dtype == I64):
         offsets = y
     else:
-        offsets, lod = None, needed(op, lod)
+        offsets = None
+        lod = needed(op, lod)
     return with_lod("Out", *b.call("lod.reset", op.input("X"), lod, offsets, outer))
 
 
@@ -35,7 +38,10 @@ def lod_reset_grad(b: Builder, op: OpReader) -> Outputs:
 
 @writer("lod.reset")
 def write_reset(b: Builder, op: OpWriter) -> Written:
-    x, lod, offsets, outer = op["x"], op.optional("lod"), op.optional("offsets"), op.optional("outer")
+    x = op["x"]
+    lod = op.optional("lod")
+    offsets = op.optional("offsets")
+    outer = op.optional("outer")
     outputs = ["Out", "Out" + LOD]
     if offsets is None or (lod and not is_no_lod(lod)):
         refuse(lod is None or (offsets and lod.tensor.dims[0] is None), "lod_reset whose source only a run decides")

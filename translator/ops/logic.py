@@ -55,7 +55,8 @@ def close(b: Builder, op: OpReader) -> Outputs:
 @writer("pd.where")
 def write_where(b: Builder, op: OpWriter) -> Written:
     """The legacy op does not broadcast."""
-    operands, shape = op.operation.inputs, op.results[0].tensor.shape
+    operands = op.operation.inputs
+    shape = op.results[0].tensor.shape
     if shape is None or None in shape or any(each.tensor.shape != shape for each in operands):
         zeros = reduce(b.logical_or, [b.full_like(each, 0, dtype=BOOL) for each in operands])
         operands = [b.logical_or(operands[0], zeros), *(b.expand(each, b.shape(zeros)) for each in operands[1:])]

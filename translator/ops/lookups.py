@@ -20,7 +20,8 @@ def dequantize_log(b: Builder, op: OpReader) -> Outputs:
 @handler("lookup_table_dequant")
 def lookup_table_dequant(b: Builder, op: OpReader) -> Outputs:
     """A row is its least and greatest value, and then bytes, four to a float32, that say where each lies between."""
-    ids, padding = b.squeeze(op.input("Ids"), [-1]), op.attr("padding_idx", -1)
+    ids = b.squeeze(op.input("Ids"), [-1])
+    padding = op.attr("padding_idx", -1)
     rows = b.embedding(ids, op.input("W"), padding_idx=padding)
     low, high, packed = b.elements(b.split(rows, [1, 1, -1], rows.tensor.rank - 1))
     levels = b.cast(b.view_dtype(packed, dtype=np.dtype("uint8")), dtype=F32)
@@ -30,7 +31,9 @@ def lookup_table_dequant(b: Builder, op: OpReader) -> Outputs:
 @handler("tdm_child")
 def tdm_child(b: Builder, op: OpReader) -> Outputs:
     """A tree's row is a node's item, layer, parent and children. Node 0 is padding, and item 0 marks an inner node."""
-    nodes, tree, count = op.input("X"), op.input("TreeInfo"), op.attr("child_nums")
+    nodes = op.input("X")
+    tree = op.input("TreeInfo")
+    count = op.attr("child_nums")
     rows = b.embedding(nodes, tree, padding_idx=0)
     children, first = (b.slice(rows, [3], [3 + each], axes=[rows.tensor.rank - 1]) for each in (count, 1))
     has_children = b.not_equal(first, 0)

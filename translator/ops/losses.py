@@ -39,7 +39,9 @@ def cross_entropy2(b: Builder, op: OpReader) -> Outputs:
 
 @handler("cross_entropy_grad2")
 def cross_entropy_grad2(b: Builder, op: OpReader) -> Outputs:
-    xshape, chance, ignored = op.input("XShape"), op.input("MatchX"), op.attr("ignore_index", -100)
+    xshape = op.input("XShape")
+    chance = op.input("MatchX")
+    ignored = op.attr("ignore_index", -100)
     classes = b.slice(b.shape64(xshape), [-2], [-1], axes=[0])
     label = b.reshape(op.input("Label"), b.shape64(chance))
     positions = b.arange(b.constant(0, I64), classes, b.constant(1, I64), dtype=label.tensor.dtype)
@@ -50,7 +52,9 @@ def cross_entropy_grad2(b: Builder, op: OpReader) -> Outputs:
 
 @handler("sigmoid_cross_entropy_with_logits")
 def sigmoid_cross_entropy_with_logits(b: Builder, op: OpReader) -> Outputs:
-    x, label, weight = op.input("X"), op.input("Label"), op.optional("pos_weight")
+    x = op.input("X")
+    label = op.input("Label")
+    weight = op.optional("pos_weight")
     attrs = {"normalize": op.attr("normalize", False), "ignore_index": op.attr("ignore_index", -100)}
     return {"Out": b.sigmoid_cross_entropy_with_logits(x, label, weight, weigh_tail=op.release < 3, **attrs)}
 
@@ -93,8 +97,10 @@ def margin_rank_loss(b: Builder, op: OpReader) -> Outputs:
 @handler("smooth_l1_loss")
 def smooth_l1_loss(b: Builder, op: OpReader) -> Outputs:
     """For each sample, the sum of a Huber loss whose linear part has slope 1."""
-    difference, steepness = b.subtract(op.input("X"), op.input("Y")), op.attr("sigma", 1.0) ** 2
-    inside, outside = op.optional("InsideWeight"), op.optional("OutsideWeight")
+    difference = b.subtract(op.input("X"), op.input("Y"))
+    steepness = op.attr("sigma", 1.0) ** 2
+    inside = op.optional("InsideWeight")
+    outside = op.optional("OutsideWeight")
     require(steepness > 0, "sigma cannot be 0")
     require((inside is None) == (outside is None), "InsideWeight and OutsideWeight must be given together")
     difference = difference if inside is None else b.multiply(difference, inside)
@@ -118,7 +124,9 @@ def write_sigmoid_cross_entropy(b: Builder, op: OpWriter) -> Written:
 @writer("pd.cross_entropy_with_softmax")
 def write_cross_entropy_with_softmax(b: Builder, op: OpWriter) -> Written:
     """Paddle's labels must have the axis of classes."""
-    x, label, axis = op["input"], op["label"], op.attrs["axis"]
+    x = op["input"]
+    label = op["label"]
+    axis = op.attrs["axis"]
     if x.tensor.shape is None or label.tensor.shape is None or label.tensor.rank == x.tensor.rank:
         return op.as_row("softmax_with_cross_entropy")
     softmax, loss = b.call(op.name, x, b.unsqueeze(label, [axis]), **op.attrs)

@@ -63,7 +63,9 @@ def batch_norm(b: Builder, op: OpReader) -> dict[str, Value]:
 @handler("inplace_abn", ignore=["use_sync_bn"])
 def inplace_abn(b: Builder, op: OpReader) -> Outputs:
     """`batch_norm` and then an activation."""
-    outputs, activation, alpha = batch_norm(b, op), op.attr("activation", ""), op.attr("alpha", 0.1)
+    outputs = batch_norm(b, op)
+    activation = op.attr("activation", "")
+    alpha = op.attr("alpha", 0.1)
     if activation == "leaky_relu":
         outputs["Y"] = b.leaky_relu(outputs["Y"], negative_slope=alpha)
     elif activation == "elu":
@@ -77,9 +79,11 @@ def inplace_abn(b: Builder, op: OpReader) -> Outputs:
 def data_norm(b: Builder, op: OpReader) -> Outputs:
     """Normalise the columns of a matrix by running totals. The ignored attributes concern only their updates."""
     x, count = op.input("X"), op.input("BatchSize")
-    means, scales = b.divide(op.input("BatchSum"), count), b.sqrt(b.divide(count, op.input("BatchSquareSum")))
+    means = b.divide(op.input("BatchSum"), count)
+    scales = b.sqrt(b.divide(count, op.input("BatchSquareSum")))
     y = b.multiply(b.subtract(x, means), scales)
-    is_affine, slot_dim = op.attr("enable_scale_and_shift", False), op.attr("slot_dim", -1)
+    is_affine = op.attr("enable_scale_and_shift", False)
+    slot_dim = op.attr("slot_dim", -1)
     if is_affine:
         y = b.add(b.multiply(y, op.input("scale_w")), op.input("bias"))
     if slot_dim > 0:  # a slot's first column counts how often it was shown, and one that never was gives zeros
@@ -99,7 +103,8 @@ def write_batch_norm(b: Builder, op: OpWriter) -> Written:
     mean, variance = op["mean"], op["variance"]
     if not uses_stored_statistics(op.attrs):
         mean, variance = b.assign(mean), b.assign(variance)
-    scale, bias = op.optional("scale") or b.full_like(mean, 1), op.optional("bias") or b.full_like(mean, 0)
+    scale = op.optional("scale") or b.full_like(mean, 1)
+    bias = op.optional("bias") or b.full_like(mean, 0)
     return op.form(
         "batch_norm",
         **_AFFINE,
@@ -113,7 +118,9 @@ def write_batch_norm(b: Builder, op: OpWriter) -> Written:
 
 @writer("pd.rms_norm")
 def write_rms_norm(b: Builder, op: OpWriter) -> Written:
-    x, scale, axes = op["x"], op.optional("scale"), range(-len(op.attrs["normalized_shape"]), 0)
+    x = op["x"]
+    scale = op.optional("scale")
+    axes = range(-len(op.attrs["normalized_shape"]), 0)
     factor = b.rsqrt(b.add(b.mean(b.square(x), list(axes), keepdim=True), op.attrs["epsilon"]))
     out = b.multiply(x, factor)
     return [out if scale is None else b.multiply(out, scale), b.squeeze(factor, list(axes))]

@@ -13,7 +13,8 @@ from newir.translator.table import Outputs, handler
 
 @handler("identity_loss")
 def identity_loss(b: Builder, op: OpReader) -> Outputs:
-    x, reduction = op.input("X"), op.attr("reduction", 1)
+    x = op.input("X")
+    reduction = op.attr("reduction", 1)
     require(
         reduction in (0, 1, 2), f"reduction must be 0 for the sum, 1 for the mean or 2 for neither, got {reduction}"
     )
@@ -69,7 +70,9 @@ def _default_tree(b: Builder, label: Value, classes: int) -> tuple[Value, Value]
 )
 def hierarchical_sigmoid(b: Builder, op: OpReader) -> Outputs:
     """The cross-entropy of the turns on the way to each label. As in Paddle, a missing turn costs log 2."""
-    x, label, classes = op.input("X"), op.input("Label"), op.attr("num_classes", 2)
+    x = op.input("X")
+    label = op.input("Label")
+    classes = op.attr("num_classes", 2)
     table = op.optional("PathTable")
     nodes, turns = (table, op.input("PathCode")) if table else _default_tree(b, label, classes)
     is_on_path = b.equal(b.cumsum(b.cast(b.less_than(nodes, 0), dtype=I64), 1), 0)

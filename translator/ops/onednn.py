@@ -141,9 +141,12 @@ def matmul(b: Builder, op: OpReader) -> Outputs:
     _require_at(op, 1.0, *_SCALES)
     _require_at(op, 0.0, "Scale_in_eltwise", "scale_in_eltwise")
     if op.type == "matmul":
-        swap_x, swap_y, alpha = op.attr("transpose_X", False), op.attr("transpose_Y", False), op.attr("alpha", 1.0)
+        swap_x = op.attr("transpose_X", False)
+        swap_y = op.attr("transpose_Y", False)
+        alpha = op.attr("alpha", 1.0)
     else:
-        swap_x, swap_y = op.attr("trans_x", False), op.attr("trans_y", False)
+        swap_x = op.attr("trans_x", False)
+        swap_y = op.attr("trans_y", False)
         alpha = op.attr("matmul_alpha" if op.type == "fused_matmul" else "alpha", 1.0)
     out = b.matmul(_factor(b, op, "X"), _factor(b, op, "Y"), transpose_x=swap_x, transpose_y=swap_y)
     out = _post_ops(b, op, _with_residual(b, op, _scaled(b, out, alpha)))

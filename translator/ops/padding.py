@@ -14,7 +14,9 @@ row("pad_constant_like", "pd.pad_constant_like", x="X", y="Y")
 @handler("pad2d")
 def pad2d(b: Builder, op: OpReader) -> Outputs:
     """`pad3d` on a depth of one. Here the paddings are top, bottom, left and right."""
-    paddings, mode, layout = op.mutable("Paddings", attr="paddings"), op.attr("mode", "constant"), op.layout()
+    paddings = op.mutable("Paddings", attr="paddings")
+    mode = op.attr("mode", "constant")
+    layout = op.layout()
     require(mode in ("constant", "reflect", "edge"), f"mode must be constant, reflect or edge, got {mode!r}")
     require(layout in ("NCHW", "NHWC"), f"data_format must be NCHW or NHWC, got {layout!r}")
     if not isinstance(paddings, (list, tuple)):
@@ -33,6 +35,7 @@ def pad2d(b: Builder, op: OpReader) -> Outputs:
 
 @writer("pd.pad_constant_like")
 def write_pad_constant_like(b: Builder, op: OpWriter) -> Written:
-    y, rank = op["y"], op["y"].tensor.rank
+    y = op["y"]
+    rank = op["y"].tensor.rank
     canvas = b.full_like(op["x"], op.attrs["pad_value"], dtype=y.tensor.dtype)
     return b.set_value_with_tensor(canvas, y, [0] * rank, b.shape(y), [1] * rank, axes=list(range(rank)))

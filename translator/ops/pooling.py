@@ -17,7 +17,8 @@ row("spp", "pd.spp", x="X")
 
 @handler("pool2d", "pool3d")
 def pool(b: Builder, op: OpReader) -> Outputs:
-    x, count = op.input("X"), 2 if op.type == "pool2d" else 3
+    x = op.input("X")
+    count = 2 if op.type == "pool2d" else 3
     attrs: dict[str, Any] = {
         **{name: op.attr(name, False) for name in ("ceil_mode", "global_pooling", "adaptive")},
         "kernel_size": op.mutable(attr="ksize"),
@@ -63,7 +64,8 @@ def leading_windows(b: Builder, op_type: str, x: Value, attrs: dict[str, Any]) -
 @writer("pd.pool2d", "pd.pool3d")
 def write_pool(b: Builder, op: OpWriter) -> Written:
     """For adaptive max pooling, see `leading_windows`."""
-    op_type, attrs = op.name.removeprefix("pd."), op.attrs
+    op_type = op.name.removeprefix("pd.")
+    attrs = op.attrs
     if attrs["adaptive"] and attrs["pooling_type"] == "max":
         refuse(attrs["data_format"][1] != "C", "adaptive max pooling with the channels last")
         sizes = attrs["kernel_size"] if op_type == "pool3d" else op["kernel_size"].tensor.contents
@@ -75,10 +77,14 @@ def write_pool(b: Builder, op: OpWriter) -> Written:
 @writer("pd.lp_pool2d", "pd.lp_pool3d")
 def write_lp_pool(b: Builder, op: OpWriter) -> Written:
     """A sum is an average times the window's size, once the padding is real and no window overhangs it."""
-    attrs, sizes, power = op.attrs, op["kernel_size"].tensor.contents, op.attrs["norm_type"]
+    attrs = op.attrs
+    sizes = op["kernel_size"].tensor.contents
+    power = op.attrs["norm_type"]
     refuse(sizes is None or attrs["padding_algorithm"] == "SAME" or math.isinf(power), "op for this pooling")
     assert sizes is not None
-    layout, strides, paddings = attrs["data_format"], attrs["strides"], attrs["paddings"]
+    layout = attrs["data_format"]
+    strides = attrs["strides"]
+    paddings = attrs["paddings"]
     paddings = [0] * len(sizes) if attrs["padding_algorithm"] == "VALID" else paddings
     pairs = zip(paddings, paddings) if len(paddings) == len(sizes) else zip(paddings[::2], paddings[1::2])
     room = [

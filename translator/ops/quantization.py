@@ -66,7 +66,9 @@ def channel_wise(b: Builder, op: OpReader) -> Outputs:
 @handler("moving_average_abs_max_scale")
 def observer(b: Builder, op: OpReader) -> Outputs:
     """Records the range of a tensor in training, and otherwise does nothing."""
-    x, accum, state = op.input("X"), op.optional("InAccum"), op.optional("InState")
+    x = op.input("X")
+    accum = op.optional("InAccum")
+    state = op.optional("InState")
     rate = op.attr("moving_rate", 0.9)
     if op.attr("is_test", False):
         return {"Out": x, **_stored_outputs(op, *_STATE)}
@@ -78,7 +80,9 @@ def observer(b: Builder, op: OpReader) -> Outputs:
 def linear(b: Builder, op: OpReader) -> Outputs:
     """Paddle's kernels never read the zero point. 3.x takes the top level from `qmax`, and has a fixed rate."""
     rate = op.attr("moving_rate", 0.9)
-    bit_length, qmax, is_test = op.attr("bit_length", 8), op.attr("qmax", 127), op.attr("is_test", True)
+    bit_length = op.attr("bit_length", 8)
+    qmax = op.attr("qmax", 127)
+    is_test = op.attr("is_test", True)
     outputs = _linear(
         *(b, op.type, op.input("X"), op.input("Scale"), op.optional("InAccum"), op.optional("InState")),
         quant_axis=op.attr("quant_axis", 0),

@@ -28,7 +28,8 @@ def reduced_axes(op: OpReader) -> Any:
 
 @handler("reduce_sum", ignore=["in_dtype"])
 def reduce_sum(b: Builder, op: OpReader) -> Outputs:
-    x, dtype = op.input("X"), op.dtype("out_dtype")
+    x = op.input("X")
+    dtype = op.dtype("out_dtype")
     if dtype is None and op.release == 1:  # later releases sum int32 as int64
         dtype = x.tensor.dtype
     return {"Out": never_0d(b, op, b.sum(x, reduced_axes(op), dtype=dtype, keepdim=op.attr("keep_dim", False)))}

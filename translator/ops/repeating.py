@@ -17,7 +17,8 @@ row("meshgrid", "pd.meshgrid", inputs="X")
 def expand(b: Builder, op: OpReader) -> Outputs:
     """The first version tiles."""
     times = op.mutable("ExpandTimes", "expand_times_tensor[]", attr="expand_times", default=[])
-    x, counts = op.input("X"), times if isinstance(times, Value) else b.int_array(times)
+    x = op.input("X")
+    counts = times if isinstance(times, Value) else b.int_array(times)
     if x.tensor.shape is not None:
         same_dim(counts.tensor.size, x.tensor.rank, "the number of counts and the rank")
     return {"Out": b.tile(x, counts)}
@@ -26,21 +27,24 @@ def expand(b: Builder, op: OpReader) -> Outputs:
 @handler("expand_as")
 def tile_as(b: Builder, op: OpReader) -> Outputs:
     """The first version tiles. The reshape fails unless the copies fill the target."""
-    x, target = op.input("X"), b.shape64(op.input("target_tensor"))
+    x = op.input("X")
+    target = b.shape64(op.input("target_tensor"))
     return {"Out": b.reshape(b.tile(x, b.divide(target, b.shape64(x))), target)}
 
 
 @handler("expand_as_v2")
 def expand_as(b: Builder, op: OpReader) -> Outputs:
     """Paddle looks at the other tensor only where the attribute does not give the whole shape."""
-    y, shape = op.optional("Y"), op.ints("target_shape", [])
+    y = op.optional("Y")
+    shape = op.ints("target_shape", [])
     y = op.optional("target_tensor") or (y if -1 in shape or not shape else None)
     return {"Out": b.expand_as(op.input("X"), y, target_shape=shape)}
 
 
 @handler("repeat_interleave")
 def repeat_interleave(b: Builder, op: OpReader) -> Outputs:
-    x, repeats = op.input("X"), op.attr("Repeats", 0)
+    x = op.input("X")
+    repeats = op.attr("Repeats", 0)
     attrs = {"axis": op.attr("dim", 0), "output_size": op.attr("output_size", -1)}
     if counts := op.optional("RepeatsTensor"):
         return {"Out": b.repeat_interleave_with_tensor_index(x, counts, **attrs)}

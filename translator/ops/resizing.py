@@ -16,7 +16,8 @@ _METHODS = ("nearest", "linear", "bilinear", "trilinear", "bicubic")
 @handler(*(f"{method}_interp{suffix}" for method in _METHODS for suffix in ("", "_v2")))
 def interpolate(b: Builder, op: OpReader) -> Outputs:
     """These ops share one kernel, which goes by `interp_method` and not by the op's name."""
-    method, is_v1 = op.attr("interp_method", "bilinear"), not op.type.endswith("_v2")
+    method = op.attr("interp_method", "bilinear")
+    is_v1 = not op.type.endswith("_v2")
     require(method in _METHODS, f"interp_method must be one of {', '.join(_METHODS)}, got {method!r}")
     scale = op.attr("scale", [])
     if isinstance(scale, (int, float)):  # v1 has one scale, which is 0 or -1 when unused
@@ -39,7 +40,10 @@ def interpolate(b: Builder, op: OpReader) -> Outputs:
 @writer(*(f"pd.{method}_interp" for method in _METHODS))
 def write_interpolation(b: Builder, op: OpWriter) -> Written:
     """3.x multiplies by the scale in double precision, which gives the same size if the scale has few digits."""
-    attrs, size, sizes, scale = op.attrs, op.optional("out_size"), op.optional("size_tensor"), op.attrs["scale"]
+    attrs = op.attrs
+    size = op.optional("out_size")
+    sizes = op.optional("size_tensor")
+    scale = op.attrs["scale"]
     is_exact = not op.optional("scale_tensor") and all((each * 256).is_integer() for each in scale)
     refuse(not (size or sizes or attrs["float32_scale"] or is_exact), "scale in double precision")
     extents = split_layout(op.results[0].tensor.dims, attrs["data_format"])[2] if op.results[0].tensor.shape else ()

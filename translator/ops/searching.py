@@ -15,7 +15,8 @@ row("unique_consecutive", "pd.unique_consecutive", x="X", outputs=["Out", "Index
 @handler("unique", "unique_with_counts", ignore=["return_index", "return_inverse", "return_counts"])
 def unique(b: Builder, op: OpReader) -> Outputs:
     """Unsorted is the op of 1.x, which has no axis."""
-    is_sorted, axis = op.attr("is_sorted", False), op.ints("axis", [])
+    is_sorted = op.attr("is_sorted", False)
+    axis = op.ints("axis", [])
     attrs = {"axis": axis if is_sorted else [], "dtype": op.dtype(default=3), "is_sorted": is_sorted}
     out, first, inverse, counts = b.call("pd.unique", op.input("X"), **attrs)
     return {"Out": out, "Indices": first, "Index": inverse, "Counts": counts, "Count": counts}

@@ -20,7 +20,8 @@ row("max_sequence_len", "lod.max_sequence_len", table="RankTable")
 
 @sequence_handler("lod_rank_table")
 def lod_rank_table(b: Builder, op: OpReader) -> Outputs:
-    lod, level = needed_lod(op, "X"), op.attr("level", 0)
+    lod = needed_lod(op, "X")
+    level = op.attr("level", 0)
     outer = b.call("lod.first_levels", lod, stop=level) if level else None
     return with_lod("Out", b.call("lod.rank_table", lod, level=level), outer)
 
@@ -66,7 +67,8 @@ def rnn_memory_helper(b: Builder, op: OpReader) -> Outputs:
 
 @sequence_handler("rnn_memory_helper_grad", ignore=["Out", "dtype"])
 def rnn_memory_helper_grad(b: Builder, op: OpReader) -> Outputs:
-    x, dout = op.input("X"), value_if_any(op, "Out@GRAD")
+    x = op.input("X")
+    dout = value_if_any(op, "Out@GRAD")
     return {"X@GRAD": dout or b.full_like(x, 0)}
 
 
@@ -79,7 +81,8 @@ def split_lod_tensor(b: Builder, op: OpReader) -> Outputs:
 @sequence_handler("merge_lod_tensor", "merge_lod_tensor_infer")
 def merge_lod_tensor(b: Builder, op: OpReader) -> Outputs:
     """`X` gives only the levels above the one that was split."""
-    lod, level = lod_of(op, "X"), op.attr("level", 0)
+    lod = lod_of(op, "X")
+    level = op.attr("level", 0)
     outer = b.call("lod.first_levels", lod, stop=level) if lod and level else None
     sides = [
         each for slot in ("InTrue", "InFalse") for each in (value_if_any(op, slot) or b.undefined(), lod_of(op, slot))

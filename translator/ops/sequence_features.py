@@ -42,7 +42,8 @@ def cvm_grad(b: Builder, op: OpReader) -> Outputs:
 
 
 def _each_pooled(b: Builder, op: OpReader) -> list[Value]:
-    pairs, pooltype = zip(op.inputs("X"), lods_of(op, "X")), op.attr("pooltype", "SUM")
+    pairs = zip(op.inputs("X"), lods_of(op, "X"))
+    pooltype = op.attr("pooltype", "SUM")
     return [pooled(b, x, needed(op, lod), pooltype)["Out"] for x, lod in pairs]
 
 
@@ -78,7 +79,8 @@ def fusion_seqconv_eltadd_relu(b: Builder, op: OpReader) -> Outputs:
 def fusion_seqexpand_concat_fc(b: Builder, op: OpReader) -> Outputs:
     """The first input has the sequences, and each other a row for each of them."""
     require(op.inputs("X"), "the input X is missing")
-    (first, *others), offsets = op.inputs("X"), offsets_in(b, op, "X")
+    first, *others = op.inputs("X")
+    offsets = offsets_in(b, op, "X")
     expanded = [b.call("lod.sequence_expand_as", each, offsets) for each in others]
     out = b.matmul(b.concat([first, *expanded], 1), op.input("FCWeight"))
     if bias := op.optional("FCBias"):

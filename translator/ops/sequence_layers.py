@@ -93,7 +93,8 @@ def fused_embedding_fc_lstm(b: Builder, op: OpReader) -> Outputs:
 def lstmp(b: Builder, op: OpReader) -> Outputs:
     """An LSTM whose hidden state is projected to a narrower one, which is its output and what the next step sees."""
     bias, peepholes = _lstm_bias(b, op)
-    projection, clip = op.input("ProjWeight"), op.attr("proj_clip", 0.0)
+    projection = op.input("ProjWeight")
+    clip = op.attr("proj_clip", 0.0)
     cell = LstmCell(op.input("Weight"), peepholes, **_lstm_activations(op), clip=op.attr("cell_clip", 0.0))
     # Unless it is the identity, Paddle takes the cell's activation in its place.
     activation = "identity" if activation_in(op, "proj_activation", "tanh") == "identity" else cell.cell_activation
@@ -104,7 +105,8 @@ def lstmp(b: Builder, op: OpReader) -> Outputs:
         return [b.clip(narrow, -clip, clip) if clip > 0 else narrow, memory]
 
     states = [(op.optional("H0"), dim_of(b, projection, 1)), (op.optional("C0"), dim_of(b, projection, 0))]
-    projected, offsets = b.add(op.input("Input"), bias), offsets_in(b, op, "Input")
+    projected = b.add(op.input("Input"), bias)
+    offsets = offsets_in(b, op, "Input")
     outputs, cells = over_time(b, step, projected, offsets, states, reverse=op.attr("is_reverse", False))
     return with_lod("Projection", outputs, lod_of(op, "Input")) | with_lod("Cell", cells, lod_of(op, "Input"))
 
@@ -124,7 +126,8 @@ def _gru_weights(b: Builder, weight: Value) -> tuple[Value, Value]:
     require(rows is None or columns in (None, 3 * rows), f"the weight must be [size, 3 * size], got {weight.type}")
     size = dim_of(b, weight, 0)
     thirds = b.reshape(weight, [3, -1])
-    gates, candidate = b.slice(thirds, [0], [2], axes=[0]), b.slice(thirds, [2], [3], axes=[0])
+    gates = b.slice(thirds, [0], [2], axes=[0])
+    candidate = b.slice(thirds, [2], [3], axes=[0])
     return b.reshape(gates, [size, -1]), b.reshape(candidate, [size, size])
 
 
@@ -169,7 +172,9 @@ def fusion_gru(b: Builder, op: OpReader) -> Outputs:
 @sequence_handler("multi_gru", ignore=[*_FUSED_KERNEL, "Scale_weights"])
 def multi_gru(b: Builder, op: OpReader) -> Outputs:
     """Layers that run in both directions. Each has the weights of its forward GRU, and then of its backward one."""
-    x, offsets, count = _as_matrix(b, op.input("X")), offsets_in(b, op, "X"), 2 * op.attr("layers", 1)
+    x = _as_matrix(b, op.input("X"))
+    offsets = offsets_in(b, op, "X")
+    count = 2 * op.attr("layers", 1)
     inputs, hiddens = op.inputs("WeightX"), op.inputs("WeightH")
     biases: list[Value | None] = [*op.inputs("Bias")] or [None] * len(inputs)
     require(len(inputs) == len(hiddens) == len(biases) == count, f"it needs {count} of each weight and bias")
@@ -201,7 +206,10 @@ def _recurrence_attrs(op: OpWriter) -> dict[str, Any]:
 @writer("lod.lstm")
 def write_lstm(b: Builder, op: OpWriter) -> Written:
     """The bias is in the input already, and Paddle takes both first states or neither."""
-    weight, peepholes, h0, c0 = op["weight"], op.optional("peepholes"), op.optional("h0"), op.optional("c0")
+    weight = op["weight"]
+    peepholes = op.optional("peepholes")
+    h0 = op.optional("h0")
+    c0 = op.optional("c0")
     bias = b.full_with_tensor(0, [1, dim_of(b, weight, 1)], dtype=weight.tensor.dtype)
     inputs = {
         "Input": divided(b, op["projected"], op["offsets"]),

@@ -40,7 +40,9 @@ def strided_slice(b: Builder, op: OpReader) -> Outputs:
 
 @handler("set_value", ignore=["dtype"])
 def set_value(b: Builder, op: OpReader) -> Outputs:
-    x, values, shape = op.input("Input"), listed_values(op), op.ints("shape", [])
+    x = op.input("Input")
+    values = listed_values(op)
+    shape = op.ints("shape", [])
     bounds = _bounds(op, ["starts", "ends", "steps"], ["TensorList[]"])
     attrs: dict[str, Any] = {name: op.ints(name, []) for name in ("axes", "decrease_axes", "none_axes")}
     attrs["backward"] = "python" if op.release == 3 else "open_end"
@@ -60,7 +62,8 @@ row(
 
 @handler("crop")
 def crop(b: Builder, op: OpReader) -> Outputs:
-    like, shape = op.optional("Y"), op.ints("shape", [])
+    like = op.optional("Y")
+    shape = op.ints("shape", [])
     offsets = op.mutable("Offsets", attr="offsets", default=[])
     return {"Out": b.crop(op.input("X"), b.shape64(like) if like else shape, offsets)}
 
@@ -118,7 +121,8 @@ def write_strided_slice(b: Builder, op: OpWriter) -> Written:
 @writer("pd.set_value_with_tensor")
 def write_set_value(b: Builder, op: OpWriter) -> Written:
     bounds = _backward_bounds(b, op, "steps", "open_end")
-    sources, dtype = _mutables(["starts", "ends", "steps"], ["TensorList[]"]), op["x"].tensor.dtype
+    sources = _mutables(["starts", "ends", "steps"], ["TensorList[]"])
+    dtype = op["x"].tensor.dtype
     given = {"dtype": DTYPE_CODES[F32 if dtype is None else dtype], **_from_front(op, "axes", "decrease_axes")}
     return op.form(
         "set_value", x="Input", values="ValueTensor", operands=bounds, given=given, ignore=["backward"], **sources

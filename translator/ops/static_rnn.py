@@ -12,15 +12,20 @@ from newir.translator.table import Outputs, handler
 @handler("recurrent", ignore=["sub_block", "parameters", "has_states", "is_train", "skip_eager_deletion_vars"])
 def recurrent(b: Builder, op: OpReader) -> Outputs:
     """In the body, the name of an input stands for one step of it, and so does that of an output."""
-    translation, blocks = op.translation, op.translation.blocks
-    sequences, initial = op.inputs("inputs"), op.inputs("initial_states")
-    old_names, new_names, results = op.attr("ex_states", []), op.attr("states", []), op.outputs("outputs")
+    translation = op.translation
+    blocks = op.translation.blocks
+    sequences = op.inputs("inputs")
+    initial = op.inputs("initial_states")
+    old_names = op.attr("ex_states", [])
+    new_names = op.attr("states", [])
+    results = op.outputs("outputs")
     require(sequences, "it needs an input to take the number of steps from")
     require(len(old_names) == len(new_names) == len(initial), "each state needs two names and a first value")
     changed = {name for inner in blocks.body(op.legacy).ops for name in blocks.changed(inner)}
     if outer := sorted(changed - {*blocks.local(op.legacy), *results}):
         raise UnsupportedError(f"newir does not handle a body that writes the outer variable {outer[0]!r}")
-    steps, reverse = b.gather(b.shape64(sequences[0]), 0, 0), op.attr("reverse", False)
+    steps = b.gather(b.shape64(sequences[0]), 0, 0)
+    reverse = op.attr("reverse", False)
 
     def trip(b: Builder, done: Value, *carried: Value) -> list[Value]:
         following = b.add(done, 1)

@@ -57,7 +57,9 @@ def uniform(b: Builder, op: OpReader) -> Outputs:
     """The `diag_*` attributes set that many elements, each `diag_step` + 1 after the last, to one value."""
     bounds = op.mutable(attr="min", default=-1.0), op.mutable(attr="max", default=1.0)
     out = b.uniform(_shape(b, op), *bounds, **_common(op))
-    count, step, value = op.attr("diag_num", 0), op.attr("diag_step", 0), op.attr("diag_val", 1.0)
+    count = op.attr("diag_num", 0)
+    step = op.attr("diag_step", 0)
+    value = op.attr("diag_val", 1.0)
     if count > 0:
         index = b.arange(*np.array([[0], [count * (step + 1)], [step + 1]], I64))
         values = b.full(shape=[count], value=value, dtype=out.tensor.dtype)

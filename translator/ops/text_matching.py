@@ -26,7 +26,8 @@ def match_matrix_tensor(b: Builder, op: OpReader) -> Outputs:
 
 @sequence_handler("var_conv_2d")
 def var_conv_2d(b: Builder, op: OpReader) -> Outputs:
-    offsets, weight = [offsets_in(b, op, slot) for slot in _SIZED], op.input("W")
+    offsets = [offsets_in(b, op, slot) for slot in _SIZED]
+    weight = op.input("W")
     kernel, strides = ([op.attr(f"{name}{axis}", 1) for axis in "HW"] for name in ("Kernel", "Stride"))
     channels = op.attr("InputChannel", 1)
     found = b.call(

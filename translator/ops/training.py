@@ -61,9 +61,11 @@ def adam(b: Builder, op: OpReader) -> Outputs:
 @handler("select_output")
 def select_output(b: Builder, op: OpReader) -> Outputs:
     """The gradient of `select_input`. Paddle leaves the other outputs without a value, which its `sum` takes as 0."""
-    x, mask = op.input("X"), b.cast(op.input("Mask"), dtype=I32)
+    x = op.input("X")
+    mask = b.cast(op.input("Mask"), dtype=I32)
     require(op.outputs("Out"), "the output Out is missing")
-    zeros, count = b.full_like(x, 0), len(op.outputs("Out"))
+    zeros = b.full_like(x, 0)
+    count = len(op.outputs("Out"))
     return {"Out": [b.select_input(mask, *(x if i == at else zeros for i in range(count))) for at in range(count)]}
 
 

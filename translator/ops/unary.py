@@ -39,7 +39,8 @@ def round_(b: Builder, op: OpReader) -> Outputs:
 
 @handler("pow")
 def pow_(b: Builder, op: OpReader) -> Outputs:
-    x, factor = op.input("X"), op.mutable("FactorTensor", attr="factor", default=1.0)
+    x = op.input("X")
+    factor = op.mutable("FactorTensor", attr="factor", default=1.0)
     if isinstance(factor, (int, float)):
         return {"Out": b.pow(x, y=factor)}
     return {"Out": b.elementwise_pow(x, b.full_like(x, factor))}
@@ -84,7 +85,8 @@ def write_digamma(b: Builder, op: OpWriter) -> Written:
 @writer("pd.round", "pd.rint")
 def write_round(b: Builder, op: OpWriter) -> Written:
     """2.6 rounds halves away from zero, and only to whole numbers."""
-    x, ties = op["x"], op.attrs.get("ties", "even")
+    x = op["x"]
+    ties = op.attrs.get("ties", "even")
     if x.tensor.kind in "iu":
         refuse(op.attrs.get("decimals", 0) < 0, "rounding of integers")
         return x
@@ -92,5 +94,6 @@ def write_round(b: Builder, op: OpWriter) -> Written:
         return b.divide(b.round(b.multiply(x, 10.0**decimals), ties=ties), 10.0**decimals)
     if ties == "away":
         return Form("round", {"X": x}, {})
-    away, even = b.round(x, ties="away"), b.scale(b.round(b.scale(x, 0.5), ties="away"), 2.0)
+    away = b.round(x, ties="away")
+    even = b.scale(b.round(b.scale(x, 0.5), ties="away"), 2.0)
     return b.where(b.less_than(b.abs(b.subtract(x, away)), 0.5), away, even)

@@ -19,7 +19,9 @@ for _name in ("deformable_conv", "deformable_conv_v1"):
 
 @handler("grid_sampler")
 def grid_sampler(b: Builder, op: OpReader) -> Outputs:
-    x, grid, mode = op.input("X"), op.input("Grid"), op.attr("mode", "bilinear")
+    x = op.input("X")
+    grid = op.input("Grid")
+    mode = op.attr("mode", "bilinear")
     # Paddle 2's kernel for volumes checks a position's bounds before it rounds it.
     bounds_first = (
         op.release < 3 and mode == "nearest" and 5 in (len(x.tensor.shape or ()), len(grid.tensor.shape or ()))

@@ -137,17 +137,21 @@ def parse_pir_json(data: bytes, source: str = "the model") -> PirProgram:
 
 
 def _require_bounded(top: Any, source: str) -> None:
-    regions, depth, total = [top], 0, 0
+    regions = [top]
+    depth = 0
+    total = 0
     while regions:
         ops = [op for region in regions for block in region["blocks"] for op in block["ops"]]
         require_within("nesting", depth, f"the depth of control flow in {source}")
         require_within("ops", total := total + len(ops), f"the number of ops in {source}")
-        regions, depth = [region for op in ops for region in op.get("regions", ())], depth + 1
+        regions = [region for op in ops for region in op.get("regions", ())]
+        depth = depth + 1
 
 
 def _region(region: Any, numbers: Iterator[int]) -> PirBlock:
     (block,) = region["blocks"] or [{"ops": []}]
-    number, result = next(numbers), PirBlock([int(arg["#"]) for arg in block.get("args", ())])
+    number = next(numbers)
+    result = PirBlock([int(arg["#"]) for arg in block.get("args", ())])
     for index, op in enumerate(block["ops"]):
         dialect, _, name = op["#"].partition(".")
         op_type = PARAMETER if dialect == "p" else f"{_DIALECTS.get(dialect, dialect)}.{name}"
@@ -158,11 +162,13 @@ def _region(region: Any, numbers: Iterator[int]) -> PirBlock:
 
 def _op(op: Any, op_type: str, blocks: list[PirBlock], location: Location) -> PirOp:
     if op["#"] == "p":
-        results, attrs = [op["O"]], {"name": op["A"][3]}
+        results = [op["O"]]
+        attrs = {"name": op["A"][3]}
         if not op.get("OA", [True])[0] or "__non_persistable" in attrs["name"]:
             op_type = SCRATCH
     else:
-        results, attrs = op.get("O", ()), _attributes(op.get("A", ()))
+        results = op.get("O", ())
+        attrs = _attributes(op.get("A", ()))
     dialect, _, short_name = op["#"].partition(".")
     if dialect == onednn.DIALECT:
         attrs = onednn.plain_attributes(short_name, attrs)
@@ -173,7 +179,8 @@ def _op(op: Any, op_type: str, blocks: list[PirBlock], location: Location) -> Pi
         if op_type == "pd_op.data" and _attributes(op.get("OA", ())).get("persistable") == [True]:
             op_type = PARAMETER  # a buffer
         (result,) = results
-        attrs, declared = {"name": name, "col": attrs.get("col")}, _tensor_type(result["TT"], name)
+        attrs = {"name": name, "col": attrs.get("col")}
+        declared = _tensor_type(result["TT"], name)
     operands = [int(operand["%"]) for operand in op.get("I", ())]
     numbers = [int(result["%"]) for result in results]
     return PirOp(op_type, operands, numbers, attrs, blocks, location, declared, results)
@@ -205,7 +212,8 @@ def _attribute(attr: Any) -> Any:
     """Widths differ between versions of the format, so a number is read whatever its kind."""
     if "VD" in attr:
         return _NON_FINITE[attr["VD"]]
-    kind, data = attr["#"].partition(".")[2], attr.get("D")
+    kind = attr["#"].partition(".")[2]
+    data = attr.get("D")
     if kind == "a_array":
         return [_attribute(item) for item in data]
     if kind == "a_dtype":

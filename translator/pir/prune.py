@@ -30,7 +30,8 @@ def prune(program: PirProgram, outputs: Sequence[str] | None) -> PirProgram:
     require_known(outputs, numbers, program.nested_names)
 
     variables = Variables(inner for op in ops for inner in op.walk())
-    needed, kept = {variables[numbers[name]] for name in outputs}, []
+    needed = {variables[numbers[name]] for name in outputs}
+    kept = []
     for op in reversed(ops):
         if any(variables[number] in needed for inner in op.walk() for number in inner.results):
             kept.append(op)
@@ -45,7 +46,9 @@ def prune(program: PirProgram, outputs: Sequence[str] | None) -> PirProgram:
 
 def feed_values(program: PirProgram, types: InputTypes) -> PirProgram:
     """They become the first inputs. The op that defined a value now defines one that nothing reads."""
-    ops, numbers, variables = program.block.ops, program.numbers, Variables(program.ops())
+    ops = program.block.ops
+    numbers = program.numbers
+    variables = Variables(program.ops())
     unused = max(number for op in program.ops() for number in op.results) + 1
     feeds = []
     for col, (name, inferred) in enumerate(types.items()):

@@ -41,7 +41,8 @@ class Twin:
     operands: slice = field(default_factory=lambda: slice(None))  # those that it computes with
 
     def __call__(self, b: Builder, /, *operands: Value | None, **attrs: Any) -> Any:
-        definition, operands = OPS[self.to], operands[self.operands]
+        definition = OPS[self.to]
+        operands = operands[self.operands]
         attrs = {self.rename.get(name, name): value for name, value in attrs.items() if name not in self.ignore}
         attrs |= {name: "NCHW" for name in _LAYOUTS if str(attrs.get(name)).upper() == "ANYLAYOUT"}
         # What is an operand now was an attribute in an earlier release.

@@ -50,13 +50,15 @@ def translate_pir(program: PirProgram, stored: Mapping[str, TensorType] | None =
 
 class PirTranslation:
     def __init__(self, program: PirProgram, stored: Mapping[str, TensorType]) -> None:
-        self._program, self._stored = program, stored
+        self._program = program
+        self._stored = stored
         self._variables = Variables(program.ops())
         self._loop_types: dict[PirOp, list[Type | None]] = {}
         self._absent = {0, *(op.results[0] for op in program.ops() if op.type == SCRATCH and op.results)}
 
     def run(self, b: Builder) -> None:
-        ops, scope = self._program.block.ops, ChainMap[int, Value]()
+        ops = self._program.block.ops
+        scope = ChainMap[int, Value]()
         inputs = [op for op in ops if op.type in INPUT_OPS]
         inputs.sort(key=lambda op: col if isinstance(col := op.attrs["col"], int) else len(ops))
         parameters = [op for op in self._program.ops() if op.type == PARAMETER]

@@ -89,7 +89,8 @@ def listed(names: Iterable[str], most: int = 3) -> str:
 
 def settings_of(op: Operation) -> str:
     """The window, the stride and the like: what tells one layer from another of its type."""
-    name, attrs = op.short_name, op.attrs
+    name = op.short_name
+    attrs = op.attrs
     words = []
     if "conv" in name and (shape := attrs.get("filter") or _operand_shape(op, "filter")):
         words.append(_sides(shape[2:]))

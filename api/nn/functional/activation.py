@@ -143,6 +143,9 @@ def maxout(x: Tensor, groups: int, axis: int = 1, name: Name = None) -> Tensor:
     return ops.maxout(x, groups=groups, axis=axis)
 
 
-relu_, leaky_relu_, elu_ = in_place(relu), in_place(leaky_relu), in_place(elu)
+relu_ = in_place(relu)
+leaky_relu_ = in_place(leaky_relu)
+elu_ = in_place(elu)
 hardtanh_, softmax_ = in_place(hardtanh), in_place(softmax)
-tanh_, thresholded_relu_ = in_place(tanh), in_place(thresholded_relu)
+tanh_ = in_place(tanh)
+thresholded_relu_ = in_place(thresholded_relu)

@@ -120,7 +120,8 @@ def pad(
     rank = x.ndim - 2
     require(1 <= rank <= 3 and len(sizes) == 2 * rank, f"{len(sizes)} paddings do not fit a {x._type}")
     is_last = data_format not in ("NCHW", None) and Geometry(rank, data_format.upper()).is_last
-    spare, layout = list(range(2 - is_last, 5 - is_last - rank)), "NDHWC" if is_last else "NCDHW"
+    spare = list(range(2 - is_last, 5 - is_last - rank))
+    layout = "NDHWC" if is_last else "NCDHW"
     wide = ops.unsqueeze(x, spare) if spare else x
     out = ops.pad3d(wide, sizes + [0, 0] * len(spare), mode=mode, pad_value=value, data_format=layout)
     return ops.squeeze(out, spare) if spare else out

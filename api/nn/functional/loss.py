@@ -35,7 +35,8 @@ def cross_entropy(
         refuse(axis not in (-1, input.ndim - 1), "label_smoothing along another axis than the last")
         if label._type.dims[input.ndim - 1 :] in ((), (1,)):
             label = ops.one_hot(label if label.ndim < input.ndim else ops.squeeze(label, [-1]), input.shape[-1])
-        label, soft_label = label_smooth(as_type(label, input.dtype), epsilon=label_smoothing), True
+        label = label_smooth(as_type(label, input.dtype), epsilon=label_smoothing)
+        soft_label = True
     require(not soft_label or ignore_index < 0, "soft or smoothed labels cannot have an ignore_index")
     attrs = {"soft_label": soft_label, "use_softmax": use_softmax, "ignore_index": ignore_index, "axis": axis}
     loss = ops.cross_entropy_with_softmax(input, label, **attrs)[1]
@@ -45,7 +46,8 @@ def cross_entropy(
         count = ops.sum(ops.cast(ops.not_equal(label, ignore_index), dtype=loss.dtype), [])
         return ops.sum(loss, []) / ops.where_less(0, count, count, 1)
     shares = _shares(input, label, as_type(weight, loss.dtype), soft_label, ignore_index, axis)
-    loss, count = loss * shares, ops.sum(shares, [])
+    loss = loss * shares
+    count = ops.sum(shares, [])
     return (
         ops.sum(loss, []) / ops.where(ops.equal(count, 0), 1, count)
         if reduction == "mean"
@@ -107,7 +109,8 @@ def sigmoid_focal_loss(
     reduction: str = "sum", name: Name = None,
 ) -> Tensor:  # fmt: skip
     chance = ops.sigmoid(logit)
-    missed, share = chance + label - 2 * chance * label, alpha * label + (1 - alpha) * (1 - label)
+    missed = chance + label - 2 * chance * label
+    share = alpha * label + (1 - alpha) * (1 - label)
     loss = ops.sigmoid_cross_entropy_with_logits(logit, label, None) * share * missed**gamma
     return _reduced(loss if normalizer is None else loss / normalizer, reduction)
 

@@ -129,7 +129,8 @@ def max_unpool2d(
 ) -> Any:  # fmt: skip
     """Zeros, with each maximum back at the position that `return_mask` gave."""
     at = Geometry(2, data_format)
-    size, pads = at.sizes(kernel_size, "kernel_size"), at.sizes(padding, "padding")
+    size = at.sizes(kernel_size, "kernel_size")
+    pads = at.sizes(padding, "padding")
     strides = size if stride is None else at.sizes(stride, "stride")
     least = [
         (extent - 1) * step + span - 2 * pad for extent, step, span, pad in zip(at.extents(x), strides, size, pads)

@@ -28,7 +28,8 @@ def interpolate(
     align_mode: int = 0, data_format: str = "NCHW", name: Name = None, *, recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> Any:  # fmt: skip
-    mode, rank = choice("mode", mode.lower(), _RANKS), x.ndim - 2
+    mode = choice("mode", mode.lower(), _RANKS)
+    rank = x.ndim - 2
     require(rank in _RANKS[mode], f"the mode {mode!r} does not take a {x._type}")
     require((size is None) != (scale_factor is None), "give either size or scale_factor")
     require(not align_corners or mode not in ("nearest", "area"), f"the mode {mode!r} cannot align corners")

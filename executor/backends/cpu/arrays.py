@@ -92,7 +92,8 @@ def lower_pick(site: Site, array: TensorArray, starts: Extents) -> Buffer:
 
 @cpu_rule("pd.array_to_tensor")
 def lower_join(site: Site, array: TensorArray) -> tuple[Buffer, Buffer]:
-    e, stacks = site.e, site.attrs["use_stack"]
+    e = site.e
+    stacks = site.attrs["use_stack"]
     length = array.table.shape[0]
     e.require(sizes.less(0, length), "the tensor array is empty")
     first = _element(site, array, 0)

@@ -65,7 +65,8 @@ def importing(imports: Sequence[tuple[Operation, Slots]]) -> Step:
     made: list[tuple[Value, int]] = []
     given: list[tuple[Operation, Value, int, Shape, DType]] = []
     for op, slots in imports:
-        source, type_ = op.inputs[0], op.result.type
+        source = op.inputs[0]
+        type_ = op.result.type
         assert isinstance(type_, BufferType)
         if source.producer("mem.empty"):
             made.append((source, slots.address))

@@ -60,7 +60,8 @@ def _packed(e: CpuEmitter, weights: Buffer, f: Filter, algorithm: str) -> Buffer
 
 @cpu_rule("fused.pack")
 def lower_pack(site: Site, filter: Buffer) -> Buffer:
-    f, algorithm = filter_of(filter.shape, site.attrs), site.attrs["algorithm"]
+    f = filter_of(filter.shape, site.attrs)
+    algorithm = site.attrs["algorithm"]
     require(site.attrs["target"] == site.e.target.name, "the weights are packed for another kernel")
     require(f.dot == "f32", "only weights that never change can be packed in a narrow type")
     return emit_pack(site.e, filter, f, algorithm)
@@ -157,7 +158,8 @@ class CpuLibrary:
         e.launch(pooling_kernels.unpool, x, dout, dx, *before, y=y, x=across, is_max=is_max)
 
     def resize(self, e: CpuEmitter, x: Buffer, tables: Sequence[Buffer], fused: Fused) -> None:
-        (height, taps), (width, _) = tables[0].shape, tables[2].shape
+        height, taps = tables[0].shape
+        width, _ = tables[2].shape
         channels = x.shape[3]
         for out, inputs, epilogue, stride in destinations(e, (x.shape[0], height, width, channels), fused):
             settings = {"channels": channels, "taps": taps, "epilogue": epilogue, "stride": stride}

@@ -28,7 +28,8 @@ _ACTIVATIONS: dict[str, Callable[[Expression], Expression]] = {
 
 @cpu_rule("pd.viterbi_decode", accepts=takes_float32)
 def lower_viterbi(site: Site, potentials: Buffer, transitions: Buffer, lengths: Buffer) -> tuple[Buffer, Buffer]:
-    e, has_end_tags = site.e, site.attrs["include_bos_eos_tag"]
+    e = site.e
+    has_end_tags = site.attrs["include_bos_eos_tag"]
     batch, steps, tags = potentials.shape
     for extent in transitions.shape:
         e.require_equal(extent, tags, "the shape of the transitions and (tags, tags)")
@@ -36,7 +37,8 @@ def lower_viterbi(site: Site, potentials: Buffer, transitions: Buffer, lengths: 
     e.require(sizes.every([sizes.less(0, steps), sizes.less(int(has_end_tags), tags)]), "too few steps or tags")
     longest = sizes.maximum(e.load(emit_reduce(e, lengths, [0], "max", I64)), 0)
     e.require(sizes.less_equal(longest, steps), "a sequence's length is not between 0 and {}", steps)
-    scores, paths = e.empty([batch]), e.empty((batch, longest), I64)
+    scores = e.empty([batch])
+    paths = e.empty((batch, longest), I64)
     operands = map(site.dense, (potentials, transitions, lengths))
     e.launch(viterbi, *operands, scores, paths, has_end_tags=has_end_tags)
     return scores, paths
@@ -76,7 +78,8 @@ def lower_lstm(
     h0: Buffer | None,
     c0: Buffer | None,
 ) -> tuple[Buffer, Buffer]:
-    e, attrs = site.e, site.attrs
+    e = site.e
+    attrs = site.attrs
     rows, hidden = projected.shape[0], weight.shape[0]
     assert isinstance(hidden, int)
     e.require_equal(projected.shape[1], 4 * hidden, "the gates of the input and of the weight")
@@ -100,13 +103,16 @@ def lower_lstm(
 def lower_gru(
     site: Site, projected: Buffer, offsets: Buffer, gate_weight: Buffer, candidate_weight: Buffer, h0: Buffer | None
 ) -> Buffer:
-    e, attrs = site.e, site.attrs
+    e = site.e
+    attrs = site.attrs
     rows, hidden = projected.shape[0], gate_weight.shape[0]
     assert isinstance(hidden, int)
     e.require_equal(projected.shape[1], 3 * hidden, "the gates of the input and of the weights")
     first = _first_state(site, h0, _sequence_count(site, offsets, rows), hidden)
     gate = _ACTIVATIONS[attrs["gate_activation"]]
-    update, reset, old = gate(argument(0)), gate(argument(1)), argument(3)
+    update = gate(argument(0))
+    reset = gate(argument(1))
+    old = argument(3)
     candidate = _ACTIVATIONS[attrs["activation"]](argument(2))
     weighed, other = (old, candidate) if attrs["origin_mode"] else (candidate, old)
     out = e.empty((rows, hidden))
@@ -119,7 +125,8 @@ def lower_gru(
 @cpu_rule("lod.sequence_pool", accepts=lambda op: takes_float32(op) and op.inputs[1].tensor.dtype == I64)
 def lower_sequence_pool(site: Site, x: Buffer, offsets: Buffer) -> Buffer:
     kind = site.attrs["pooltype"]
-    rows, width = x.shape[0], sizes.product(x.shape[1:])
+    rows = x.shape[0]
+    width = sizes.product(x.shape[1:])
     count = _sequence_count(site, offsets, rows)
     source = site.dense(x).view((rows, width))
     start, stop = argument(1, I64)[coordinate(0)], argument(1, I64)[coordinate(0) + 1]
@@ -127,7 +134,8 @@ def lower_sequence_pool(site: Site, x: Buffer, offsets: Buffer) -> Buffer:
     site.e.launch(pool_sequences, source.narrowed(1, 0, totals.shape[1]), offsets, totals, is_max=kind == "MAX")
     length = cast(stop - start, F32)
     if kind in ("FIRST", "LAST"):
-        totals, pooled = source, argument(0)[start if kind == "FIRST" else stop - 1, coordinate(1)]
+        totals = source
+        pooled = argument(0)[start if kind == "FIRST" else stop - 1, coordinate(1)]
     else:
         pooled = {"AVERAGE": argument(0) / length, "SQRT": argument(0) / call("sqrt", length)}.get(kind, argument(0))
     out = site.compute((count, width), where(equal(start, stop), site.attrs["pad_value"], pooled), totals, offsets)

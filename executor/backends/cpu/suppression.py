@@ -23,15 +23,18 @@ def _shares_upright_boxes(op: Operation) -> bool:
 @cpu_rule("pd.multiclass_nms3", accepts=lambda op: _shares_upright_boxes(op) and op.attrs["keep_top_k"] != 0)
 def lower_multiclass_nms(site: Site, boxes: Buffer, scores: Buffer, rois_num: None) -> tuple[Buffer, Buffer, Buffer]:
     """The rows go into a buffer of their upper bound, and a count says how many there are."""
-    e, attrs = site.e, site.attrs
+    e = site.e
+    attrs = site.attrs
     images, classes, count = scores.shape
     e.require_equal(boxes.shape[0], images, "the numbers of images in bboxes and scores")
     e.require_equal(boxes.shape[1], count, "the numbers of boxes and of scores for each class")
     most_of_class = count if attrs["nms_top_k"] < 0 else sizes.minimum(count, attrs["nms_top_k"])
     most = classes * most_of_class
     most = sizes.maximum(most if attrs["keep_top_k"] < 0 else sizes.minimum(most, attrs["keep_top_k"]), 1)
-    rows, positions = e.empty((images * most, 6)), e.empty((images * most, 1), I32)
-    counts, total = e.empty([images], I32), e.empty((), I64)
+    rows = e.empty((images * most, 6))
+    positions = e.empty((images * most, 1), I32)
+    counts = e.empty([images], I32)
+    total = e.empty((), I64)
     candidates = e.empty((classes * count + 1, 2), I64)
     rule = Suppression(*(attrs[name] for name in Suppression._fields))
     outs = rows, positions, counts, total

@@ -228,7 +228,10 @@ def _layer_norm(b: _Builder) -> list[Value]:
 
 
 def _recurrence(b: _Builder, cell: Cell, has_lengths: bool) -> list[Value]:
-    steps, batch, directions, hidden = 6, 3, 2, 37
+    steps = 6
+    batch = 3
+    directions = 2
+    hidden = 37
     width = GATES[cell] * hidden
     projected = b.floats(steps, batch, directions * width)
     weight = b.floats(directions, hidden, width, scale=0.2)

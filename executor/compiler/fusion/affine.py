@@ -48,11 +48,14 @@ def batch_norm_is_affine(b: Builder, op: Operation) -> Value | None:
 
 @pattern("pd.scale")
 def scale_is_affine(b: Builder, op: Operation) -> Value | None:
-    x, factor, bias = op.operand("x"), op.operand("scale").tensor.item, op.attrs["bias"]
+    x = op.operand("x")
+    factor = op.operand("scale").tensor.item
+    bias = op.attrs["bias"]
     if factor is None or x.fixed or not is_float32(x.type):
         return None
     if bias and not op.attrs["bias_after_scale"]:
-        x, bias = b.add(x, bias), 0
+        x = b.add(x, bias)
+        bias = 0
     x = x if factor == 1 else b.multiply(x, factor)
     return b.add(x, bias) if bias else x
 
@@ -62,7 +65,8 @@ def scale_bias(b: Builder, op: Operation) -> Value | None:
     """`(layer + bias) * factor` is `layer * factor + bias * factor`."""
     if not (outer := _split_fixed(op)) or not (inner := _split_fixed(outer[0].producer("pd.add"))):
         return None
-    (layer, bias), factor = inner, outer[1]
+    layer, bias = inner
+    factor = outer[1]
     if not (producer := _layer(layer)) or not _filter_shape(producer, factor):
         return None
     return b.add(b.multiply(layer, factor), b.multiply(bias, factor))
@@ -73,13 +77,16 @@ def merge_biases(b: Builder, op: Operation) -> Value | None:
     """`(layer + first) + second` is `layer + (first + second)`."""
     if not (outer := _split_fixed(op)) or not (inner := _split_fixed(outer[0].producer("pd.add"))):
         return None
-    (layer, first), second = inner, outer[1]
+    layer, first = inner
+    second = outer[1]
     return b.add(layer, b.add(first, second)) if _layer(layer) else None
 
 
 def _filter_shape(layer: Operation, factor: Value) -> list[int] | None:
     """The shape in which `factor` scales the layer's weights, if it has one number for each output channel."""
-    shape, result, weights = factor.tensor.shape, layer.result.tensor.shape, layer.inputs[1].tensor
+    shape = factor.tensor.shape
+    result = layer.result.tensor.shape
+    weights = layer.inputs[1].tensor
     if shape is None or result is None or len(shape) > len(result) or weights.rank < 2:
         return None
     if factor.tensor.size == 1:

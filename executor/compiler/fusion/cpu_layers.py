@@ -55,7 +55,8 @@ def drop_taps_outside(b: Builder, op: Operation) -> Value | None:
     x, filter = op.inputs
     if not is_packable(op, 4) or not filter.fixed or not is_image(x):
         return None
-    extents, sizes = x.tensor.dims[1:3], filter.tensor.dims[2:]
+    extents = x.tensor.dims[1:3]
+    sizes = filter.tensor.dims[2:]
     if op.attrs["padding_algorithm"] != "EXPLICIT" or not any(op.attrs["paddings"]) or 0 in extents:
         return None
     windows = conv_windows(extents, sizes, op.attrs)
@@ -74,7 +75,8 @@ def drop_taps_outside(b: Builder, op: Operation) -> Value | None:
 def pack_convolution(b: Builder, op: Operation) -> Any:
     if not is_packable(op, 4):
         return None
-    (x, filter), attrs = op.inputs, window_attrs(op)
+    x, filter = op.inputs
+    attrs = window_attrs(op)
     algorithm = usual_algorithm(attrs)
     if not filter.fixed and not can_repack(filter_of(attrs["filter"], attrs), algorithm):
         algorithm = "gemm"
@@ -98,7 +100,8 @@ def pack_transposed_convolution(b: Builder, op: Operation) -> Any:
 
 
 def _repays_packing(op: Operation) -> bool:
-    (x, weights), rows = op.inputs, (op.result.tensor.shape or ())[:-1]
+    x, weights = op.inputs
+    rows = (op.result.tensor.shape or ())[:-1]
     if not rows or x.fixed or (op.attrs["transpose_x"] and len(rows) > 1):
         return False
     return (weights.tensor.size or 0) >= _MIN_WEIGHTS and math.prod(n or _MIN_ROWS for n in rows) >= _MIN_ROWS

@@ -55,7 +55,8 @@ def elementwise_is_a_formula(b: Builder, op: Operation) -> Value | None:
 @pattern("pd.add_n")
 def add_n_is_a_formula(b: Builder, op: Operation) -> Value | None:
     """Where the shapes are known to be equal, since a formula would broadcast them."""
-    combine, shape = op.inputs[0].producer("builtin.combine"), op.result.tensor.shape
+    combine = op.inputs[0].producer("builtin.combine")
+    shape = op.result.tensor.shape
     if not combine or op.result.fixed or not is_float32(op.result.type) or len(combine.inputs) > _MAX_INPUTS:
         return None
     if shape is None or None in shape or any(value.tensor.shape != shape for value in combine.inputs):
@@ -66,7 +67,9 @@ def add_n_is_a_formula(b: Builder, op: Operation) -> Value | None:
 
 def _absorbable(op: Operation, value: Value) -> Operation | None:
     """The producer of `value`, if only `op` needs it, and computing it inside `op` repeats no work."""
-    producer, own, result = value.producer(), value.tensor.shape, op.result.tensor.shape
+    producer = value.producer()
+    own = value.tensor.shape
+    result = op.result.tensor.shape
     if producer is None or "formula" not in producer.attrs or len(value.users) > 1 or producer.block is not op.block:
         return None
     if own is not None and result is not None and any(a == 1 != b for a, b in zip(with_rank(own, len(result)), result)):

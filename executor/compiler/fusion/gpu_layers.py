@@ -16,7 +16,8 @@ TAPS_FIRST = (2, 3, 1, 0)
 def convolution_takes_taps_first(b: Builder, op: Operation) -> Any:
     if not is_packable(op, 4):
         return None
-    (x, filter), attrs = op.inputs, window_attrs(op)
+    x, filter = op.inputs
+    attrs = window_attrs(op)
     algorithm = "depthwise" if attrs["filter"][1] == 1 < attrs["groups"] else "gemm"
     return b.call("fused.conv", x, b.transpose(filter, perm=TAPS_FIRST), None, algorithm=algorithm, **attrs)
 

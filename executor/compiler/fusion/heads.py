@@ -86,7 +86,8 @@ def products_around_softmax_are_attention(b: Builder, op: Operation) -> Value | 
 @pattern("pd.argmax")
 def resize_feeds_argmax(b: Builder, op: Operation) -> Value | None:
     """At the end of a segmenter, where each class has a channel."""
-    x, axis = op.operand("x"), op.operand("axis").tensor.item
+    x = op.operand("x")
+    axis = op.operand("axis").tensor.item
     moved = _only_source(x, op, "pd.transpose")
     resizing = _only_source(moved.inputs[0], moved, "fused.resize") if moved else _only_source(x, op, "fused.resize")
     if resizing is None or resizing.attrs["formula"] is not IDENTITY or axis is None or op.attrs["flatten"]:

@@ -68,7 +68,8 @@ def sink_through_elementwise(b: Builder, op: Operation) -> Value | None:
 
 @pattern("pd.concat")
 def sink_through_concat(b: Builder, op: Operation) -> Value | None:
-    combine, axis = op.operand("x").producer("builtin.combine"), op.operand("axis").tensor.item
+    combine = op.operand("x").producer("builtin.combine")
+    axis = op.operand("axis").tensor.item
     if combine is None or axis is None or not _can_follow(combine.inputs):
         return None
     return _to_first(b, b.concat([_to_last(b, each) for each in combine.inputs], TO_FIRST[axis]), op)
@@ -76,7 +77,8 @@ def sink_through_concat(b: Builder, op: Operation) -> Value | None:
 
 @pattern("pd.split", "pd.split_with_num")
 def sink_through_split(b: Builder, op: Operation) -> Value | None:
-    source, axis = _channels_last_source(op.operand("x")), op.operand("axis").tensor.item
+    source = _channels_last_source(op.operand("x"))
+    axis = op.operand("axis").tensor.item
     if source is None or axis is None or not is_float32(op.result.type):
         return None
     parts = b.call(op.name, source, *op.operands[1:-1], TO_FIRST[axis], **op.attrs)
@@ -95,7 +97,8 @@ def sink_through_slice(b: Builder, op: Operation) -> Value | None:
 @pattern("pd.mean", "pd.sum", "pd.max", "pd.min")
 def sink_through_reduction(b: Builder, op: Operation) -> Value | None:
     """Over the pixels and maybe the batch, or over the channels if it keeps that axis."""
-    source, axes = _channels_last_source(op.operand("x")), op.operand("axis").tensor.contents
+    source = _channels_last_source(op.operand("x"))
+    axes = op.operand("axis").tensor.contents
     axes = reduced_axes(axes or (), 4)
     if source is None or not (axes in ((2, 3), (0, 2, 3)) or (axes == (1,) and op.attrs["keepdim"])):
         return None

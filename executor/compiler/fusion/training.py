@@ -16,7 +16,8 @@ from newir.ir.rules.windows import split_layout
 @pattern("pd.batch_norm")
 def batch_statistics_are_means(b: Builder, op: Operation) -> Any:
     """Where each channel is sure to have several values, since a single one passes through."""
-    (x, mean, variance, scale, bias), attrs = op.operands, op.attrs
+    x, mean, variance, scale, bias = op.operands
+    attrs = op.attrs
     assert x is not None
     if uses_stored_statistics(attrs) or x.tensor.shape is None or not all(is_float32(v.type) for v in op.inputs):
         return None
@@ -42,12 +43,16 @@ def batch_statistics_are_means(b: Builder, op: Operation) -> Any:
 @pattern("pd.conv2d_transpose")
 def unit_stride_is_a_convolution(b: Builder, op: Operation) -> Any:
     """By the flipped filter, which opens Winograd's algorithm to the gradient of a 3x3 layer's input."""
-    (x, filter), attrs, shape = op.inputs[:2], op.attrs, op.result.tensor.shape
+    x, filter = op.inputs[:2]
+    attrs = op.attrs
+    shape = op.result.tensor.shape
     if filter.fixed or not filter.tensor.size or not is_float32(x.type) or shape is None or x.tensor.shape is None:
         return None
     if attrs["strides"] != (1, 1) or attrs["dilations"] != (1, 1) or attrs["padding_algorithm"] != "EXPLICIT":
         return None
-    (inputs, outputs, *sizes), groups, layout = filter.tensor.dims, attrs["groups"], attrs["data_format"]
+    inputs, outputs, *sizes = filter.tensor.dims
+    groups = attrs["groups"]
+    layout = attrs["data_format"]
     is_depthwise = (inputs, outputs) == (groups, 1)
     if any(size.tensor.contents is None for size in op.inputs[2:]) or (groups > 1 and not is_depthwise):
         return None

@@ -127,7 +127,8 @@ class Lowering:
         """What a rule receives. See `Rules`."""
         if value is None:
             return None
-        values, x = self._values, self._values[value]
+        values = self._values
+        x = self._values[value]
         if isinstance(value.type, ArrayType):
             return x.array
         if isinstance(value.type, ListType):

@@ -113,7 +113,8 @@ class Values:
         return value
 
     def _exported(self, x: Lowered) -> Value:
-        e, type_ = self._e, x.source.type
+        e = self._e
+        type_ = x.source.type
         if x.elements is not None:
             return e.add(builtin.combine, [self.tensor(each) for each in x.elements], types=[type_]).result
         assert isinstance(type_, TensorType)
@@ -223,7 +224,8 @@ class Values:
         """A tensor is imported in the block that defines it, and so outside any loop. A weight is, where it is used."""
         if x.buffer is not None:
             return x.buffer
-        e, type_ = self._e, x.source.tensor
+        e = self._e
+        type_ = x.source.tensor
         if (found := e.recall((x, "buffer", rank))) is not None:
             remembered: Buffer = found
             return remembered

@@ -116,7 +116,8 @@ def _images_stay_apart(run: _Run, symbols: Symbols) -> bool:
     """Whether, in each buffer that the run may write, image i of every view is image i of the buffer."""
     for image in run.images:
         if base_of(image) is not image and dialect.is_counted(image):
-            whole, view = symbols.buffer(base_of(image)), symbols.buffer(image)
+            whole = symbols.buffer(base_of(image))
+            view = symbols.buffer(image)
             assert view is not None
             if not (whole and whole.rank and (whole.shape[0], whole.strides[0]) == (view.shape[0], view.strides[0])):
                 return False

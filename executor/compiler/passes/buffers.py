@@ -29,7 +29,9 @@ def _allocate_as_tensor(export: Operation, symbols: Symbols, positions: dict[Ope
     alloc = base_of(view).producer("mem.alloc")
     if alloc is None or alloc.block is not export.block or _is_ever_taken_over(alloc.result):
         return False
-    whole, part, extents = symbols.buffer(alloc.result), symbols.buffer(view), extents_of(view)
+    whole = symbols.buffer(alloc.result)
+    part = symbols.buffer(view)
+    extents = extents_of(view)
     assert whole and part and extents is not None
     are_ready = all(positions.get(each.owner, 0) < positions[alloc] for each in extents)  # type: ignore[arg-type]
     if part.size != whole.size or part.offset != 0 or not are_ready:

@@ -25,7 +25,8 @@ def _halves(boxes: Buffer) -> list[Buffer]:
 @rule("pd.grid_boxes", accepts=lambda op: not op.attrs["spread"] and len(op.attrs["variances"]) == 4)
 def lower_grid_boxes(site: Site, grid: Extents, image: Extents | None) -> tuple[Buffer, Buffer]:
     """A table of the boxes along each axis, with zeros for the other axis's edges, and then the sum of the two."""
-    e, attrs = site.e, site.attrs
+    e = site.e
+    attrs = site.attrs
     cells = new_shape(site, grid)
     corners = np.array(attrs["corners"], F64)
     is_high = np.arange(len(corners)) % 4 >= 2
@@ -52,7 +53,8 @@ def _decodes(op: Operation) -> bool:
 
 @rule("pd.box_coder", accepts=_decodes)
 def lower_box_decoder(site: Site, priors: Buffer, variances: Buffer | None, offsets: Buffer) -> Buffer:
-    e, axis = site.e, site.attrs["axis"]
+    e = site.e
+    axis = site.attrs["axis"]
     count = offsets.shape[1 - axis]
     e.require_equal(offsets.shape[2], 4, "the coordinates of a box and 4")
     for table in filter(None, (priors, variances)):
@@ -74,9 +76,11 @@ def lower_box_decoder(site: Site, priors: Buffer, variances: Buffer | None, offs
 
 @rule("pd.yolo_box", accepts=takes_float32)
 def lower_yolo_box(site: Site, x: Buffer, img_size: Buffer) -> tuple[Buffer, Buffer]:
-    e, attrs = site.e, site.attrs
+    e = site.e
+    attrs = site.attrs
     images, channels, height, width = x.shape
-    anchors, classes = len(attrs["anchors"]) // 2, attrs["class_num"]
+    anchors = len(attrs["anchors"]) // 2
+    classes = attrs["class_num"]
     first = anchors * attrs["iou_aware"]
     e.require_equal(channels, first + anchors * (5 + classes), "the channels of x and those that the anchors need")
     for own, wanted in zip(img_size.shape, (images, 2)):

@@ -53,7 +53,8 @@ def row_index(site: Site, index: Buffer) -> Buffer:
 def lower_embedding(site: Site, x: Buffer, weight: Buffer) -> Buffer:
     rows, width = weight.shape
     index = cast(argument(0, x.dtype)[coordinate(0)], I64)
-    table, extent = argument(1, weight.dtype), argument(2, I64)
+    table = argument(1, weight.dtype)
+    extent = argument(2, I64)
     if site.attrs["padding_idx"] == -1:
         formula = table[checked(index, 0, extent), coordinate(1)]
     else:  # what is read from outside the table is zero
@@ -127,7 +128,8 @@ def lower_take_along_axis(site: Site, x: Buffer, indices: Buffer) -> Buffer:
 @rule("pd.grid_sample", accepts=lambda op: is_image(op.result))
 def lower_grid_sample(site: Site, x: Buffer, grid: Buffer) -> Buffer:
     """With the channels last, so that each of a point's pixels is a run of memory."""
-    e, attrs = site.e, site.attrs
+    e = site.e
+    attrs = site.attrs
     batch, channels, height, width = x.shape
     e.require_equal(batch, grid.shape[0], "the batches of x and grid")
     e.require_equal(grid.shape[3], 2, "the number of coordinates and of spatial axes")

@@ -84,7 +84,8 @@ def lower_conv(site: Site, x: Buffer, weights: Buffer, gates: Buffer | None, *in
 def lower_conv_transpose(
     site: Site, x: Buffer, weights: Buffer, output_size: Extents | None, *inputs: Buffer
 ) -> Buffer:
-    e, attrs = site.e, site.attrs
+    e = site.e
+    attrs = site.attrs
     f = transposed_filter_of(attrs["filter"], attrs)
     e.require_equal(x.shape[3], f.channels, "the input's channels and the filter's")
     pads = paddings(x.shape[1:3], (f.y, f.x), attrs)

@@ -56,7 +56,8 @@ def lower_softmax(site: Site, x: Buffer) -> Buffer:
 
 @rule("pd.layer_norm", accepts=takes_float32)
 def lower_layer_norm(site: Site, x: Buffer, scale: Buffer | None, bias: Buffer | None) -> tuple[Buffer, ...]:
-    e, axis = site.e, site.attrs["begin_norm_axis"]
+    e = site.e
+    axis = site.attrs["begin_norm_axis"]
     for vector in filter(None, (scale, bias)):
         e.require_equal(vector.size, sizes.product(x.shape[axis:]), "the size of scale or bias and the normalised size")
     outs = [e.empty(x.shape)]

@@ -32,7 +32,8 @@ def lower_top_k(site: Site, x: Buffer, k: Size) -> tuple[Buffer, Buffer]:
     is_valid = sizes.every([sizes.less_equal(0, k), sizes.less_equal(k, length)])
     site.e.require(is_valid, "k must be an integer from 0 to {}, got {}", length, k)
     shape = (*others, sizes.maximum(k, 0))
-    values, positions = site.e.empty(shape, x.dtype), site.e.empty(shape, I64)
+    values = site.e.empty(shape, x.dtype)
+    positions = site.e.empty(shape, I64)
     rows = product(others)
     outs = [each.view((rows, shape[-1])) for each in (values, positions)]
     site.library.top_k(site.e, outs, lines.view((rows, length)), site.attrs["largest"])

@@ -52,7 +52,8 @@ _LARGEST_LITERAL = 2**31  # beyond it, arithmetic may be meant to wrap, which th
 
 def as_sizes(site: Site) -> Result:
     """The op's result, if it is sizes."""
-    op, values = site.op, site.values
+    op = site.op
+    values = site.values
     if len(op.results) != 1 or not op.inputs or not _can_be_sizes(op.result.type):
         return None
     x = values[op.inputs[0]]

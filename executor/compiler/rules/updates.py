@@ -47,7 +47,8 @@ def lower_scatter(site: Site, x: Buffer, index: Buffer, updates: Buffer) -> Buff
     """Without `overwrite`, a row becomes the sum of its updates."""
     index = row_index(site, index)
     if not index.rank:
-        index, updates = index.broadcast([1]), updates.broadcast((1, *updates.shape))
+        index = index.broadcast([1])
+        updates = updates.broadcast((1, *updates.shape))
     count = index.shape[0]
     message = "there are {} indices, but only {} updates"
     site.e.require(sizes.less_equal(count, updates.shape[0]), message, count, updates.shape[0])

@@ -29,7 +29,8 @@ def lower_flip(site: Site, x: Buffer) -> Buffer:
 
 @rule("pd.reshape")
 def lower_reshape(site: Site, x: Buffer, target: Extents) -> Buffer:
-    e, size = site.e, x.size
+    e = site.e
+    size = x.size
     is_inferred = [equal(extent, -1) for extent in target]
     e.require(sizes.every(sizes.less(-2, extent) for extent in target), "a target shape may hold no number below -1")
     e.require(sizes.less(sum(is_inferred), 2), "a target shape may hold one -1")
@@ -155,7 +156,8 @@ def lower_split(site: Site, x: Buffer, sections: Extents, axis: int) -> list[Buf
 
 @rule("pd.split_with_num", static=["axis"])
 def lower_split_with_num(site: Site, x: Buffer, axis: int) -> list[Buffer]:
-    count, extent = site.attrs["num"], x.shape[axis]
+    count = site.attrs["num"]
+    extent = x.shape[axis]
     site.e.require(equal(extent % count, 0), f"cannot split {{}} into {count} equal parts", extent)
     return _parts(x, axis, [extent // count] * count)
 
