@@ -59,7 +59,7 @@ class Watched(batch.Task):
 
     def _load(self):
         model = super()._load()
-        self.note("load", os.getpid(), model._runner.runtime.threads)
+        self.note("load", os.getpid(), model.options.threads)
         return model
 
     def __call__(self, feed):
