@@ -317,7 +317,10 @@ cast.gradient(lambda b, dout, x_like: {"x": b.cast(dout, dtype=x_like.tensor.dty
     samples=[sample(f32[2, 3], 0.5, bias=1.0), sample(f64[()], 3.0, bias=2.0, bias_after_scale=False)],
 )
 def scale(x: Tensor, scale: AnyScalar, *, bias: float = 0.0, bias_after_scale: bool = True) -> Tensor:
-    """The factor and the bias are first cast to the element type, so for integers they are truncated."""
+    """The factor and the bias are first cast to the element type, so for integers they are truncated.
+
+    float16 is scaled in float32 and rounded once, so it does not overflow midway as it does in Paddle on a CPU.
+    """
     return x.with_shape(x.shape)
 
 
