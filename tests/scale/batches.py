@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from newir import batch
+from newir.kernels.cpu.system import usable_cores
 from tests.programs import Legacy, random
 
 W = random(3, 4)
@@ -59,7 +60,7 @@ class Watched(batch.Task):
 
     def _load(self):
         model = super()._load()
-        self.note("load", os.getpid(), model.options.threads)
+        self.note("load", os.getpid(), model.options.threads or usable_cores())
         return model
 
     def __call__(self, feed):
