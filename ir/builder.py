@@ -94,7 +94,8 @@ class Builder:
 
     def elements(self, value: Value, count: int | None = None) -> list[Value]:
         """The tensors in a list. `count` says how many there are where the type cannot."""
-        assert isinstance(value.type, ListType)
+        if not isinstance(value.type, ListType):
+            raise OpError(f"expected a list of tensors, got a {value.type}")
         if value.type.elements is not None:
             if count not in (None, len(value.type.elements)):
                 raise OpError(f"gives {len(value.type.elements)} tensors, but {count} are expected")

@@ -43,6 +43,8 @@ def pooled_extents(extents: Sequence[Dim], sizes: Sequence[Any] | None, attrs: M
     if attrs["global_pooling"]:
         return extents if attrs["adaptive"] else [1] * len(extents)
     if sizes is None or None in sizes:
+        if not attrs["adaptive"]:
+            pool_windows(extents, [1] * len(extents), attrs)  # checks the strides and the paddings
         return [None] * len(extents)
     if attrs["adaptive"]:
         require(

@@ -1,5 +1,6 @@
 """One case of each kind of fault that fuzzing has found, and proof that the fuzzer sees each kind."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -9,6 +10,9 @@ import numpy as np
 import pytest
 
 import newir
+from newir.ir.builder import Builder
+from newir.ir.core import Program
+from newir.translator.pir.translate import names_with_rules, rule_for
 from tests.graphs import Graph
 from tests.programs import assert_same
 from tests.translator.test_layouts import GRAPH
@@ -75,6 +79,37 @@ def test_odd_element_types_that_have_a_meaning():
 def test_a_vast_stride_does_not_lengthen_a_kernel(strides):
     g = Graph()
     g.outputs(g.depthwise_conv2d(g.input(1, 4, 4, 2), g.weight(4, 1, 1, 1), groups=4, strides=strides)).check()
+
+
+@pytest.mark.parametrize("strides", [[], [0, 0]])
+def test_global_pooling_ignores_its_strides(strides):
+    g = Graph()
+    g.outputs(g.pool2d(g.input(1, 4, 3, 3), [1, 1], global_pooling=True, strides=strides)).check()
+
+
+@pytest.mark.parametrize("strides", [[], [0, 0]])
+def test_strides_are_checked_though_the_window_is_not_known(strides):
+    window = '%k = pd.data() {name = "k", shape = [2], dtype = i64}'
+    with pytest.raises(newir.Error, match="strides must be 2 positive numbers"):
+        run(f"{window} %y = pd.pool2d(%x, %k) {{strides = {strides}}}")
+
+
+def test_no_json_op_trips_over_an_absent_operand_or_a_tensor_for_a_list():
+    b = Builder(Program().block)
+    tensor = b.constant(np.ones((2, 2), np.float32))
+    kinds = [None, tensor, b.combine(tensor, tensor)]
+    choices = [choice for count in range(1, 5) for choice in itertools.product(kinds, repeat=count)]
+    faults = {}
+    for name in names_with_rules():
+        rule = rule_for(name)
+        for operands in choices:
+            try:
+                rule(b, *operands)
+            except (newir.Error, TypeError, ValueError):  # the translation names the op in these
+                pass
+            except Exception as error:
+                faults[name] = repr(error)
+    assert not faults
 
 
 def test_an_error_shows_only_the_near_part_of_a_long_line():

@@ -122,7 +122,10 @@ for _name in ("l1_norm", "rrelu", "soft_relu"):
 
 
 def _of_complex_and_real(name: str) -> Rule:
-    return lambda b, x, y, **attrs: Twin(name)(b, *complex_if_any(b, x, y), **attrs)
+    def translate(b: Builder, x: Value, y: Value, **attrs: Any) -> Value | Sequence[Value]:
+        return Twin(name)(b, *complex_if_any(b, x, y), **attrs)
+
+    return translate
 
 
 for _name in (

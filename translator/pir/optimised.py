@@ -18,7 +18,9 @@ def batch_norm(b: Builder, *operands: Value | None, fuse_with_relu: bool = False
 
 
 @special("pd.conv2d_transpose_bias")
-def conv2d_transpose_bias(b: Builder, x: Value, filter: Value, bias: Value | None, size: Value, **attrs: Any) -> Value:
+def conv2d_transpose_bias(
+    b: Builder, x: Value, filter: Value, bias: Value | None, size: Value | None, **attrs: Any
+) -> Value:
     out: Value = Twin("pd.conv2d_transpose")(b, x, filter, size, **attrs)
     if bias is None:
         return out

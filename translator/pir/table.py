@@ -154,19 +154,26 @@ def via_legacy(op_type: str, inputs: Sequence[str], outputs: str = "Out", name: 
 
 
 def special(*names: str) -> Callable[[Rule], Rule]:
-    """The function's keyword-only parameters are all the attributes that the op may have, unless it takes any."""
+    """The function's keyword-only parameters are all the attributes that the op may have, unless it takes any.
+
+    An operand that is annotated as `Value` must be there, and one that is `Value | None` may be absent.
+    """
 
     def register(function: Rule) -> Rule:
         signature = inspect.signature(function)
         known = [name for name, each in signature.parameters.items() if each.kind is each.KEYWORD_ONLY]
+        required = [name for name, each in signature.parameters.items() if each.annotation in (Value, "Value")]
 
         def checked(b: Builder, /, *operands: Value | None, **attrs: Any) -> Value | Sequence[Value]:
             if "attrs" not in signature.parameters:
                 _refuse(attrs, known)
             try:
-                signature.bind(b, *operands, **attrs)
+                arguments = signature.bind(b, *operands, **attrs).arguments
             except TypeError as error:
                 raise OpError(str(error)) from None
+            for name in required:
+                if arguments[name] is None:
+                    raise OpError(f"the operand {name} is missing")
             return function(b, *operands, **attrs)
 
         _RULES.update(dict.fromkeys(names, checked))

@@ -33,7 +33,8 @@ def _guess(op: Operation, guesses: dict[Value, _Extents]) -> _Extents:
     """The size of the image that an op's results are, or that they describe, from those of its operands."""
     operands = op.inputs if op.name in _JOINING else op.inputs[:1]
     height, width = max((guesses[value] for value in operands if value in guesses), default=_USUAL_INPUT)
-    if op.name in ("fused.conv", "pd.pool2d") and not op.attrs.get("adaptive"):
+    ignores_strides = op.attrs.get("adaptive") or op.attrs.get("global_pooling")
+    if op.name in ("fused.conv", "pd.pool2d") and not ignores_strides:
         return _Extents(height / op.attrs["strides"][0], width / op.attrs["strides"][1])
     if op.name == "fused.conv_transpose":
         return _Extents(height * op.attrs["strides"][0], width * op.attrs["strides"][1])
