@@ -122,8 +122,9 @@ for _name in ("l1_norm", "rrelu", "soft_relu"):
 
 
 def _of_complex_and_real(name: str) -> Rule:
-    def translate(b: Builder, x: Value, y: Value, **attrs: Any) -> Value | Sequence[Value]:
-        return Twin(name)(b, *complex_if_any(b, x, y), **attrs)
+    def translate(b: Builder, x: Value, y: Value, **attrs: Any) -> Value:
+        out: Value = Twin(name)(b, *complex_if_any(b, x, y), **attrs)
+        return out
 
     return translate
 
