@@ -117,21 +117,6 @@ class Argument(enum.IntEnum):
     FIRST_OPERAND = 9
 
 
-class Fault(enum.IntEnum):
-    INDEX = 1
-    DIVISION = 2
-    LENGTH = 3
-    OFFSETS = 4
-
-
-FAULT_MESSAGES = {
-    Fault.INDEX: "the index {} is outside the range from {} to {}",
-    Fault.DIVISION: "integer division by zero",
-    Fault.LENGTH: "a sequence's length is not between 0 and {}",
-    Fault.OFFSETS: "the offsets of the sequences must rise from 0 to the number of rows, which is {}",
-}
-
-
 class PoolWord(enum.IntEnum):
     """The words of a pool's state that Python sets. The scheduler's own follow."""
 

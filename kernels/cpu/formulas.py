@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from newir.ir.formulas import Call, Constant, Expression, Input, nodes, results_of
 from newir.ir.types import BOOL, F32, F64
 from newir.kernels.cpu import vecmath
-from newir.kernels.cpu.kernel import Fault, KernelCode
+from newir.kernels.cpu.kernel import KernelCode
 from newir.kernels.cpu.values import Bool, Span, Vec
+from newir.kernels.faults import Fault
 
 _FLOAT_OPCODES = {
     "add": "fadd contract",

@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeAlias
 
 from newir.ir.types import I64, DType
 from newir.kernels.cpu.bytecode import Argument as Argument
-from newir.kernels.cpu.bytecode import Fault as Fault
 from newir.kernels.cpu.code import Code
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer, View
 from newir.kernels.emitter import Emitter, Kernel
+from newir.kernels.faults import Fault
 
 CpuEmitter: TypeAlias = Emitter[Target]
 

@@ -9,10 +9,11 @@ from newir.ir.formulas import Expression
 from newir.ir.types import F32, F64, I32
 from newir.kernels.cpu.code import Variable, spans
 from newir.kernels.cpu.formulas import evaluate
-from newir.kernels.cpu.kernel import CpuKernel, Fault, KernelCode
+from newir.kernels.cpu.kernel import CpuKernel, KernelCode
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling, accumulate, row_tiles, tiling, zero_sums
 from newir.kernels.cpu.values import SCALAR, Bool, Index, Int, Pointer, Span, Vec, View, ceil_div
+from newir.kernels.faults import Fault
 from newir.kernels.recurrent import GATES, Cell, next_state, state_count
 
 _SUMS = 8  # vectors of them side by side, which hides the latency of a multiply-add

@@ -5,24 +5,11 @@ It cannot stop the run. It notes the fault in an array that the host reads later
 
 from __future__ import annotations
 
-import enum
-from collections.abc import Sequence
+from newir.kernels.faults import Fault
 
 #: The int64 words of that array: the kind, or 0 if all is well, and then the numbers that its message shows.
 FAULT_WORDS = 4
 
-
-class Fault(enum.IntEnum):
-    INDEX = 1
-    DIVISION = 2
-    LENGTH = 3
-
-
-_MESSAGES = {
-    Fault.INDEX: "the index {} is outside the range from {} to {}",
-    Fault.DIVISION: "integer division by zero",
-    Fault.LENGTH: "a sequence's length is not between 0 and {}",
-}
 
 REPORT = f"""
 enum Fault {{ {", ".join(f"{fault.name}_FAULT = {fault.value}" for fault in Fault)} }};
@@ -35,8 +22,3 @@ __device__ inline void report(long long* fault, Fault kind, long long a = 0, lon
   fault[3] = c;
 }}
 """
-
-
-def fault_message(words: Sequence[int]) -> str:
-    kind, *shown = words
-    return _MESSAGES[Fault(kind)].format(*shown)

@@ -16,9 +16,10 @@ from newir.executor.runtime.size_steps import check_message
 from newir.executor.runtime.store import read_only
 from newir.ir.core import Operation
 from newir.ir.types import BufferType
-from newir.kernels.cpu.bytecode import FAULT_MESSAGES, Argument, Fault, Launch, Register, Status
+from newir.kernels.cpu.bytecode import Argument, Launch, Register, Status
 from newir.kernels.cpu.system import usable_cores
 from newir.kernels.cpu.workers import Pool, Runtime
+from newir.kernels.faults import fault_message
 from newir.support.errors import LimitError, OpError
 from newir.support.limits import DEADLINE, LIMITS, check_deadline, require_holdable
 
@@ -140,7 +141,7 @@ def _error(status: Status, op: Operation | None, frame: Frame) -> Exception:
     if status is Status.CHECK_FAILED:
         return ShapeFailure(op, frame.size_of, check_message(op, frame.size_of))
     words = frame.registers[Register.ARGUMENTS :]
-    cause = OpError(FAULT_MESSAGES[Fault(words[Argument.FAULT])].format(*words[Argument.FIRST_SHOWN :][:3]))
+    cause = OpError(fault_message(words[Argument.FAULT], *words[Argument.FIRST_SHOWN :][:3]))
     return failure(op.origin.op, real_types(op.origin, frame.size_of), cause) if op.origin else failure(op, [], cause)
 
 

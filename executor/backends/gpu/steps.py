@@ -24,7 +24,7 @@ from newir.ir.signature import Xp
 from newir.ir.types import Array, BufferType, TensorType
 from newir.kernels import sizes
 from newir.kernels.emitter import KERNELS
-from newir.kernels.gpu.faults import fault_message
+from newir.kernels.faults import fault_message
 from newir.kernels.gpu.plan import Plan, Planner
 from newir.kernels.gpu.source import View
 from newir.support.errors import FAILURES, OpError
@@ -230,7 +230,7 @@ class _Launch:
         if fault is not None:
             assert frame.checks is not None
             frame.checks.culprit = self._op.origin.op if self._op.origin else self._op
-            refuse_any(self._xp, fault[0], lambda: fault_message(fault.tolist()))
+            refuse_any(self._xp, fault[0], lambda: fault_message(*fault.tolist()))
 
     def _plan(self, frame: Frame) -> Plan:
         operands: list[View | int] = []
