@@ -192,13 +192,12 @@ def _deformable_conv_reference(
     xp: Xp, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any
 ) -> Array:
     """Each deformable group is sampled as an image of its own, and each tap is one matrix product."""
-    batch, channels, *extents = x.shape
+    batch = len(x)
     counts = offset.shape[2:]
     outputs, inputs, *sizes = filter.shape
-    parts = attrs["deformable_groups"]
     groups = attrs["groups"]
     points = math.prod(counts)
-    images = xp.ascontiguousarray(xp.moveaxis(x.reshape(batch * parts, channels // parts, *extents), 1, -1))
+    images = group_images(xp, x, attrs["deformable_groups"])
     out = xp.zeros((batch, groups, outputs // groups, points), x.dtype)
     for tap, positions in tap_positions(xp, x, offset, filter, attrs):
         patch = interpolated_at(xp, images, positions)
@@ -218,13 +217,20 @@ def _deformable_conv_gradient(
     )
 
 
+def group_images(xp: Xp, x: Array, deformable_groups: int) -> Array:
+    """Each deformable group of each image as an image of its own, with its channels last."""
+    batch, channels, *extents = x.shape
+    images = x.reshape(batch * deformable_groups, channels // deformable_groups, *extents)
+    return xp.ascontiguousarray(xp.moveaxis(images, 1, -1))
+
+
 def tap_positions(
     xp: Xp, x: Array, offset: Array, filter: Array, attrs: Mapping[str, Any]
 ) -> Iterator[tuple[Ints, list[Array]]]:
     """Each tap, and where it reads each deformable group of each image."""
     counts = offset.shape[2:]
     sizes = filter.shape[2:]
-    points = math.prod(offset.shape[2:])
+    points = math.prod(counts)
     axes = conv_windows(x.shape[2:], sizes, {**attrs, **_PLAIN})
     steps = xp.indices(counts, x.dtype).reshape(2, points)
     offset = offset.reshape(len(x) * attrs["deformable_groups"], *sizes, 2, points)

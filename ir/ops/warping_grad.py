@@ -8,6 +8,7 @@ from typing import Any, Literal
 from newir.ir.ops.warping import (
     deformable_conv,
     grid_sample,
+    group_images,
     image_position,
     interpolated_at,
     nearest_indices,
@@ -114,13 +115,12 @@ def deformable_conv_grad(
 def _deformable_conv_grad_reference(
     xp: Xp, dout: Array, x: Array, offset: Array, filter: Array, mask: Array | None, **attrs: Any
 ) -> Any:
-    batch, channels, *extents = x.shape
+    batch = len(x)
     counts = offset.shape[2:]
     outputs, inputs, *sizes = filter.shape
-    parts = attrs["deformable_groups"]
     groups = attrs["groups"]
     points = math.prod(counts)
-    images = xp.ascontiguousarray(xp.moveaxis(x.reshape(batch * parts, channels // parts, *extents), 1, -1))
+    images = group_images(xp, x, attrs["deformable_groups"])
     dimages = xp.zeros_like(images)
     dfilter = xp.empty_like(filter)
     doffset, dmask = (xp.empty((len(images), *sizes, count, points), x.dtype) for count in (2, 1))
