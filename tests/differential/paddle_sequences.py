@@ -1,6 +1,6 @@
 """Runs under Paddle 1.8 or 2.6, and records its answers to programs with LoD. See `tests/sequences/recordings.py`.
 
-paddle_sequences.py build OUT.json [PATTERN]   the programs of `sequence_programs.py`, made with Paddle's own layers
+paddle_sequences.py build OUT.json [PATTERN]   the programs of the modules imported below, made with Paddle's own layers
 paddle_sequences.py rerun OUT.json IN.json     the programs and feeds of a recording, such as those that newir saved
 """
 
@@ -13,8 +13,10 @@ import traceback
 import warnings
 
 import numpy as np
-import sequence_programs
-from sequence_programs import base
+import sequence_models  # noqa: F401 (it adds to PROGRAMS)
+import sequence_programs  # noqa: F401 (likewise)
+from loop_programs import UNANSWERED
+from sequence_building import PROGRAMS, Inputs, base
 
 PLACE = base.CPUPlace()
 
@@ -46,7 +48,7 @@ def answers(graph, parameters, runs):
 def built(make):
     """A program's graph, its parameters, and the feed of each run."""
     main, startup, scope = base.Program(), base.Program(), base.Scope()
-    inputs = sequence_programs.Inputs()
+    inputs = Inputs()
     with base.program_guard(main, startup), base.unique_name.guard():
         outputs = make(inputs)
     base.Executor(PLACE).run(startup, scope=scope)
@@ -99,17 +101,15 @@ def from_json(fields):
 
 
 def recorded(name, graph, parameters, runs):
-    found = None if name in sequence_programs.UNANSWERED else answers(graph, parameters, runs)
+    found = None if name in UNANSWERED else answers(graph, parameters, runs)
     return {"graph": graph, "parameters": parameters, "runs": runs, "answers": found}
 
 
 def main(mode, target, argument=""):
     warnings.simplefilter("ignore")
     if mode == "build":
-        names = [name for name in sequence_programs.PROGRAMS if re.search(argument, name)]
-        cases = {
-            name: apart(name, lambda name: recorded(name, *built(sequence_programs.PROGRAMS[name]))) for name in names
-        }
+        names = [name for name in PROGRAMS if re.search(argument, name)]
+        cases = {name: apart(name, lambda name: recorded(name, *built(PROGRAMS[name]))) for name in names}
     else:
         with open(argument) as file:
             given = json.load(file, object_hook=from_json)

@@ -1,4 +1,4 @@
-"""Paddle's answers to the programs of `tests/differential/sequence_programs.py`.
+"""Paddle's answers to the programs that `tests/differential/paddle_sequences.py` builds.
 
 `python -m tests.sequences.recordings [PATTERN...]` records them again, or those whose names match, from the Paddles
 that NEWIR_PADDLE1 and 2 name.
