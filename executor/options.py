@@ -10,7 +10,7 @@ from newir.support.errors import OptionError
 
 BACKENDS = ("native", "reference")
 MODES = ("default", "reduce-overhead", "max-autotune")
-PRECISIONS = ("float32", "bfloat16", "auto")
+PRECISIONS = ("float32", "tf32", "float16", "bfloat16", "auto")
 
 
 @dataclass(frozen=True)
@@ -21,8 +21,8 @@ class CompileOptions:
     mode:    "reduce-overhead" keeps workers spinning between calls; "max-autotune" times
              each layer's algorithms and tiles after the first run, and remembers the winners.
     threads: for generated kernels; by default, the cores that the process may use.
-    precision: "bfloat16" rounds the operands of large products to that type, on a processor that can multiply it;
-             "auto" does where that is faster, and says what it chose.
+    precision: "bfloat16" rounds the operands of large products to that type, on a device that can multiply it, and
+             so do "tf32" and "float16" on a GPU; "auto" takes a narrow type where that is faster, and says which.
     winograd: if false, no convolution uses Winograd's algorithm, in which a huge pixel spoils the outputs near it.
     """
 

@@ -44,8 +44,8 @@ class Kernel:
 
 
 KERNELS = Registry[Kernel]()
-_LAUNCHES = """arg_extreme conv conv_transpose elementwise filter_grad layer_norm linear matmul pool recurrence reduce
-    resize running_sum scatter softmax top_k unpool"""
+_LAUNCHES = """arg_extreme attention conv conv_transpose elementwise filter_grad layer_norm linear matmul pool
+    recurrence reduce resize running_sum scatter softmax top_k unpool"""
 KERNELS.on_demand("newir.kernels.gpu", {"launches": " ".join(f"cuda.{name}" for name in _LAUNCHES.split())})
 KERNELS.on_demand(
     "newir.kernels.cpu",

@@ -24,5 +24,6 @@ def private_environment(tmp_path_factory):
 @pytest.fixture
 def cupy():
     """The stand-in, which `import cupy` gives for the length of the test."""
+    standin.forget_card()
     with standin.installed() as module:
         yield module

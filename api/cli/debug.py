@@ -130,7 +130,7 @@ def _parse_against(ctx: click.Context, parameter: click.Parameter, text: str | N
     metavar=f"{'|'.join(_WAYS)}|FILE.npz",
     callback=_parse_against,
     help="How the second runs: on NumPy, on NumPy with no passes, on the legacy executor, on the CPU, or in float32 "
-    "while the first is in int8 or bfloat16. Or a file of tensors "
+    "while the first is in a narrow type. Or a file of tensors "
     "saved from Paddle.  [default: for one model, reference, or cpu if it is on a GPU; as the first for two]",
 )
 @takes_feed
@@ -138,6 +138,7 @@ def _parse_against(ctx: click.Context, parameter: click.Parameter, text: str | N
 @click.option("--atol", type=click.FloatRange(0), help="Added to that.  [default: 1e-5]")
 @click.option("--all", "every", is_flag=True, help="List every tensor, not only those where the error doubles.")
 @takes_device
+@takes_precision
 @takes_threads
 @takes_json
 def diff(
@@ -147,6 +148,7 @@ def diff(
     feeding: Feeding,
     every: bool,
     device: str,
+    precision: str,
     threads: int | None,
     as_json: bool,
     **tolerances: float | None,
@@ -171,7 +173,7 @@ def diff(
     is_file = against is not None and against not in _WAYS
     if is_file and other:
         raise click.UsageError("compare with a second model or with a file of tensors, not with both")
-    model = opening.load(device, CompileOptions(threads=threads))
+    model = opening.load(device, CompileOptions(precision=precision, threads=threads))
     given = {name: value for name, value in tolerances.items() if value is not None}
     if against and is_file:
         saved = read_saved(against)
@@ -195,10 +197,10 @@ def diff(
 
 
 def _baseline(opening: Opening, way: str | None, first: Model) -> Model:
-    """The second model of a comparison. It runs as the first does, but for what `way` changes."""
+    """The second model of a comparison. It runs as the first does, but for what `way` changes; any way is float32."""
     if way == "legacy" and opening.open().legacy is None:
         raise OptionError(f"{opening.path} has no legacy form for the legacy executor to run; try --against no-passes")
-    options = replace(first.options, **_WAYS.get(way or "", {}))
+    options = replace(first.options, **{"precision": "float32", **_WAYS[way]}) if way else first.options
     return opening.load("cpu" if way == "cpu" else first.device, options, way != "legacy")
 
 

@@ -292,7 +292,7 @@ takes_precision = click.option(
     type=click.Choice(PRECISIONS),
     default="float32",
     show_default=True,
-    help="Of large products. auto takes bfloat16 where that is faster.",
+    help="Of large products. tf32 and float16 are for GPUs. auto takes a narrow type where that is faster.",
 )
 takes_threads = click.option(
     "--threads", type=click.IntRange(1), metavar="N", help="For generated kernels.  [default: all cores]"

@@ -59,11 +59,14 @@ def low_and_float32(model: Model, other: Model | None = None) -> tuple[Model, Mo
 
     A quantised model runs on the references, which round as its integer kernels do and keep each layer's result.
     """
-    if model.device != HOST:
-        raise OptionError("lower precision is for the CPU, so the device must be cpu")
     options = replace(model.options, precision="float32")
+    exact = other or (model if model.options == options else Model(model._saved, model.device, options, True))
+    if model.device != HOST:
+        if model.options == options:
+            raise OptionError("a GPU has several narrow types, so give --precision, or else the device must be cpu")
+        return model, exact
     if any(op.name in (*MEASURING, *STORING) for op in model.program.walk()):
         options = replace(options, backend="reference")
         baseline = Model(other._saved, HOST, options, True) if other else _Unrounded(model._saved, HOST, options, True)
         return Model(model._saved, HOST, options, True), baseline
-    return _InBfloat16(model._saved, HOST, options, True), other or model
+    return _InBfloat16(model._saved, HOST, options, True), exact

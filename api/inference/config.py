@@ -21,6 +21,9 @@ class PrecisionType(enum.IntEnum):
     Bfloat16 = 3
 
 
+_GPU_PRECISIONS = {PrecisionType.Half: "float16", PrecisionType.Bfloat16: "bfloat16"}
+
+
 class PlaceType(enum.IntEnum):
     UNK = -1
     CPU = 0
@@ -76,7 +79,7 @@ class Config:
         self._folder = self._graph = self._params = ""
         self._buffers: tuple[bytes, bytes] | None = None
         self._device, self._gpu_id, self._pool_mb, self._threads = "cpu", 0, 100, 1
-        self.precision = "float32"
+        self.precision = self._gpu_precision = "float32"
         self._switches: dict[str, bool] = {}
         if isinstance(model, Config):
             vars(self).update(vars(model))
@@ -129,6 +132,7 @@ class Config:
         self, memory_pool_init_size_mb: int, device_id: int = 0, precision_mode: PrecisionType = PrecisionType.Float32
     ) -> None:
         self._device, self._pool_mb, self._gpu_id = "gpu", memory_pool_init_size_mb, device_id
+        self._gpu_precision = _GPU_PRECISIONS.get(precision_mode, "float32")
 
     def disable_gpu(self) -> None:
         self._device = "cpu" if self.use_gpu() else self._device

@@ -36,7 +36,8 @@ class _Engine:
             raise type(error)(f"the Config asks for {config.device}, {why}{hint}") from error
         # Scripts ask for ten threads whatever the machine.
         threads = max(1, min(config.cpu_math_library_num_threads(), usable_cores()))
-        options = CompileOptions(threads=threads, precision=config.precision)
+        precision = config._gpu_precision if config.use_gpu() else config.precision
+        options = CompileOptions(threads=threads, precision=precision)
         self._model = Model(open_model(*config.files), device, options, new_ir=True)
         self._lock = Lock()
         self._warned = False

@@ -10,13 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from newir.debug.comparison import ATOL, RTOL, measure
+from newir.executor.backends.gpu.card import lacks_tensor_cores
 from newir.executor.backends.gpu.cases import kernel_cases
 from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
+from newir.executor.runtime.results import hand_over
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program
-from newir.ir.runtime.transfer import HOST
+from newir.ir.runtime.transfer import HOST, to_host
 from newir.ir.sample_programs import sample_program
 from newir.ir.schema import OPS, Effect
 from newir.ir.types import Array
@@ -29,6 +31,7 @@ class Check(NamedTuple):
     name: str
     program: Program
     feed: Mapping[str, Array]
+    precision: str = "float32"
 
 
 def op_checks(word: str) -> Iterator[Check]:
@@ -38,7 +41,7 @@ def op_checks(word: str) -> Iterator[Check]:
 
 
 def kernel_checks(word: str) -> Iterator[Check]:
-    return (Check(case.name, case.program, case.feed) for case in kernel_cases() if word in case.name)
+    return (Check(*case) for case in kernel_cases() if word in case.name)
 
 
 def interpreter(
@@ -48,12 +51,16 @@ def interpreter(
 
 
 def problem(check: Check, device: str) -> str | None:
-    """What is wrong with the answer of the plain or the tuned kernels, if anything. No pass folds the plain ones."""
+    """What is wrong with the answer of the plain or the tuned kernels, if anything. No pass folds the plain ones.
+
+    The tuned ones are checked on their first run and on a later one, which on a GPU is a graph.
+    """
     want = _results(check, AS_TRANSLATED, HOST)
+    tuned = CompileOptions(precision=usable_precision(check.precision, device))
     draws = any(op.definition.effects & Effect.RANDOM and not op.definition.host for op in check.program.walk())
-    for way, options in (("plain", AS_TRANSLATED), ("tuned", CompileOptions())):
+    for way, options, runs in (("plain", AS_TRANSLATED, 1), ("tuned", tuned, 1), ("tuned, run again", tuned, 3)):
         try:
-            got = _results(check, options, device)
+            got = _results(check, options, device, runs)
         except Exception as error:  # whatever CuPy raises is a finding, and the other checks go on
             return f"{way}: {type(error).__name__}: {error}"
         if draws and device != HOST:  # a card draws other numbers, so only the types can be compared
@@ -63,9 +70,18 @@ def problem(check: Check, device: str) -> str | None:
     return None
 
 
-def _results(check: Check, options: CompileOptions, device: str) -> list[Any]:
-    with seeded(0), redirect_stderr(io.StringIO()):  # one op prints
-        return interpreter(check.program, options, device).run(check.feed)
+def _results(check: Check, options: CompileOptions, device: str, runs: int = 1) -> list[Any]:
+    """Those of the last run. Every run's are kept until then, so that no two are in the same memory."""
+    runner = interpreter(check.program, options, device)
+    kept = []
+    for _ in range(runs):
+        with seeded(0), redirect_stderr(io.StringIO()):  # one op prints
+            kept.append(runner.run(check.feed, list))
+    return hand_over(to_host(kept[-1]))
+
+
+def usable_precision(precision: str, device: str) -> str:
+    return "float32" if device == HOST or lacks_tensor_cores(device) else precision
 
 
 def difference(got: Sequence[Any], want: Sequence[Any]) -> str | None:

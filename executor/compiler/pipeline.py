@@ -45,7 +45,7 @@ def passes_for(
         *precision.folding_passes(backend),
         fold_affine,
         *(each for each in backend.fusion if options.winograd or each is not use_winograd),
-        *precision.bfloat16_passes(backend, options.precision),
+        *precision.narrowing_passes(backend, options.precision),
     ]
 
 

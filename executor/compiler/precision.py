@@ -7,7 +7,9 @@ import warnings
 from functools import cache
 
 from newir.executor.backends.cpu.backend import CpuBackend
+from newir.executor.backends.gpu.card import lacks_tensor_cores
 from newir.executor.backends.protocol import Backend
+from newir.executor.backends.references import ReferenceBackend
 from newir.executor.compiler.fusion.bfloat16 import use_bfloat16
 from newir.executor.compiler.fusion.float16 import widen_halves
 from newir.executor.compiler.fusion.integer_layers import fold_quantizers
@@ -16,9 +18,14 @@ from newir.executor.runtime.frame import Weights
 from newir.executor.runtime.store import ParameterStore
 from newir.ir.core import Program, Value
 from newir.ir.passes.manager import Pass
+from newir.ir.runtime.transfer import HOST
 from newir.ir.types import Array
 from newir.kernels.cpu.dots import DOTS, integer_dot
 from newir.kernels.cpu.target import Target
+from newir.kernels.windows import DotName
+
+#: `auto` takes the one type that has both the range of float32 and the digits of float16.
+_GPU_DOTS: dict[str, DotName] = {"tf32": "tf32", "float16": "f16", "bfloat16": "bf16", "auto": "tf32"}
 
 
 def quantizer_passes(backend: Backend, parameters: ParameterStore | None) -> list[Pass]:
@@ -40,7 +47,7 @@ def quantizer_passes(backend: Backend, parameters: ParameterStore | None) -> lis
 
 def widening_passes(backend: Backend) -> list[Pass]:
     """They come after `decompose`, which shows the layers within composite ops."""
-    return [widen_halves] if isinstance(backend, CpuBackend) else []
+    return [] if isinstance(backend, ReferenceBackend) else [widen_halves]
 
 
 def folding_passes(backend: Backend) -> list[Pass]:
@@ -48,16 +55,26 @@ def folding_passes(backend: Backend) -> list[Pass]:
     return [fold_quantizers] if isinstance(backend, CpuBackend) else []
 
 
-def bfloat16_passes(backend: Backend, precision: str) -> list[Pass]:
+def narrowing_passes(backend: Backend, precision: str) -> list[Pass]:
     """They come last."""
-    return [] if _why_float32(backend, precision) else [use_bfloat16]
+    if _why_float32(backend, precision):
+        return []
+    if isinstance(backend, CpuBackend):
+        return [use_bfloat16]
+    from newir.executor.compiler.fusion.tensor_cores import tensor_core_pass
+
+    return [tensor_core_pass(_GPU_DOTS[precision])]
 
 
 def _why_float32(backend: Backend, precision: str) -> str | None:
     if precision == "float32":
         return "it was asked for"
+    if isinstance(backend, ReferenceBackend):
+        return "only generated kernels have another"
     if not isinstance(backend, CpuBackend):
-        return "only the CPU's generated kernels have bfloat16"
+        return "this GPU is older than compute capability 8.0" if lacks_tensor_cores(backend.device) else None
+    if precision in ("tf32", "float16"):
+        return "only a GPU has that"
     if "bf16" not in backend.cpu.extensions:
         return "this processor does not have AVX-512's bfloat16 products"
     if precision == "auto" and not _bfloat16_is_faster(backend.cpu):
@@ -71,12 +88,13 @@ def _bfloat16_is_faster(target: Target) -> bool:
 
 
 def announce(backend: Backend, precision: str) -> None:
-    """Say what `auto` chose, or warn that bfloat16 cannot be had."""
+    """Say what `auto` chose, or warn that a narrow type cannot be had."""
     why = _why_float32(backend, precision)
     if precision == "auto":
-        _say_once(f"float32 ({why})" if why else "bfloat16 (this processor's products are faster in it)")
-    elif precision == "bfloat16" and why:
-        warnings.warn(f"the precision is float32, and not bfloat16: {why}", stacklevel=1)
+        narrow = "bfloat16 (this processor's" if backend.device == HOST else "tf32 (this GPU's"
+        _say_once(f"float32 ({why})" if why else f"{narrow} products are faster in it)")
+    elif precision != "float32" and why:
+        warnings.warn(f"the precision is float32, and not {precision}: {why}", stacklevel=1)
 
 
 @cache

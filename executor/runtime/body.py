@@ -24,18 +24,23 @@ if TYPE_CHECKING:
 _WITHOUT_STEPS = ("cf.yield", "kernel.target", "mem.view")
 
 
-def _no_kernels(op: Operation) -> Grouping:
+def _no_kernels(op: Operation) -> None:
+    if op.regions:
+        return
     raise OpError(f"{op.name} needs a device's kernels, and the program's target names none")
 
 
 class Body:
     """A block as steps, each followed by the release of the values that no later step needs.
 
-    `dialect_grouping` says what makes the step of an op of the kernel dialect that has no regions.
+    `dialect_grouping` says what makes the step of an op of the kernel dialect. It gives None for plain control flow.
     """
 
     def __init__(
-        self, block: Block, probe: Probe | None = None, dialect_grouping: Callable[[Operation], Grouping] = _no_kernels
+        self,
+        block: Block,
+        probe: Probe | None = None,
+        dialect_grouping: Callable[[Operation], Grouping | None] = _no_kernels,
     ) -> None:
         self._probe = probe
         self._dialect_grouping = dialect_grouping
@@ -62,17 +67,17 @@ class Body:
         return results
 
     def _grouping(self, op: Operation) -> Grouping | None:
-        if op.regions:
+        if op.regions and self._probe:  # it follows the ops inside
             return None
         return self._dialect_grouping(op) if op.name.startswith(DIALECTS) else grouping(op)
 
     def _step(self, ops: Sequence[Operation]) -> Step:
         op = ops[0]
-        if op.regions:
+        if group := self._grouping(op):
+            step = group(ops)
+        elif op.regions:
             bodies = [Body(region.block, self._probe, self._dialect_grouping) for region in op.regions]
             step = _if_step(op, *bodies) if op.short_name == "if" else _while_step(op, *bodies)
-        elif group := self._grouping(op):
-            step = group(ops)
         else:
             step = tensor_step(op)
         return self._probe.following(step, op) if self._probe else step

@@ -23,8 +23,8 @@ _MOST_PENDING = 1024  # a loop that reads nothing back must not hold every itera
 
 class _Check(NamedTuple):
     failed: Array
-    message: Message
-    culprit: Any
+    #: Gives the culprit and the message.
+    report: Callable[[], tuple[Any, Message]]
 
 
 class Pending:
@@ -38,8 +38,13 @@ class Pending:
         self._xp: Xp = np
 
     def add(self, xp: Xp, failed: Array, message: Message) -> None:
+        culprit = self.culprit
+        self.add_report(xp, failed, lambda: (culprit, message))
+
+    def add_report(self, xp: Xp, failed: Array, report: Callable[[], tuple[Any, Message]]) -> None:
+        """One check for several culprits. If it has failed, `report` says whose fault that is."""
         self._xp = xp
-        self._checks.append(_Check(failed, message, self.culprit))
+        self._checks.append(_Check(failed, report))
         if len(self._checks) >= _MOST_PENDING:
             self.settle()
 
@@ -48,10 +53,11 @@ class Pending:
         checks = self._checks
         self._checks = []
         if checks and self._failure is None:
-            flags = self._xp.stack([check.failed for check in checks]).tolist()
+            failed = [check.failed for check in checks]
+            flags = self._xp.stack(failed).tolist() if len(failed) > 1 else [failed[0].item()]
             if True in flags:
-                first = checks[flags.index(True)]
-                self._failure = first.culprit, _error(first.message)
+                culprit, message = checks[flags.index(True)].report()
+                self._failure = culprit, _error(message)
         return self._failure
 
 

@@ -1,17 +1,16 @@
-"""Copies, epilogues, and kernels that have a thread for each element of a dense result."""
+"""Copies, epilogues, and kernels that have a thread for each element of a result, or for a few in a row."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from newir.ir.formulas import IDENTITY, Expression, argument, constant
-from newir.kernels.gpu.mapping import plan_map
+from newir.kernels.gpu.mapping import Formula, formula_of, plan_map
 from newir.kernels.gpu.plan import Planner
-from newir.kernels.gpu.scalars import render
-from newir.kernels.gpu.source import Argument, View, walk
+from newir.kernels.gpu.source import Argument, View
 
 
 class Epilogue(NamedTuple):
@@ -19,48 +18,64 @@ class Epilogue(NamedTuple):
 
     formula: Expression = IDENTITY
     inputs: Sequence[View] = ()
+    #: Where its result is wanted. A kernel that cannot write it there returns another view.
+    out: View | None = None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.formula is IDENTITY and not self.inputs
+
+    @property
+    def suits_dense(self) -> bool:
+        """Whether a dense result can be where it is wanted."""
+        return self.out is None or (self.out.is_dense and self.out.is_aligned)
 
     def result_shape(self, shape: Sequence[int]) -> tuple[int, ...]:
         return np.broadcast_shapes(tuple(shape), *[each.shape for each in self.inputs])
+
+    def widens(self, shape: Sequence[int]) -> bool:
+        """Whether its inputs broadcast a result of this shape to a larger one. It then takes a grid of its own."""
+        return self.result_shape(shape) != tuple(shape)
+
+    def destination(self, p: Planner, shape: Sequence[int]) -> View:
+        return self.out if self.out is not None and self.out.shape == tuple(shape) else p.empty(shape)
+
+    def into(self, p: Planner, out: View, lanes: int) -> Formula:
+        return formula_of(p, [out], [None, *self.inputs], self.formula, lanes)
 
 
 PLAIN = Epilogue()
 
 
 def plan_items(
-    p: Planner, name: str, body: str, out: View, epilogue: Epilogue = PLAIN, /, **arguments: Argument
+    p: Planner,
+    name: str,
+    body: str,
+    shape: Sequence[int],
+    epilogue: Epilogue = PLAIN,
+    lanes: int = 1,
+    /,
+    **arguments: Argument,
 ) -> View:
-    """Fill `out` by a body that computes its element `item` as `float value`.
+    """Compute a result of this shape, and return what the epilogue makes of it.
 
-    Returns the epilogue's result. That is `out`, unless the epilogue's inputs broadcast it to something larger.
+    The body computes the element `item` as `float value`. With several `lanes`, `value` is a `Vector` of so many.
     """
-    if epilogue.result_shape(out.shape) != out.shape:
-        _launch_with_epilogue(p, name, body, out, PLAIN, arguments)
-        return plan_epilogue(p, out, epilogue)
-    _launch_with_epilogue(p, name, body, out, epilogue, arguments)
+    if epilogue.widens(shape):
+        return plan_epilogue(p, plan_items(p, name, body, shape, PLAIN, lanes, **arguments), epilogue)
+    out = epilogue.destination(p, shape)
+    text, of_formula = epilogue.into(p, out, lanes)
+    whole = f"{text}\n    const Operands fetched = fetch(item);{body}\n    finish(fetched, {{value}});"
+    p.launch_items(name, whole, out.size // lanes, **arguments, **of_formula)
     return out
 
 
-def _launch_with_epilogue(
-    p: Planner, name: str, body: str, out: View, epilogue: Epilogue, given: Mapping[str, Argument]
-) -> None:
-    inputs = {f"input{index}": each.broadcast(out.shape) for index, each in enumerate(epilogue.inputs)}
-    arguments = {**given, **inputs}
-    lines = [body]
-    if inputs:
-        arguments["inputs"] = walk(out.shape, *[each.strides for each in inputs.values()])
-        lines += [f"Int at[{len(inputs)}] = {{}};", "inputs.advance(item, at);"]
-    elements = [f"{input_name}[at[{index}]]" for index, input_name in enumerate(inputs)]
-    lines += render(epilogue.formula, ("value", *elements), "out[item]")
-    p.launch_items(name, "\n    ".join(lines), out.size, out=out, **arguments)
-
-
 def plan_epilogue(p: Planner, x: View, epilogue: Epilogue) -> View:
-    """Apply an epilogue to a dense scratch array, in place if its result is no larger."""
-    if epilogue.formula is IDENTITY and not epilogue.inputs:
+    """Apply an epilogue to a dense scratch array. That is done in place if the array can then be the result."""
+    if epilogue.is_plain:
         return x
-    shape = epilogue.result_shape(x.shape)
-    out = x if shape == x.shape else p.empty(shape)
+    is_in_place = epilogue.suits_dense and not epilogue.widens(x.shape)
+    out = x if is_in_place else epilogue.destination(p, epilogue.result_shape(x.shape))
     plan_map(p, [out], [x, *epilogue.inputs], epilogue.formula)
     return out
 

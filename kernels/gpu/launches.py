@@ -12,7 +12,7 @@ from newir.ir.formulas import IDENTITY, Expression, argument, cast, results_of
 from newir.ir.rules.windows import Window
 from newir.kernels.emitter import Kernel
 from newir.kernels.gpu.convolution import Geometry, plan_convolution, plan_filter_grad, plan_transposed_convolution
-from newir.kernels.gpu.elementwise import Epilogue, plan_epilogue, reshaped
+from newir.kernels.gpu.elementwise import Epilogue, reshaped
 from newir.kernels.gpu.gemm import plan_matmul
 from newir.kernels.gpu.mapping import plan_map
 from newir.kernels.gpu.plan import Planner
@@ -26,7 +26,7 @@ from newir.kernels.gpu.sorting import plan_top_k
 from newir.kernels.gpu.source import View
 from newir.kernels.recurrent import Cell, state_count
 from newir.kernels.reductions import Reduction
-from newir.kernels.windows import Bins, Filter
+from newir.kernels.windows import Bins, DotName, Filter
 
 
 def cuda_kernel(plan: Callable[..., None]) -> Kernel:
@@ -35,7 +35,7 @@ def cuda_kernel(plan: Callable[..., None]) -> Kernel:
 
 def _deliver(p: Planner, result: View, out: View) -> None:
     """Bring the elements of `result`, in order, into `out`. That is free if the grids can write them there."""
-    if not p.make_in_place(result, out):
+    if result is not out and not p.make_in_place(result, out):
         plan_map(p, [out], [reshaped(p, result, out.shape)], cast(argument(0, result.dtype), out.dtype))
 
 
@@ -75,16 +75,35 @@ def top_k(p: Planner, x: View, values: View, positions: View, *, largest: bool) 
 
 
 @cuda_kernel
-def matmul(p: Planner, x: View, y: View, out: View) -> None:
-    _deliver(p, plan_matmul(p, x, y), out)
+def matmul(p: Planner, x: View, y: View, out: View, *, dot: DotName = "f32") -> None:
+    _deliver(p, plan_matmul(p, x, y, dot, Epilogue(out=out)), out)
 
 
 @cuda_kernel
-def linear(p: Planner, x: View, weights: View, out: View, *inputs: View, formula: Expression = IDENTITY) -> None:
-    matrix = x if x.rank > 1 else x.broadcast((1, x.size))
-    shape = (*x.shape[:-1], weights.shape[1])
-    product = plan_matmul(p, matrix, weights).view(shape)
-    _deliver(p, plan_epilogue(p, product, Epilogue(formula, inputs)), out)
+def linear(
+    p: Planner, x: View, weights: View, out: View, *inputs: View, formula: Expression = IDENTITY, dot: DotName = "f32"
+) -> None:
+    if x.rank == 1:  # as a matrix of one row
+        x = x.broadcast((1, x.size))
+        out = out if out.rank > 1 else out.broadcast((1, out.size))
+    _deliver(p, plan_matmul(p, x, weights, dot, Epilogue(formula, inputs, out)), out)
+
+
+@cuda_kernel
+def attention(
+    p: Planner,
+    queries: View,
+    keys: View,
+    values: View,
+    out: View,
+    *inputs: View,
+    formula: Expression = IDENTITY,
+    dot: DotName = "f32",
+) -> None:
+    """The formula scales and masks the scores."""
+    scores = plan_matmul(p, queries, keys.moved(-1, -2), dot, Epilogue(formula, inputs))
+    plan_softmax(p, scores, scores, scores.rank - 1, is_log=False)
+    _deliver(p, plan_matmul(p, scores, values, dot, Epilogue(out=out)), out)
 
 
 def _geometry(image: tuple[int, ...], responses: tuple[int, ...], f: Filter, top: int, left: int) -> Geometry:
@@ -108,7 +127,7 @@ def conv(
 ) -> None:
     """`height` and `width` are those of its own result, which the formula's inputs may broadcast."""
     geometry = _geometry(x.shape, (x.shape[0], height, width, f.groups * f.outputs), f, top, left)
-    _deliver(p, plan_convolution(p, x, weights, geometry, Epilogue(formula, inputs)), out)
+    _deliver(p, plan_convolution(p, x, weights, geometry, f.dot, Epilogue(formula, inputs, out)), out)
 
 
 @cuda_kernel
@@ -126,7 +145,7 @@ def conv_transpose(
     formula: Expression = IDENTITY,
 ) -> None:
     geometry = _geometry((x.shape[0], height, width, f.groups * f.outputs), x.shape, f, top, left)
-    _deliver(p, plan_transposed_convolution(p, x, weights, geometry, Epilogue(formula, inputs)), out)
+    _deliver(p, plan_transposed_convolution(p, x, weights, geometry, f.dot, Epilogue(formula, inputs, out)), out)
 
 
 @cuda_kernel
@@ -163,7 +182,7 @@ def resize(
     formula: Expression = IDENTITY,
 ) -> None:
     tables = {"ys": ys, "y_weights": y_weights, "xs": xs, "x_weights": x_weights}
-    _deliver(p, plan_resize(p, image, tables, Epilogue(formula, inputs)), out)
+    _deliver(p, plan_resize(p, image, tables, Epilogue(formula, inputs, out)), out)
 
 
 @cuda_kernel

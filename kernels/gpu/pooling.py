@@ -74,17 +74,16 @@ def bins(extent: int, count: int, course: Bins, before: int) -> Struct:
 def plan_pool(p: Planner, image: View, shape: Sequence[int], ys: Struct, xs: Struct, is_max: bool) -> View:
     given: dict[str, Argument] = {"image": dense(p, image), "ys": ys, "xs": xs, "channels": Extent(shape[3])}
     if is_max:
-        return plan_items(p, "max_pool", _MAX_POOL, p.empty(shape), **given)
-    return plan_items(p, "mean_pool", _MEAN_POOL, p.empty(shape), **given)
+        return plan_items(p, "max_pool", _MAX_POOL, shape, **given)
+    return plan_items(p, "mean_pool", _MEAN_POOL, shape, **given)
 
 
 def plan_unpool(p: Planner, dout: View, image: View, ys: Struct, xs: Struct, is_max: bool) -> View:
     """The gradient of pooling. The first of a bin's maxima takes all of that bin's."""
-    out = p.empty(image.shape)
     dout = dense(p, dout)
     given: dict[str, Argument] = {"ys": ys, "xs": xs, "channels": Extent(image.shape[3])}
     if not is_max:
-        return plan_items(p, "mean_unpool", _MEAN_UNPOOL, out, dout=dout, **given)
+        return plan_items(p, "mean_unpool", _MEAN_UNPOOL, image.shape, dout=dout, **given)
     given["image"] = dense(p, image)
-    peaks = plan_items(p, "peaks", _PEAKS, p.empty(dout.shape), **given)
-    return plan_items(p, "max_unpool", _MAX_UNPOOL, out, dout=dout, peaks=peaks, **given)
+    peaks = plan_items(p, "peaks", _PEAKS, dout.shape, **given)
+    return plan_items(p, "max_unpool", _MAX_UNPOOL, image.shape, dout=dout, peaks=peaks, **given)

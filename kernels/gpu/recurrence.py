@@ -30,6 +30,7 @@ _RECURRENCE = """
         const float* outer = projected + now * width + unit;
         float inner[GATES];
         for (int gate = 0; gate < GATES; ++gate) inner[gate] = bias[direction * width + gate * hidden + unit];
+#pragma unroll 16
         for (Int index = 0; index < hidden; ++index)
           for (int gate = 0; gate < GATES; ++gate)
             inner[gate] += previous[index] * weight[(direction * hidden + index) * width + gate * hidden + unit];

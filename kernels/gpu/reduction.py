@@ -14,6 +14,8 @@ from newir.kernels.gpu.teams import launch_teams, team_for
 from newir.kernels.reductions import Reduction, combination, neutral
 
 _RUN = 128  # the most terms that one thread adds in a row, which bounds both the wait and the rounding error
+_SHORT_RUN = 32  # where long ones would leave the card short of threads
+_THREADS_EACH = 512  # that keep a multiprocessor busy
 
 _REDUCE = """
     {functions}
@@ -21,6 +23,7 @@ _REDUCE = """
     Int part = line;
     const Int element = elements.take(part), stop = line < lines ? least((part + 1) * part_length, length) : 0;
     {type} value = neutral();
+#pragma unroll 8
     for (Int index = part * part_length + team.member(); index < stop; index += team.size) {{{term}
       value = combine(value, term);
     }}
@@ -76,8 +79,9 @@ def _combining_functions(how: Reduction, dtype: DType) -> str:
 
 def plan_terms(p: Planner, terms: Terms, how: Reduction = "sum", dtype: DType = F32, divisor: int = 1) -> View:
     """The vector of totals. Only floats are divided. A long line is cut into parts, whose totals are reduced again."""
-    team = team_for(terms.length, terms.is_along)
-    part_length = team.size * _RUN
+    team = team_for(p, terms.elements, terms.length, terms.is_along)
+    is_full = terms.elements * terms.length >= p.card.multiprocessors * _THREADS_EACH * _RUN
+    part_length = team.size * (_RUN if is_full else _SHORT_RUN)
     parts = max(ceil_div(terms.length, part_length), 1)
     out = p.empty((parts, terms.elements), dtype)
     division = " / divisor" if dtype.kind == "f" else ""

@@ -28,7 +28,7 @@ def plan_resize(p: Planner, image: View, tables: Mapping[str, View], epilogue: E
     batch, height, width, channels = image.shape
     rows, taps = tables["ys"].shape
     columns = tables["xs"].shape[0]
-    out = p.empty((batch, rows, columns, channels))
+    shape = (batch, rows, columns, channels)
     sizes = {"height": height, "width": width, "taps": taps}
     extents = {"rows": Extent(rows), "columns": Extent(columns), "channels": Extent(channels)}
-    return plan_items(p, "resize", _RESIZE, out, epilogue, image=dense(p, image), **tables, **sizes, **extents)
+    return plan_items(p, "resize", _RESIZE, shape, epilogue, image=dense(p, image), **tables, **sizes, **extents)

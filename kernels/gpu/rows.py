@@ -16,11 +16,14 @@ _SOFTMAX = """
     Int at[2] = {{}};
     starts.advance(line, at);
     float peak = -infinity(), sum = 0;
+#pragma unroll 4
     for (Int i = first; i < stop; i += team.size) peak = maximum(peak, x[at[0] + i * x_step]);
     peak = team.total(peak, [](float a, float b) {{ return maximum(a, b); }});
     const auto shifted = [&](Int i) {{ return maximum(x[at[0] + i * x_step] - peak, -64.0f); }};  // as Paddle clips
+#pragma unroll 4
     for (Int i = first; i < stop; i += team.size) sum += expf(shifted(i));
     sum = team.total(sum, add);
+#pragma unroll 4
     for (Int i = first; i < stop; i += team.size) out[at[1] + i * out_step] = {result};
   """
 
@@ -29,10 +32,13 @@ _LAYER_NORM = """
     const Int line = team.line(), first = team.member(), stop = line < lines ? length : 0;
     const Int start = least(line, lines) * length;
     float sum = 0, squares = 0;
+#pragma unroll 4
     for (Int i = first; i < stop; i += team.size) sum += x[start + i];
     const float mean = team.total(sum, add) / length;
+#pragma unroll 4
     for (Int i = first; i < stop; i += team.size) squares += (x[start + i] - mean) * (x[start + i] - mean);
     const float variance = team.total(squares, add) / length, inverse = 1 / sqrtf(variance + epsilon);
+#pragma unroll 4
     for (Int i = first; i < stop; i += team.size) out[start + i] = (x[start + i] - mean) * inverse{scale}{bias};
     {statistics}
   """
@@ -52,7 +58,7 @@ def plan_softmax(p: Planner, out: View, x: View, axis: int, is_log: bool) -> Non
         "out_step": out.strides[axis],
     }
     body = _SOFTMAX.format(result="shifted(i) - logf(sum)" if is_log else "expf(shifted(i)) / sum")
-    team = team_for(length, is_along=x.strides[axis] == 1)
+    team = team_for(p, x_starts.size, length, is_along=x.strides[axis] == 1)
     launch_teams(p, "softmax", body, x_starts.size, team, x=x, out=out, **arguments)
 
 
@@ -70,5 +76,5 @@ def plan_layer_norm(
         bias=" + bias[i]" if bias else "",
         statistics=_STATISTICS if len(outs) > 1 else "",
     )
-    team = team_for(length, is_along=True)
+    team = team_for(p, lines, length, is_along=True)
     launch_teams(p, "layer_norm", body, lines, team, length=length, epsilon=float(epsilon), **views)

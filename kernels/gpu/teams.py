@@ -8,6 +8,9 @@ from newir.kernels.gpu.plan import Planner
 from newir.kernels.gpu.source import BLOCK, Argument, Struct
 
 _TERMS_EACH = 4  # what a member should have to do, for the barriers to be worth it
+_WARP = 32
+_WARPS_EACH = 16  # that keep a multiprocessor busy
+_CACHED_LINE = 1024  # floats that each of those can read again from the first-level cache
 _SECTOR = 8  # floats that memory delivers together
 
 _TEAM = """
@@ -20,15 +23,19 @@ struct Team {
   }
   // Every thread of the block must come here, even one with no line. Each gets its team's total.
   template <class T, class Combine> __device__ T total(T value, Combine combine) const {
-    __shared__ T parts[BLOCK];
-    const int self = threadIdx.x, place = member();
-    parts[self] = value;
-    for (int half = size / 2; half; half /= 2) {
-      __syncthreads();
-      if (place < half) parts[self] = combine(parts[self], parts[self + half * step]);
+    const int self = threadIdx.x, span = size * step;  // a team's threads are `step` apart among `span`
+    for (int apart = step; apart < least(span, 32); apart *= 2) {
+      const T other = __shfl_xor_sync(~0u, value, apart);
+      value = self & apart ? combine(other, value) : combine(value, other);
     }
+    const int pitch = most(step, 32);  // between members that no warp has combined
+    if (span <= pitch) return value;
+    __shared__ T parts[BLOCK];
+    parts[self] = value;
     __syncthreads();
-    value = parts[self - place * step];
+    const int first = (self & -span) + (self & (step - 1));
+    value = parts[first];
+    for (int at = pitch; at < span; at += pitch) value = combine(value, parts[first + at]);
     __syncthreads();
     return value;
   }
@@ -42,9 +49,11 @@ class Team(NamedTuple):
     is_along: bool
 
 
-def team_for(length: int, is_along: bool) -> Team:
+def team_for(p: Planner, lines: int, length: int, is_along: bool) -> Team:
+    """A team that is larger than a warp needs barriers, which pay only if the lines alone would not fill the card."""
     wanted = 1 << (max(length - 1, 0) // _TERMS_EACH).bit_length()
-    most = BLOCK if is_along else BLOCK // _SECTOR
+    is_full = lines >= p.card.multiprocessors * _WARPS_EACH and length <= _CACHED_LINE
+    most = BLOCK // _SECTOR if not is_along else _WARP if is_full else BLOCK
     return Team(min(wanted, most), is_along)
 
 

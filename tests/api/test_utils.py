@@ -68,7 +68,7 @@ def test_with_no_gpu_none_is_counted(monkeypatch):
 
 def test_a_gpu_is_described(cupy):
     assert cuda.device_count() == cupy.cuda.runtime.getDeviceCount() > 0
-    assert (cuda.get_device_name(0), cuda.get_device_capability("gpu:0")) == ("Stand-in", (8, 0))
+    assert (cuda.get_device_name(0), cuda.get_device_capability("gpu:0")) == ("Stand-in", (9, 0))
     with pytest.raises(newir.DeviceError, match="about GPUs, got cpu"):
         cuda.synchronize("cpu")
 

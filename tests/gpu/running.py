@@ -7,15 +7,15 @@ from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
 
 
-def lowered(program):
-    return compile_program(program, CompileOptions(), "gpu:0", verify_each=True)
+def lowered(program, precision="float32"):
+    return compile_program(program, CompileOptions(precision=precision), "gpu:0", verify_each=True)
 
 
-def on_gpu(program, parameters=()):
+def on_gpu(program, parameters=(), precision="float32"):
     """A function from a feed to the outputs."""
     store = ParameterStore()
     store.update(dict(parameters))
-    return Interpreter(lowered(program), store).run
+    return Interpreter(lowered(program, precision), store).run
 
 
 def computing_kernels(program):

@@ -7,6 +7,7 @@ from newir.executor.backends.gpu.cases import kernel_cases
 from newir.ir.formulas import PRIMITIVES, argument, call, cast, results
 from newir.ir.runtime.formulas import evaluate
 from newir.kernels.gpu import convolution, launches, source
+from newir.kernels.gpu.grids import card_of, compile_grids
 from newir.kernels.gpu.plan import Planner
 from newir.support.errors import OpError
 from newir.support.limits import LIMITS
@@ -37,12 +38,12 @@ def check(g, rtol=1e-4, atol=2e-5):
 
 @pytest.fixture(autouse=True)
 def fenced_card(cupy, monkeypatch):
-    """Arrays have their start or their end against a guard page, by turns."""
+    """Arrays have their start or their end against a guard page, by turns, as nearly as alignment lets them."""
     made = iter(range(2**62))
 
     def empty(shape, dtype):
         size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return fresh(fenced(size, next(made) % 3 == 0).view(dtype).reshape(shape))
+        return fresh(fenced(size + -size % source.ALIGNMENT, next(made) % 3 == 0)[:size].view(dtype).reshape(shape))
 
     def asarray(a, *args, real=cupy.asarray, **kwargs):
         if isinstance(a, np.ndarray) and not args and "dtype" not in kwargs:
@@ -58,7 +59,8 @@ def fenced_card(cupy, monkeypatch):
 def check_case(name):
     case = CASES[name]
     assert references(case.program) == []
-    assert_same(on_gpu(case.program)(case.feed), run_ir(case.program, case.feed, enabled=False), atol=1e-4)
+    want = run_ir(case.program, case.feed, enabled=False)
+    assert_same(on_gpu(case.program, (), case.precision)(case.feed), want, atol=1e-4)
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -135,18 +137,27 @@ def test_an_epilogue_may_be_wider_than_its_layer():
     g.outputs(*[g.add(layer, side) for layer in layers]).check()
 
 
-def test_a_new_size_compiles_nothing(monkeypatch):
+def test_sizes_are_arguments_and_not_part_of_a_kernels_text(monkeypatch):
+    """Only the tile, the lanes and the rounds of a reduction depend on them, so a few sizes compile all there is."""
     sources, compiler = set(), standin.card.compiler
     monkeypatch.setattr(standin.card, "compiler", lambda code, *rest: sources.add(code) or compiler(code, *rest))
     g = Graph()
     x = g.relu(g.add(g.conv2d(g.input(1, 3, 8, 8, free=(0, 2, 3)), g.weight(4, 3, 3, 3)), g.weight(4, 1, 1)))
     x = g.conv2d(g.multiply(x, g.mean(x, [2, 3], keepdim=True)), g.weight(4, 1, 3, 3), groups=4)
     x = g.call("pd.nearest_interp", g.pool2d(x, [2, 2]), None, scale=[2.0])
-    run, counts = on_gpu(g.outputs(g.softmax(x, axis=1)).program, g.weights), set()
-    for shape in [(1, 3, 8, 8), (2, 3, 31, 17), (1, 3, 6, 6), (3, 3, 90, 70)]:
+    run, counts = on_gpu(g.outputs(g.softmax(x, axis=1)).program, g.weights), []
+    for shape in [
+        (1, 3, 8, 8),
+        (2, 3, 31, 17),
+        (1, 3, 6, 6),
+        (3, 3, 90, 70),
+        (1, 3, 9, 7),
+        (2, 3, 29, 20),
+        (3, 3, 81, 77),
+    ]:
         assert_same(run(feed := {"x0": random(*shape)}), run_ir(g.program, feed, g.weights, enabled=False), 1e-3, 1e-4)
-        counts.add(len(sources))
-    assert len(counts) == 1
+        counts.append(len(sources))
+    assert counts[3] == counts[-1] <= 2 * counts[0]
 
 
 def test_shapes_are_checked_before_a_kernel_sees_them():
@@ -154,7 +165,7 @@ def test_shapes_are_checked_before_a_kernel_sees_them():
     run = on_gpu(g.outputs(g.matmul(g.input(2, 3, free=(1,)), g.weight(3, 4))).program, g.weights)
     with standin.watching() as traffic, pytest.raises(OpError, match="contracted dimensions"):
         run({"x0": random(2, 5)})
-    assert not any("gemm" in launch for launch in traffic.launches)
+    assert not any(launch.startswith(("product", "cublas")) for launch in traffic.launches)
 
 
 @pytest.mark.parametrize("dtype", test_formulas.TYPES, ids=str)
@@ -171,10 +182,14 @@ def test_every_primitive_and_cast_on_awkward_values(cupy, dtype):
     formulas |= {str(each): cast(x if each.kind in "fb" else fitting, each) for each in test_formulas.TYPES}
     outs = [cupy.empty(arrays[0].shape, formula.dtype) for formula in formulas.values()]
     operands = [*outs, *map(cupy.asarray, arrays)]
-    planner = Planner(cupy, len(operands))
+    planner = Planner(card_of(cupy, 0), len(operands))
     views = [source.View(base, each.dtype, each.shape) for base, each in enumerate(operands)]
     launches.elementwise.function(planner, *views, formula=results(*formulas.values()))
-    planner.finish().run([each.data.ptr for each in operands])
+    plan = planner.finish()
+    operands += [cupy.zeros(each.shape, each.dtype) for each in plan.scratch]
+    compile_grids(plan.launches, 1)
+    for launch in plan.launches:
+        launch([each.data.ptr for each in operands])
     for (name, formula), got in zip(formulas.items(), outs):
         print(name)  # shown if it fails
         with np.errstate(all="ignore"):

@@ -162,6 +162,7 @@ def test_diff_finds_a_fault_of_the_card(cupy, tmp_path, monkeypatch):
     assert "They agree" in (text := command(*arguments)) and "active" in text
     compiler = standin.card.compiler
     monkeypatch.setattr(standin.card, "compiler", lambda code, *rest: compiler(code.replace("sinf(", "cosf("), *rest))
+    standin.forget_card()
     assert "The first is 'y'" in command(*arguments, status=1)
 
 

@@ -30,7 +30,7 @@ def sources(cupy, monkeypatch):
 
 def launch_cases():
     for case in kernel_cases():
-        on_gpu(case.program)(case.feed)
+        on_gpu(case.program, (), case.precision)(case.feed)
 
 
 def test_the_cases_reach_every_kernel_grid_primitive_and_element_type(sources):
@@ -74,7 +74,7 @@ def test_no_name_from_a_model_enters_a_kernel(sources):
     assert "secret" not in code and compile_cubin(code, "sm_80")[0]
 
 
-@pytest.mark.parametrize("barrier", range(3))
+@pytest.mark.parametrize("barrier", range(2))
 def test_the_shim_notices_a_missing_barrier(cupy, barrier, monkeypatch):
     parts = teams._TEAM.split("__syncthreads();")
     parts[barrier : barrier + 2] = [parts[barrier] + parts[barrier + 1]]

@@ -95,5 +95,5 @@ def test_the_config_asks_for_it(use_target, tmp_path):
 
 
 def test_another_precision_is_refused():
-    with pytest.raises(newir.OptionError, match="float32, bfloat16, auto"):
+    with pytest.raises(newir.OptionError, match="float32, tf32, float16, bfloat16, auto"):
         newir.CompileOptions(precision="int8")

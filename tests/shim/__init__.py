@@ -1,6 +1,7 @@
 """Run CUDA kernels on the host, built by g++. It checks what they compute, and says nothing of their speed.
 
-It has one-dimensional launches, static shared memory and barriers. Libraries are kept in build/shim between runs.
+It has one-dimensional launches, shared memory, barriers, asynchronous copies and the tensor cores' products.
+A misaligned access traps, as on a card. Libraries are kept in build/shim between runs.
 """
 
 import ctypes
@@ -17,6 +18,7 @@ HERE = Path(__file__).parent
 CACHE = HERE.parents[1] / "build" / "shim"
 COMMAND = ["g++", "-std=c++17", "-O1", "-fPIC", "-shared", "-pipe", "-fvisibility-inlines-hidden", "-fno-gnu-unique"]
 COMMAND += ["-nostdlib", "-fno-exceptions", "-fno-strict-aliasing", "-fcf-protection=none", "-xc++", "-"]
+COMMAND += ["-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"]
 
 
 @functools.cache
@@ -52,10 +54,11 @@ def compile_kernel(code, name, options=()):
     assert sum(sizes) <= 4096, "a kernel's parameters are limited to 4 KB"
 
     def launch(grid, block, args, shared_mem=0):
-        assert {*grid[1:], *block[1:]} <= {1} and not shared_mem, "the shim cannot launch this"
+        assert {*grid[1:], *block[1:]} <= {1}, "the shim cannot launch this"
         values = list(map(_packed, args))
         assert [value.nbytes for value in values] == sizes, f"{name} takes arguments of {sizes} bytes"
         addresses = (ctypes.c_void_p * len(values))(*[value.ctypes.data for value in values])
-        assert library.shim_launch(grid[0], block[0], addresses, fibers), f"some threads of {name} missed a barrier"
+        is_whole = library.shim_launch(grid[0], block[0], shared_mem, addresses, fibers)
+        assert is_whole, f"some threads of {name} missed a barrier"
 
     return launch

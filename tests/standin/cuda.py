@@ -1,11 +1,13 @@
 """`cupy.cuda`, and raw kernels."""
 
 import math
+from types import SimpleNamespace
 
 import numpy as np
 
 from tests.shim import cublas
 from tests.standin.arrays import ndarray, operand
+from tests.standin.driver import FUNCTIONS, graphDestroy, graphExecDestroy, graphInstantiate, graphLaunch
 from tests.standin.machine import CUDARuntimeError, card, current, note, require_card
 
 
@@ -23,7 +25,7 @@ class Device:
             require_card()
         self.id, self._earlier = current.device if device is None else int(device), []
 
-    compute_capability = "80"
+    compute_capability = property(lambda self: f"{card.generation}0")
 
     def __int__(self):
         return self.id
@@ -99,7 +101,8 @@ def runtimeGetVersion():
 
 def getDeviceProperties(device):
     require_card(device)
-    return {"name": b"Stand-in", "major": 8, "minor": 0, "multiProcessorCount": 4, "totalGlobalMem": 1 << 33}
+    facts = {"name": b"Stand-in", "major": card.generation, "minor": 0, "multiProcessorCount": 4}
+    return facts | {"sharedMemPerBlockOptin": card.shared_bytes, "totalGlobalMem": 1 << 33}
 
 
 def _extents(given, limits, what):
@@ -131,6 +134,7 @@ class RawKernel:
         if not (isinstance(code, str) and isinstance(name, str) and isinstance(options, tuple)):
             raise TypeError("code and name must be str, and options a tuple")
         self.code, self.name, self.options, self._launch = code, name, options, None
+        self.max_dynamic_shared_size_bytes = 48 << 10
 
     def compile(self, log_stream=None):
         require_card()
@@ -140,12 +144,13 @@ class RawKernel:
     @property
     def kernel(self):
         self.compile()
-        return self.__call__
+        FUNCTIONS[id(self)] = self
+        return SimpleNamespace(ptr=id(self))
 
     def __call__(self, grid, block, args, shared_mem=0, stream=None):
         self.compile()
         grid, block = _extents(grid, (2**31 - 1, 65535, 65535), "grid"), _extents(block, (1024, 1024, 64), "block")
-        if math.prod(block) > 1024 or shared_mem > 48 * 1024:
+        if math.prod(block) > 1024 or shared_mem > min(self.max_dynamic_shared_size_bytes, card.shared_bytes):
             raise RuntimeError(f"CUDA_ERROR_INVALID_VALUE: a block of {block} with {shared_mem} bytes is too large")
         note("launches", self.name)
         self._launch(grid, block, [_argument(each) for each in args], shared_mem)
@@ -156,14 +161,9 @@ def get_cublas_handle():
     return 1 + current.device
 
 
-def sgemm(*arguments):
-    note("launches", "sgemm")
-    cublas.sgemm(*arguments)
-
-
-def sgemmStridedBatched(*arguments):
-    note("launches", "sgemmStridedBatched")
-    cublas.sgemmStridedBatched(*arguments)
+def gemmStridedBatchedEx(*arguments):
+    note("launches", "cublas")
+    cublas.gemmStridedBatchedEx(*arguments)
 
 
 #: By the last part of the name.
@@ -172,6 +172,6 @@ OWN = {
     for thing in (
         *(CompileException, CUDARuntimeError, Device, OutOfMemoryError, RawKernel, Stream, driverGetVersion),
         *(get_current_stream, getDevice, getDeviceCount, getDeviceProperties, is_available, runtimeGetVersion),
-        get_cublas_handle,
+        *(get_cublas_handle, graphDestroy, graphExecDestroy, graphInstantiate, graphLaunch),
     )
 }

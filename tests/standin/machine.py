@@ -18,6 +18,8 @@ class Card:
     """What a test may change, with `monkeypatch`."""
 
     count: int = 2
+    generation: int = 9
+    shared_bytes: int = 227 << 10
     #: `(code, name, options) -> launch(grid, block, args, shared_mem)`, which runs a raw kernel on NumPy arrays.
     compiler: object = _host_shim
 
@@ -54,6 +56,9 @@ class Traffic:
     downloads: list = field(default_factory=list)
     syncs: list = field(default_factory=list)
     launches: list = field(default_factory=list)
+    #: Launches of graphs, whose grids are among the launches too, and changes to their nodes.
+    graphs: list = field(default_factory=list)
+    moves: list = field(default_factory=list)
 
 
 _watchers = []

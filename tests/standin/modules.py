@@ -98,7 +98,7 @@ for _name, _description in SNAPSHOT.items():
     _owner, _, _last = _name.rpartition(".")
     setattr(ndarray if _owner == "cupy.ndarray" else _module(_owner), _last, _made(_name, _description))
 # Real CuPy cannot describe these without cuBLAS itself, which is too large to install for that.
-vars(_module("cupy.cuda.cublas")).update(sgemm=cuda.sgemm, sgemmStridedBatched=cuda.sgemmStridedBatched)
+vars(_module("cupy.cuda.cublas")).update(gemmStridedBatchedEx=cuda.gemmStridedBatchedEx)
 ndarray.real, ndarray.imag = _part("real"), _part("imag")
 ndarray.device = property(lambda self: cuda.Device(self._card))
 _add_operators()

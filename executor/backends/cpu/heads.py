@@ -4,34 +4,20 @@ from __future__ import annotations
 
 from newir.executor.backends.cpu.library import cpu_rule
 from newir.executor.compiler.lowering.site import Extents, Site
-from newir.executor.compiler.rules.elementwise import inverse
+from newir.executor.compiler.rules.attention import attention_buffers
 from newir.executor.compiler.rules.resizing import resized, tables_of
 from newir.kernels import sizes
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu.attention import emit_attention
 from newir.kernels.cpu.resize import resize_argmax
-
-
-def _in_order_of_user(site: Site, shape: Extents) -> Buffer:
-    """If a transposition comes next, as when heads are joined, the result lies so that that one is dense."""
-    user = next(iter(site.op.result.users), None)
-    order = user.attrs["perm"] if user and user.name == "pd.transpose" else None
-    if not order or order[-1] != len(shape) - 1:
-        return site.e.empty(shape)
-    return site.e.empty([shape[axis] for axis in order]).transposed(inverse(order))
+from newir.support.errors import require
 
 
 @cpu_rule("fused.attention")
 def lower_attention(site: Site, queries: Buffer, keys: Buffer, values: Buffer, *inputs: Buffer) -> Buffer:
-    e = site.e
-    e.require_equal(queries.shape[-1], keys.shape[-1], "contracted dimensions")
-    scores = (*e.broadcast(queries.shape[:-2], keys.shape[:-2]), queries.shape[-2], keys.shape[-2])
-    *heads, rows, count = e.broadcast(scores, *[each.shape for each in inputs])
-    e.require_equal(count, values.shape[-2], "contracted dimensions")
-    out = _in_order_of_user(site, (*e.broadcast(heads, values.shape[:-2]), rows, values.shape[-1]))
-    queries = queries.broadcast((*queries.shape[:-2], rows, queries.shape[-1]))
-    keys = keys.broadcast((*keys.shape[:-2], count, keys.shape[-1]))
-    emit_attention(e, out, [queries, keys, values], inputs, site.attrs["formula"])
+    require(site.attrs["dot"] == "f32", f"a CPU cannot multiply {site.attrs['dot']}")
+    out, operands = attention_buffers(site, queries, keys, values, inputs)
+    emit_attention(site.e, out, operands, inputs, site.attrs["formula"])
     return out
 
 

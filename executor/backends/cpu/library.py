@@ -18,6 +18,7 @@ from newir.kernels.cpu import pooling as pooling_kernels
 from newir.kernels.cpu import resize, rows
 from newir.kernels.cpu.convolution import Algorithm, algorithms, emit_convolution, packed_size, packed_type
 from newir.kernels.cpu.deconvolution import emit_transposed_convolution, plain_filter
+from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.elementwise import dense, emit_map, emit_scatter
 from newir.kernels.cpu.epilogue import destinations
 from newir.kernels.cpu.float16 import convert_float16
@@ -49,6 +50,7 @@ cpu_rule.on_demand(
 
 def _packed(e: CpuEmitter, weights: Buffer, f: Filter, algorithm: str) -> Buffer:
     """The weights, once they are known to be as long as their kernel will read."""
+    require(f.dot in DOTS, f"a CPU cannot multiply {f.dot}")
     require(algorithm in algorithms(f, e.target), "this algorithm cannot compute this convolution")
     is_whole = weights.shape == (packed_size(f, cast(Algorithm, algorithm), e.target),) and weights.is_dense
     require(

@@ -6,13 +6,14 @@ from collections import ChainMap
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from newir.executor.backends.gpu.card import namespace
+from newir.executor.backends.gpu.card import card_at
 from newir.executor.backends.gpu.copies import place_values
 from newir.executor.backends.gpu.library import CudaLibrary, cuda_rule
 from newir.executor.backends.gpu.steps import GpuSteps
 from newir.executor.backends.protocol import Executable, Settings
 from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_numbers
 from newir.executor.compiler.fusion.gpu_layers import lay_out_layers
+from newir.executor.compiler.fusion.heads import fuse_attention
 from newir.executor.compiler.fusion.layout import channels_last
 from newir.executor.compiler.fusion.norms import expand_norms
 from newir.executor.compiler.fusion.training import expand_training
@@ -28,7 +29,7 @@ from newir.ir.passes.manager import Pass
 
 @dataclass(frozen=True)
 class CudaBackend:
-    """Memory comes from CuPy's pool, and goes back with a buffer's last use. So no pass assigns buffers."""
+    """No pass assigns buffers: a schedule does, once the sizes are known."""
 
     device: str
     fusion: Sequence[Pass] = (
@@ -37,6 +38,7 @@ class CudaBackend:
         channels_last,
         lay_out_layers,
         fuse_elementwise,
+        fuse_attention,
         fuse_numbers,
     )
     scheduling: Sequence[Pass] = (partition,)
@@ -48,4 +50,4 @@ class CudaBackend:
         return Program(lowering.run(placed).block, source=program)
 
     def executable(self, program: Program, weights: Weights, settings: Settings) -> Executable:
-        return Body(program.block, settings.probe, GpuSteps(namespace(self.device)).grouping).run
+        return Body(program.block, settings.probe, GpuSteps(card_at(self.device)).grouping).run

@@ -20,6 +20,7 @@ from newir.support.locks import in_forked_child
 if TYPE_CHECKING:
     from newir.ir.runtime.reference import RunValue
     from newir.ir.signature import Xp
+    from newir.kernels.gpu.grids import Card
 
 _INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for a driver older than 580"
 _DLPACK_GPU = (2, 13)  # kDLCUDA and kDLCUDAManaged
@@ -83,6 +84,20 @@ def gist(error: Exception) -> str:
     """An error's cause in one line. CuPy's own reports run to many."""
     cause = error.__cause__ or error
     return f"{type(cause).__name__}: {' '.join(str(cause).split())[:300]}"
+
+
+def card_at(place: str) -> Card:
+    from newir.kernels.gpu.grids import card_of  # a CPU's run imports this module too
+
+    return card_of(namespace(place), _number(place))
+
+
+def lacks_tensor_cores(place: str) -> bool:
+    """False if there is no such card, since a program can be compiled and shown without one."""
+    try:
+        return not card_at(place).has_tensor_cores
+    except DeviceError:
+        return False
 
 
 def card_name(place: str) -> str:

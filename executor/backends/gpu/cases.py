@@ -27,6 +27,7 @@ class Case(NamedTuple):
     name: str
     program: Program
     feed: dict[str, Array]
+    precision: str = "float32"
 
 
 class _Builder(Builder):
@@ -47,6 +48,11 @@ class _Builder(Builder):
     def integers(self, *shape: int, low: int = 0, high: int, dtype: DType = I64) -> Value:
         """A new input, with values from `low` to `high`, both included."""
         return self.given(self._random.integers(low, high, shape, dtype, endpoint=True))
+
+    def eighths(self, *shape: int, is_weight: bool = False) -> Value:
+        """Numbers that every narrow type holds, and whose products float32 adds without rounding."""
+        values = (self._random.integers(-16, 16, shape) / 8).astype(F32)
+        return self.call("builtin.constant", value=values) if is_weight else self.given(values)
 
     def given(self, values: Array) -> Value:
         name = f"x{len(self.feed)}"
@@ -141,7 +147,8 @@ def _batched_product(b: _Builder) -> list[Value]:
 
 def _attention(b: _Builder) -> list[Value]:
     query, key, value = (b.transpose(b.floats(1, 19, 3, 8), perm=[0, 2, 1, 3]) for _ in range(3))
-    return [b.matmul(b.softmax(b.matmul(query, key, transpose_y=True)), value)]
+    scores = b.add(b.matmul(query, key, transpose_y=True), b.floats(19))
+    return [b.transpose(b.matmul(b.softmax(scores), value), perm=[0, 2, 1, 3])]
 
 
 def _convolution(b: _Builder, inputs: int, outputs: int, groups: int, size: int) -> list[Value]:
@@ -159,6 +166,23 @@ def _convolution(b: _Builder, inputs: int, outputs: int, groups: int, size: int)
         b.conv_filter_grad(x, dout, filter.tensor.shape, **attrs),
         b.conv_responses_grad(x, filter, out.tensor.shape, **attrs),
     ]
+
+
+def _layers(b: _Builder) -> list[Value]:
+    """Channels that make whole vectors. The second layer is deep enough for several blocks to share each tile."""
+    image = b.transpose(b.eighths(2, 9, 11, 24), perm=[0, 3, 1, 2])
+    window = {"strides": [2, 1], "paddings": [1, 1]}
+    return [
+        b.relu(b.add(b.conv2d(image, b.eighths(40, 24, 3, 3, is_weight=True), **window), b.eighths(40, 1, 1))),
+        b.conv2d(image, b.eighths(24, 1, 3, 3, is_weight=True), groups=24, **window),
+        b.add(b.matmul(b.eighths(3, 4104), b.eighths(4104, 12, is_weight=True)), b.eighths(12)),
+        b.matmul(b.eighths(2, 19, 36), b.eighths(2, 21, 36), transpose_y=True),
+    ]
+
+
+def _large_product(b: _Builder) -> list[Value]:
+    """It goes to cuBLAS."""
+    return [b.matmul(b.eighths(2048, 1024), b.eighths(1024, 1536, is_weight=True))]
 
 
 def _like(b: _Builder, x: Value) -> Value:
@@ -278,10 +302,20 @@ _CASES: dict[str, Callable[[_Builder], list[Value]]] = {
 }
 
 
+_IN_EVERY_PRECISION = {"layers": _layers, "large product": _large_product}
+
+
 def kernel_cases() -> Iterator[Case]:
     for name, build in _CASES.items():
-        program = Program()
-        b = _Builder(program)
-        for column, value in enumerate(build(b)):
-            b.call("pd.fetch", value, name=f"y{column}", col=column)
-        yield Case(name, program, b.feed)
+        yield _case(name, build, "float32")
+    for name, build in _IN_EVERY_PRECISION.items():
+        for precision in ("float32", "tf32", "float16", "bfloat16"):
+            yield _case(f"{precision} {name}", build, precision)
+
+
+def _case(name: str, build: Callable[[_Builder], list[Value]], precision: str) -> Case:
+    program = Program()
+    b = _Builder(program)
+    for column, value in enumerate(build(b)):
+        b.call("pd.fetch", value, name=f"y{column}", col=column)
+    return Case(name, program, b.feed, precision)

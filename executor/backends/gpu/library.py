@@ -8,8 +8,9 @@ from newir.executor.compiler.fusion.gpu_layers import TAPS_FIRST
 from newir.executor.compiler.fusion.ops import filter_of, transposed_filter_of
 from newir.executor.compiler.lowering.library import Layer, Pooling
 from newir.executor.compiler.lowering.site import Extents, Rules, Site
+from newir.executor.compiler.rules.attention import attention_buffers
 from newir.executor.compiler.rules.elementwise import inverse, new_shape
-from newir.executor.compiler.rules.layers import channels_last, gradient_padding, is_image_gradient
+from newir.executor.compiler.rules.layers import channels_last, gradient_padding, is_image_gradient, lower_product
 from newir.ir.core import Operation
 from newir.ir.formulas import Expression, argument, results
 from newir.ir.types import DType
@@ -29,6 +30,18 @@ cuda_rule = Rules()
 
 def _require_layout(weights: Buffer, shape: Sequence[int]) -> None:
     require(weights.shape == tuple(shape), "the weights are packed for another kernel")
+
+
+def _taps_first(weights: Buffer, f: Filter) -> Buffer:
+    """View a layer's weights as `[height, width, inputs, outputs]`. With three axes, they have their outputs first."""
+    shape = (f.y.size, f.x.size, f.inputs, f.groups * f.outputs)
+    if weights.shape == (shape[3], f.y.size * f.x.size, f.inputs):
+        output_stride, tap_stride, input_stride = weights.strides
+        weights = weights.view(shape, (tap_stride * f.x.size, tap_stride, input_stride, output_stride))
+    elif weights.rank == 2:
+        weights = weights.view((1, 1, *weights.shape), (0, 0, *weights.strides))
+    _require_layout(weights, shape)
+    return weights
 
 
 def _reduced_shape(x: Buffer, axes: Collection[int]) -> list[Size]:
@@ -90,19 +103,17 @@ class CudaLibrary:
         e.launch(launches.matmul, x, y, out)
 
     def linear(self, e: Emitter[None], x: Buffer, weights: Buffer, f: Filter, fused: Fused) -> None:
-        _require_layout(weights, (f.inputs, f.outputs))
-        e.launch(launches.linear, x, weights, fused.out, *fused.inputs, formula=fused.formula)
+        matrix = _taps_first(weights, f).transposed((2, 3))
+        e.launch(launches.linear, x, matrix, fused.out, *fused.inputs, formula=fused.formula, dot=f.dot)
 
     def convolution(
         self, e: Emitter[None], x: Buffer, weights: Buffer, gates: Buffer | None, layer: Layer, fused: Fused
     ) -> None:
-        f = layer.f
         if gates:
             gated = e.empty(x.shape)
             self.map(e, [gated], [x, gates], argument(0) * argument(1))
             x = gated
-        _require_layout(weights, (f.y.size, f.x.size, f.inputs, f.groups * f.outputs))
-        _launch_layer(e, launches.conv, x, weights, layer, fused)
+        _launch_layer(e, launches.conv, x, _taps_first(weights, layer.f), layer, fused)
 
     def transposed_convolution(self, e: Emitter[None], x: Buffer, weights: Buffer, layer: Layer, fused: Fused) -> None:
         f = layer.f
@@ -145,6 +156,18 @@ class CudaLibrary:
         self, e: Emitter[None], outs: Sequence[Buffer], operands: Sequence[Buffer], lengths: Buffer | None, cell: Cell
     ) -> None:
         e.launch(launches.recurrence, lengths or operands[0], *outs, *operands, cell=cell, has_lengths=bool(lengths))
+
+
+@cuda_rule("fused.attention")
+def lower_attention(site: Site, queries: Buffer, keys: Buffer, values: Buffer, *inputs: Buffer) -> Buffer:
+    out, operands = attention_buffers(site, queries, keys, values, inputs)
+    site.e.launch(launches.attention, *operands, out, *inputs, formula=site.attrs["formula"], dot=site.attrs["dot"])
+    return out
+
+
+@cuda_rule("fused.matmul")
+def lower_narrow_matmul(site: Site, x: Buffer, y: Buffer) -> Buffer:
+    return lower_product(site, x, y, lambda out, a, b: site.e.launch(launches.matmul, a, b, out, dot=site.attrs["dot"]))
 
 
 def _has_known_filter(position: int) -> Callable[[Operation], bool]:

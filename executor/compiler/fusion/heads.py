@@ -1,4 +1,4 @@
-"""On the CPU, fuse the chains of ops whose large intermediate result need never be written."""
+"""Fuse chains of ops that have a large intermediate result. A CPU never writes it; a GPU saves passes over it."""
 
 from __future__ import annotations
 
@@ -98,6 +98,10 @@ def resize_feeds_argmax(b: Builder, op: Operation) -> Value | None:
     attrs = {name: resizing.attrs[name] for name in ("method", "settings")}
     classes: Value = b.call("fused.resize_argmax", *resizing.operands[:2], dtype=op.result.tensor.dtype, **attrs)
     return b.unsqueeze(classes, [axis % 4]) if op.attrs["keepdims"] else classes
+
+
+def fuse_attention(program: Program) -> None:
+    apply_patterns(program, [products_around_softmax_are_attention])
 
 
 def fuse_heads(program: Program) -> None:

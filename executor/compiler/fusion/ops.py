@@ -12,10 +12,11 @@ from newir.ir.levels import LEVEL_TYPES
 from newir.ir.ops.convolution import conv_transpose_type, conv_type
 from newir.ir.rules.shapes import broadcast, same_dim
 from newir.ir.rules.windows import Padding
+from newir.ir.runtime.expansion import evaluator
 from newir.ir.runtime.formulas import evaluate
 from newir.ir.schema import OPS, op
 from newir.ir.signature import IntArray, Ints, Tensor, Xp
-from newir.ir.types import F32, I32, I64, Array, DType, Shape, TensorType
+from newir.ir.types import F16, F32, I32, I64, U16, Array, DType, Shape, TensorType
 from newir.kernels.cpu.convolution import Algorithm, pack_filter, packed_size, packed_type
 from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.minimal_filters import MINIMAL_FILTERS
@@ -24,6 +25,7 @@ from newir.kernels.windows import DotName, Filter, Taps
 from newir.support.errors import OpError, require
 
 Vectors = Literal[0, 1, 2, 3, 4, 6]  # across a register tile; 0 is the usual number
+WideDot = Literal["f32", "tf32"]  # those that take both operands as float32
 TargetName = Literal["avx512", "avx2", "sse2", "neon"]
 EPILOGUE_TYPES = (F32, *LEVEL_TYPES)
 
@@ -71,6 +73,7 @@ def pack(
     tile: Ints = (1, 1),
 ) -> Tensor:
     """A filter in the order in which an algorithm reads it."""
+    require(dot in DOTS, f"a CPU cannot multiply {dot}")
     if not filter.size or groups <= 0:
         raise OpError(f"cannot pack {filter} in {groups} groups")
     f = filter_of(filter.dims, locals())
@@ -80,6 +83,31 @@ def pack(
 @pack.reference
 def _pack_reference(xp: Xp, filter: Array, *, algorithm: Algorithm, target: str, **attrs: Any) -> Array:
     return pack_filter(filter, filter_of(filter.shape, attrs), algorithm, TARGETS[target])
+
+
+@op("fused.halves")
+def halves(weights: Tensor, *, dot: Literal["f16", "bf16"]) -> Tensor:
+    """The nearest float16 or bfloat16, in a uint16."""
+    require(weights.dtype == F32, f"{weights} cannot be held as {dot}")
+    return weights.with_dtype(U16)
+
+
+@halves.reference
+def _halves_reference(xp: Xp, weights: Array, *, dot: str) -> Array:
+    if dot == "f16":
+        return weights.astype(F16).view(U16)
+    (rounded,) = evaluator(OPS["pd.round_bfloat16"], {"truncates": False}, 1, xp)([weights])
+    quiet = xp.where(xp.isnan(rounded), F32.type("nan"), rounded)  # a NaN may have all its digits in the lower half
+    return (quiet.view("uint32") >> 16).astype(U16)
+
+
+@op("fused.matmul")
+def matmul(x: Tensor, y: Tensor, *, transpose_x: bool = False, transpose_y: bool = False, dot: WideDot) -> Tensor:
+    """`pd.matmul` of float32, on a GPU's tensor cores."""
+    require(x.dtype == F32, f"{x} cannot be multiplied as {dot}")
+    (product,) = OPS["pd.matmul"].infer([x, y], {"transpose_x": transpose_x, "transpose_y": transpose_y})
+    assert isinstance(product, TensorType)
+    return product
 
 
 @op("fused.map")
@@ -95,8 +123,9 @@ def _map_on_host(xp: Xp, *inputs: Array, formula: Expression) -> Array:
 
 
 def _require_rows(x: TensorType, dot: DotName) -> None:
-    if x.dtype != DOTS[dot].given:
-        raise OpError(f"a product of {dot} takes {DOTS[dot].given}, got {x}")
+    given = DOTS[dot].given if dot in DOTS else F32  # the others are a GPU's
+    if x.dtype != given:
+        raise OpError(f"a product of {dot} takes {given}, got {x}")
 
 
 @op("fused.linear")
@@ -156,6 +185,7 @@ def conv_transpose(
     padding_algorithm: Padding = "EXPLICIT",
     groups: int = 1,
     dilations: Ints = (1, 1),
+    dot: WideDot = "f32",
     formula: Expression = IDENTITY,
 ) -> Tensor:
     """`pd.conv2d_transpose` by a packed filter of that shape."""
@@ -182,7 +212,9 @@ def resize(
 
 
 @op("fused.attention")
-def attention(queries: Tensor, keys: Tensor, values: Tensor, *inputs: Tensor, formula: Expression = IDENTITY) -> Tensor:
+def attention(
+    queries: Tensor, keys: Tensor, values: Tensor, *inputs: Tensor, dot: WideDot = "f32", formula: Expression = IDENTITY
+) -> Tensor:
     """`softmax(formula(queries @ keys.T, *inputs)) @ values`. The formula scales, biases and masks the scores."""
     require(all(each.dtype == F32 and each.rank >= 2 for each in (queries, keys, values)), "it takes float32 matrices")
     same_dim(queries.dims[-1], keys.dims[-1], "contracted dimensions")

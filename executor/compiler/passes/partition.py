@@ -33,7 +33,7 @@ class _Phase(enum.IntEnum):
 #: Of the ops whose name alone decides it.
 _PHASES = {
     **dict.fromkeys(["size.constant", "kernel.target"], _Phase.CONSTANTS),
-    **dict.fromkeys([*INPUT_OPS, "builtin.get_parameter"], _Phase.INPUTS),
+    **dict.fromkeys([*INPUT_OPS, "builtin.get_parameter", "builtin.shadow_feed"], _Phase.INPUTS),
     **dict.fromkeys(["kernel.check", *(each.name for each in ARITHMETIC.values())], _Phase.SIZES),
     **dict.fromkeys(["mem.empty", "size.tensor"], _Phase.NEW_TENSORS),
     **dict.fromkeys(["mem.alloc", "mem.view", "mem.resize", "mem.store", "mem.undefined"], _Phase.LAUNCHES),

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from newir.executor.compiler.eligibility import is_image, takes_float32
@@ -126,9 +127,13 @@ def is_image_gradient(op: Operation) -> bool:
     return takes_float32(op) and is_image(op.result)
 
 
-@rule("pd.conv_filter_grad", accepts=lambda op: is_image_gradient(op) and bool(op.result.tensor.size), static=["shape"])
-def lower_filter_gradient(site: Site, x: Buffer, dout: Buffer, shape: tuple[int, ...]) -> Buffer:
-    f = filter_of(shape, site.attrs)
+@rule("pd.conv_filter_grad", accepts=lambda op: is_image_gradient(op) and bool(op.result.tensor.size))
+def lower_filter_gradient(site: Site, x: Buffer, dout: Buffer, shape: Extents) -> Buffer:
+    """A backward program is given `shape` by its forward one, so only the result's type says it beforehand."""
+    known = site.op.result.tensor.dims
+    for wanted, given in zip(known, shape):
+        site.e.require_equal(wanted or 0, given, "an extent of the filter and that of its gradient")
+    f = filter_of(known, site.attrs)
     x, dout = channels_last(site, x), channels_last(site, dout)
     before = gradient_padding(site, x.shape, f, dout.shape)
     dout = site.dense(dout).view((x.shape[0], *dout.shape[1:3], f.outputs * f.groups))
@@ -137,7 +142,11 @@ def lower_filter_gradient(site: Site, x: Buffer, dout: Buffer, shape: tuple[int,
 
 @rule("pd.matmul", accepts=takes_float32)
 def lower_matmul(site: Site, x: Buffer, y: Buffer) -> Buffer:
-    """A vector is a row on the left and a column on the right."""
+    return lower_product(site, x, y, partial(site.library.matmul, site.e))
+
+
+def lower_product(site: Site, x: Buffer, y: Buffer, multiply: Callable[[Buffer, Buffer, Buffer], None]) -> Buffer:
+    """`multiply(out, x, y)` takes batches of matrices. A vector is a row on the left and a column on the right."""
     left = with_unit(x, 0) if x.rank == 1 else x.moved(-1, -2) if site.attrs["transpose_x"] else x
     right = with_unit(y, 1) if y.rank == 1 else y.moved(-1, -2) if site.attrs["transpose_y"] else y
     site.e.require_equal(left.shape[-1], right.shape[-2], "contracted dimensions")
@@ -145,7 +154,7 @@ def lower_matmul(site: Site, x: Buffer, y: Buffer) -> Buffer:
     rows, columns = left.shape[-2], right.shape[-1]
     shape = (*batch, *([rows] if x.rank > 1 else []), *([columns] if y.rank > 1 else []))
     out = site.e.empty(shape)
-    site.library.matmul(site.e, out.view((*batch, rows, columns)), left, right)
+    multiply(out.view((*batch, rows, columns)), left, right)
     return out
 
 

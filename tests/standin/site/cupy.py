@@ -1,7 +1,5 @@
 """With this folder and the repository on PYTHONPATH, a fresh process imports the stand-in as `cupy`."""
 
-import sys
+from tests.standin import install
 
-from tests.standin import MODULES
-
-sys.modules.update(MODULES)
+install()
