@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple, TypeAlias
 
-#: What is multiplied. See each device's `dots.py`: only a CPU has the integer levels, and only a GPU the last two.
-DotName: TypeAlias = Literal["f32", "bf16", "u8", "i8", "i16", "tf32", "f16"]
+#: What is multiplied. See each device's `dots.py`: only a CPU has AMX and the levels, and only a GPU the last two.
+DotName: TypeAlias = Literal["f32", "bf16", "amx", "u8", "i8", "i16", "tf32", "f16"]
 
 
 class Taps(NamedTuple):

@@ -54,7 +54,8 @@ def write_compiled(
     """`program` is as translated."""
     if not options.is_native:
         raise OptionError("a compiled file holds generated kernels, so the options must not switch those off")
-    targets = {name: named_target(name, "cpu") for name in _names("cpu", cpu) or [host_class()]}
+    own_class = host_class() if options.precision == "bfloat16" else host_class().removesuffix("+amx")  # few have it
+    targets = {name: named_target(name, "cpu") for name in _names("cpu", cpu) or [own_class]}
     systems = _names("system", system) or [HOST_SYSTEM]
     if unknown := [name for name in systems if name not in SYSTEMS]:
         raise OptionError(f"system must be one of {', '.join(SYSTEMS)}, got {unknown[0]!r}")

@@ -75,7 +75,7 @@ def _why_float32(backend: Backend, precision: str) -> str | None:
         return "this GPU is older than compute capability 8.0" if lacks_tensor_cores(backend.device) else None
     if precision in ("tf32", "float16"):
         return "only a GPU has that"
-    if "bf16" not in backend.cpu.extensions:
+    if not {"bf16", "amx"} & {*backend.cpu.extensions}:
         return "this processor does not have AVX-512's bfloat16 products"
     if precision == "auto" and not _bfloat16_is_faster(backend.cpu):
         return "this processor's bfloat16 products are not known to be faster"

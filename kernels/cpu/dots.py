@@ -16,10 +16,11 @@ import numpy as np
 from newir.ir.levels import level_offset
 from newir.ir.types import F32, I8, I16, I32, U8, U16, Array, DType
 from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.values import Term, Vec, ceil_div
+from newir.kernels.cpu.values import Term, Vec, ceil_div, round_up
 from newir.kernels.windows import DotName, Filter
 
 _QUIET_NAN = 0x7FC0  # in bfloat16
+TILE = 16  # the rows of one of AMX's registers, and the words in each. Its step is in `amx.py`
 
 
 class Dot(NamedTuple):
@@ -81,13 +82,17 @@ def _float32(total: Vec, row: Vec, weights: Vec) -> Vec:
     return row.fma(weights, total)
 
 
+def bfloat16_pair(words: Vec) -> list[Vec]:
+    """The first and the second element of each word, as float32."""
+    return [bits.convert("bitcast", F32) for bits in (words.binary("shl", 16), words.binary("and", -0x10000))]
+
+
 def _bfloat16(total: Vec, row: Vec, weights: Vec) -> Vec:
     """As the instruction does, the portable form adds the second product of each pair first."""
     if total.code.target.has("avx512bf16"):
         pairs = [_as_vector_of(each, "bfloat", 2) for each in (row, weights)]
         return _call(total, f"llvm.x86.avx512bf16.dpbf16ps.{32 * total.width}", total, *pairs)
-    for opcode, operand in (("and", -0x10000), ("shl", 16)):
-        x, weight = (each.binary(opcode, operand).convert("bitcast", F32) for each in (row, weights))
+    for x, weight in reversed([*zip(bfloat16_pair(row), bfloat16_pair(weights))]):
         total = x.fma(weight, total)
     return total
 
@@ -125,6 +130,7 @@ def _int16(total: Vec, row: Vec, weights: Vec) -> Vec:
 DOTS: dict[DotName, Dot] = {
     "f32": Dot(F32, F32, F32, F32, _float32),
     "bf16": Dot(F32, U16, U16, F32, _bfloat16),
+    "amx": Dot(F32, U16, U16, F32, _bfloat16),
     "u8": Dot(U8, U8, I8, I32, _uint8),
     "i8": Dot(I8, I8, I8, I32, _int8),
     "i16": Dot(I16, I16, I16, I32, _int16),
@@ -142,7 +148,13 @@ def integer_dot(target: Target) -> DotName | None:
 
 def row_words(f: Filter) -> int:
     """The length of a row of a convolution's GEMM."""
-    return ceil_div(f.depth, DOTS[f.dot].depth)
+    words = ceil_div(f.depth, DOTS[f.dot].depth)
+    return round_up(words, TILE) if f.dot == "amx" else words
+
+
+def row_pitch(f: Filter) -> int:
+    """The words from one gathered row to the next. An odd count of cache lines spreads a tile over the cache's sets."""
+    return row_words(f) | TILE if f.dot == "amx" else row_words(f)
 
 
 def to_bfloat16(x: Vec) -> Vec:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from newir.ir.types import F32, U16
 from newir.kernels.cpu.code import Code, Variable
-from newir.kernels.cpu.dots import DOTS, row_words, to_bfloat16
+from newir.kernels.cpu.dots import DOTS, row_pitch, row_words, to_bfloat16
 from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec
 from newir.kernels.windows import Filter
@@ -47,7 +47,7 @@ def _clear(k: Code, target: Pointer, count: int, f: Filter) -> None:
 def _begin_row(k: Code, rows: Pointer, index: Int, f: Filter) -> Pointer:
     """The start of a row, once its unused end is cleared. The weights there are zero, but a NaN would still spread."""
     length = row_words(f) * DOTS[f.dot].depth
-    row = rows + index * length
+    row = rows + index * (row_pitch(f) * DOTS[f.dot].depth)
     if length > f.depth:
         _clear(k, row + f.depth, length - f.depth, f)
     return row

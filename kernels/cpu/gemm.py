@@ -12,8 +12,9 @@ from typing import Literal, TypeAlias
 from newir.ir.formulas import cost
 from newir.ir.types import F32
 from newir.kernels.buffer import Buffer
+from newir.kernels.cpu.amx import multiply_tiles
 from newir.kernels.cpu.code import Code, Variable
-from newir.kernels.cpu.dots import DOTS, row_words
+from newir.kernels.cpu.dots import DOTS, row_pitch, row_words
 from newir.kernels.cpu.epilogue import Epilogue, Output, destinations
 from newir.kernels.cpu.gather import gather_gated, gather_pixels, gather_windows
 from newir.kernels.cpu.geometry import Geometry
@@ -160,7 +161,7 @@ def gemm(
     cycles = (pixels + 4) * (f.groups * (depth + 4) * ceil_div(f.outputs, k.lanes))
     result = Output(k, out.start, inputs, epilogue, f.outputs * f.groups, stride)
     ready = Variable(k.int(-1))  # the rows that are in scratch
-    for item in k.items(items, cycles, scratch=0 if rows == "pixels" else block_rows * depth):
+    for item in k.items(items, cycles, scratch=0 if rows == "pixels" else block_rows * row_pitch(f)):
         number, panel_block = divmod(item, panel_blocks)
         row_block, group = divmod(number, f.groups)
         first = row_block * block_rows
@@ -183,7 +184,10 @@ def gemm(
         upcoming = None if rows == "windows" else (image.start + (first + lead) * f.depth).to(dot.word)
         packed = weights + group * packed_words(f, layout)
         corner = result.at(first, group * f.outputs)
-        _multiply(k, matrix, count, packed, panels, corner, f, upcoming, 1 if one_row else layout.rows)
+        if f.dot == "amx":
+            multiply_tiles(k, matrix, count, packed, panels, corner, f, is_streamed(depth * f.outputs, k.target))
+        else:
+            _multiply(k, matrix, count, packed, panels, corner, f, upcoming, 1 if one_row else layout.rows)
 
 
 def _even_blocks(total: Int, limit: Int, unit: int = 1) -> Int:

@@ -6,7 +6,7 @@ import ctypes
 import os
 import struct
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection
 from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
@@ -14,6 +14,7 @@ from typing import NamedTuple
 from newir.kernels.cpu.loader import Image, c_function, load
 
 X86, ARM = "x86_64", "aarch64"
+TILES = "amx-bf16"
 SYSTEMS = ("linux", "windows", "macos")
 #: The other kinds of Unix call functions as Linux does.
 HOST_SYSTEM = {"win32": "windows", "darwin": "macos"}.get(sys.platform, "linux")
@@ -25,9 +26,10 @@ class Processor(NamedTuple):
     #: Tells apart the models whose timings differ.
     model: str
 
-    def runs(self, architecture: str, features: Iterable[str]) -> bool:
+    def runs(self, architecture: str, features: Collection[str]) -> bool:
         """Whether it can run code that uses these."""
-        return architecture == self.architecture and self.features.issuperset(features)
+        has_all = architecture == self.architecture and self.features.issuperset(features)
+        return has_all and (TILES not in features or may_use_tiles())
 
 
 @cache
@@ -49,7 +51,7 @@ def host_processor() -> Processor:
 _EAX, _EBX, _ECX, _EDX = range(4)
 _EXTENDED = 0x80000001
 _HAS_XGETBV = 27  # a bit of leaf 1's ECX
-_YMM, _ZMM = 0x06, 0xE6  # the registers that the system must save, as bits of XCR0
+_YMM, _ZMM, _TMM = 0x06, 0xE6, 0x60000  # the registers that the system must save, as bits of XCR0
 #: CPUID's leaf, subleaf, register and bit, and the registers that the feature needs.
 _X86_FEATURES = {
     "ssse3": (1, 0, _ECX, 9, 0),
@@ -71,6 +73,7 @@ _X86_FEATURES = {
     "avx512vnni": (7, 0, _ECX, 11, _ZMM),
     "avxvnni": (7, 1, _EAX, 4, _YMM),
     "avx512bf16": (7, 1, _EAX, 5, _ZMM),
+    TILES: (7, 0, _EDX, 22, _TMM),
     "lzcnt": (_EXTENDED, 0, _ECX, 5, 0),
     "prfchw": (_EXTENDED, 0, _ECX, 8, 0),
 }
@@ -108,6 +111,18 @@ def _x86() -> Processor:
         if leaves[leaf, subleaf][register] >> bit & 1 and saved & needed == needed
     )
     return Processor(X86, features, f"{vendor} {leaves[1, 0][_EAX]:x}")
+
+
+_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA = 158, 0x1023, 18
+
+
+@cache
+def may_use_tiles() -> bool:
+    """Ask Linux for AMX's registers. Every signal stack must then be larger, so it is asked only when need be."""
+    if sys.platform != "linux":
+        return sys.platform == "win32"
+    syscall = ctypes.CFUNCTYPE(*[ctypes.c_long] * 4)(c_function("syscall"))
+    return bool(syscall(_ARCH_PRCTL, _REQUEST_PERMISSION, _TILE_DATA) == 0)
 
 
 # AArch64

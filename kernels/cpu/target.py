@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 from newir.kernels.cpu import llvm
-from newir.kernels.cpu.processor import ARM, HOST_SYSTEM, X86, host_processor
+from newir.kernels.cpu.processor import ARM, HOST_SYSTEM, TILES, X86, host_processor
 from newir.support.errors import DeviceError, OptionError
 
 
@@ -72,7 +72,7 @@ TARGETS = {
 }
 #: The instructions for products of narrow types that a class may have besides, each with LLVM's name for it.
 EXTENSIONS = {
-    "avx512": {"vnni": "avx512vnni", "bf16": "avx512bf16"},
+    "avx512": {"vnni": "avx512vnni", "bf16": "avx512bf16", "amx": TILES},
     "avx2": {"vnni": "avxvnni"},
     "sse2": {},
     "neon": {"dotprod": "dotprod"},

@@ -7,9 +7,9 @@ from functools import cache
 from typing import NamedTuple
 
 from newir.kernels.cpu.code import Code, Variable, spans
-from newir.kernels.cpu.dots import DOTS, Dot
+from newir.kernels.cpu.dots import DOTS, TILE, Dot
 from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec, ceil_div
+from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec, ceil_div, round_up
 from newir.kernels.windows import Filter
 
 Sums = list[list[Variable[Vec]]]  # by row, then by vector
@@ -75,6 +75,8 @@ def tiling(columns: int, target: Target, across: int = 0) -> Tiling:
 
 
 def filter_tiling(f: Filter, target: Target) -> Tiling:
+    if f.dot == "amx":
+        return Tiling(round_up(f.outputs, TILE), 2 * TILE, 2 * TILE, TILE)
     return tiling(f.outputs, target, f.vectors)
 
 

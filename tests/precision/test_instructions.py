@@ -49,3 +49,13 @@ def test_the_inner_loop_is_the_instruction_and_hardly_spills(name, instruction, 
     spills = len(re.findall(r"%[yz]mm\d+, .*\(%r[sb]p\)|\tst[rp]\tq", loop))
     assert products >= 24 and spills < products / 10
     assert not is_float or "vcvtneps2bf16" in text
+
+
+def test_a_step_of_amx_is_four_loads_and_four_products(monkeypatch):
+    g = Quantized()
+    text = assembly(
+        g.outputs(g.matmul(g.input(90, 2048), g.weight(2048, 64))), "avx512+bf16+amx", monkeypatch, "bfloat16"
+    )
+    loop = busiest_block(text, "tdpbf16ps")
+    assert (loop.count("tileloadd"), loop.count("tdpbf16ps"), loop.count("tilestored")) == (4, 4, 0)
+    assert text.count("ldtilecfg") == text.count("tilerelease") > 0

@@ -28,7 +28,13 @@ from newir.executor.runtime.frame import Weights
 from newir.ir.core import Program
 from newir.ir.passes.manager import Pass
 from newir.ir.runtime.transfer import HOST
+from newir.kernels.cpu.processor import TILES, may_use_tiles
 from newir.kernels.cpu.target import Target
+from newir.support.errors import DeviceError
+
+
+def _uses_tiles(program: Program) -> bool:
+    return any(op.name == "kernel.launch" and getattr(op.attrs.get("f"), "dot", "") == "amx" for op in program.walk())
 
 
 class CpuBackend:
@@ -54,5 +60,7 @@ class CpuBackend:
         return Lowering(target, self.cpu, CpuLibrary(), ChainMap(cpu_rule, rule), exports_all).run(program)
 
     def executable(self, program: Program, weights: Weights, settings: Settings) -> Executable:
+        if self.cpu.has(TILES) and _uses_tiles(program) and not may_use_tiles():
+            raise DeviceError("the program multiplies on AMX, which this system does not let it use")
         encoded = encode(program.block, settings)
         return NativeProgram(encoded, weights, JustInTime(encoded, self.cpu), settings).run
