@@ -26,11 +26,21 @@ from newir.kernels.cpu.values import (
     ceil_div,
     coordinates,
     product_of,
+    round_up,
 )
 from newir.kernels.sizes import is_condition
 
-_VECTORS = 2  # across a tile of either product; wider tiles would waste much of a short sequence or a small head
-_TILES = 8  # of queries, in one item
+_VECTORS = 2  # across a tile of scores; a wider one would waste much of a short sequence
+_MOST_POINTERS = 6  # to rows of scores, whose pitch only the run knows, for x86 to keep in registers
+# Each item may have to pack its head's keys and values, so a head is cut only as far as the threads need.
+_ITEMS_EACH = 4
+_LEAST_TILES = 4  # of queries, in one item
+
+
+def _prefetch_rows(k: KernelCode, matrices: View, head: Sequence[Int], count: Int, length: int) -> None:
+    """A head's rows are short and far apart, so the processor does not foresee them."""
+    for row in k.range(0, count):
+        matrices.at(*head, row).prefetch(length)
 
 
 def _pack_keys(k: KernelCode, keys: Pointer, step: Int, to: Pointer, count: Int, depth: int, width: int) -> None:
@@ -94,16 +104,19 @@ def attention(
     k.skip_if(out.size.equals(0))
     width = _VECTORS * k.lanes
     height = tiling(width, k.target, _VECTORS).rows
-    layout = tiling(features, k.target, _VECTORS)
+    layout = tiling(features, k.target)
     padded = ceil_div(count, width) * width
     pitch = padded + LINE  # of the scores; a power of two would put every row in the same cache sets
     packed_keys = k.scratch
     packed_values = packed_keys + padded * depth
     scores = packed_values + padded * layout.padded
+    own_queries = scores + height * pitch  # at a constant pitch, one register finds all the rows of a tile
     scales = k.allocate(f"[{height} x float]")
-    blocks = ceil_div(rows, height * _TILES)
+    wanted = ceil_div(k.threads * _ITEMS_EACH, product_of(k, heads))
+    block_rows = round_up(ceil_div(rows, wanted).at_least(height * _LEAST_TILES), height)
+    blocks = ceil_div(rows, block_rows)
     cycles = product_of(k, heads) * (rows + 16) * padded * (depth + layout.padded + 24) // k.lanes
-    scratch = padded * (depth + layout.padded) + height * pitch
+    scratch = padded * (depth + layout.padded) + height * (pitch + depth)
     ready = Variable(k.int(-1))  # the head whose keys and values are in scratch
 
     for item in k.items(product_of(k, heads) * blocks, cycles, scratch=scratch):
@@ -111,21 +124,27 @@ def attention(
         head = coordinates(number, heads)
         with k.when(ready.value < number):
             ready.value = number
+            _prefetch_rows(k, keys, head, count, depth)
+            _prefetch_rows(k, values, head, count, features)
             _pack_keys(k, keys.at(*head), keys.strides[-2], packed_keys, count, depth, width)
             _pack_values(k, values.at(*head), values.strides[-2], packed_values, count, layout)
-        stop = ((block + 1) * (height * _TILES)).at_most(rows)
-        for first in k.range(block * (height * _TILES), stop, height):
+        stop = ((block + 1) * block_rows).at_most(rows)
+        for first in k.range(block * block_rows, stop, height):
             present = (stop - first).at_most(height)
+            for row in k.range(0, present):
+                k.copy(queries.at(*head, first + row), own_queries + row * depth, depth)
             for row, tall in row_tiles(k, present, height):
                 for key in k.range(0, count, width):
                     sums = zero_sums(k, tall, spans(width, k.lanes))
-                    lines = [queries.at(*head, first + row + index) for index in range(tall)]
+                    lines = [own_queries + (row + index) * depth for index in range(tall)]
                     accumulate(k, sums, lines, packed_keys + key * depth, depth)
                     for index, line in enumerate(sums):
                         for vector, total in enumerate(line):
                             (scores + (row + index) * pitch + key + vector * k.lanes).store(total.value, k.whole)
 
             for row in k.range(0, present):
+                queries.at(*head, first + row + height).prefetch(depth)
+                out.at(*head, first + row).prefetch(features, to_write=True)
                 own = View(scores + row * pitch, [], [k.int(0)] * (len(heads) + 1))
                 adjusted = Row(k, formula, [own, *inputs], "1" + steps, len(heads) + 2)
                 adjusted.begin([*head, first + row])
@@ -134,7 +153,7 @@ def attention(
 
             for panel in k.range(0, layout.panels):
                 for columns in layout.panel(k, panel):
-                    for row, tall in row_tiles(k, present, height):
+                    for row, tall in row_tiles(k, present, min(layout.rows, _MOST_POINTERS)):
                         sums = zero_sums(k, tall, columns)
                         lines = [scores + (row + index) * pitch for index in range(tall)]
                         accumulate(k, sums, lines, packed_values + panel * count * layout.width, count)
