@@ -17,6 +17,7 @@ from newir.kernels.cpu.gemm import emit_gemm
 from newir.kernels.cpu.kernel import CpuEmitter
 from newir.kernels.cpu.minimal_filters import Scheme, can_tile
 from newir.kernels.cpu.narrow import MOST_OUTPUTS, narrow
+from newir.kernels.cpu.stem import is_stem, stem
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import filter_tiling
 from newir.kernels.cpu.values import round_up
@@ -69,6 +70,16 @@ def packed_type(f: Filter, algorithm: Algorithm) -> DType:
     return DOTS[f.dot].word if algorithm == "gemm" or interleaves_rows(f) else F32
 
 
+def _emit_stem(
+    e: CpuEmitter, x: Buffer, weights: Buffer, f: Filter, shape: Sequence[Size], before: Sequence[Size], fused: Fused
+) -> None:
+    is_planar = x.strides[2] == 1
+    x = x if is_planar else dense(e, x)
+    for out, inputs, epilogue, stride in destinations(e, shape, fused):
+        settings = {"f": f, "is_planar": is_planar, "epilogue": epilogue, "stride": stride}
+        e.launch(stem, x, weights, out, *before, *inputs, per_image=True, **settings)
+
+
 def emit_convolution(
     e: CpuEmitter,
     x: Buffer,
@@ -80,6 +91,9 @@ def emit_convolution(
     fused: Fused,
 ) -> None:
     """`shape` is that of its own result, and `before` the top and left padding."""
+    if algorithm == "gemm" and is_stem(f):
+        _emit_stem(e, x, weights, f, shape, before, fused)
+        return
     x = x if algorithm in ("narrow", "winograd") and x.strides[-1] == 1 else dense(e, x)
     if algorithm == "gemm":
         is_pointwise = f.groups == 1 and f.y == f.x == Taps() and x.shape[1:3] == tuple(shape[1:3])

@@ -11,9 +11,11 @@ from collections.abc import Iterator, Sequence
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.convolution import emit_convolution
-from newir.kernels.cpu.elementwise import emit_map, reshaped
+from newir.kernels.cpu.elementwise import copied, dense, emit_map, reshaped
 from newir.kernels.cpu.epilogue import Epilogue, Output, destinations
+from newir.kernels.cpu.gemm import is_streamed, multiply_panels
 from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
+from newir.kernels.cpu.tile import filter_tiling
 from newir.kernels.cpu.values import Int, Pointer, View, ceil_div
 from newir.kernels.emitter import Fused
 from newir.kernels.sizes import Size
@@ -74,11 +76,56 @@ def overlap_add(
                     result.at(line * out_width + x, group * f.outputs + channel).write(total.value, span)
 
 
+@CpuKernel
+def upsample(
+    k: KernelCode, image: View, weights: Pointer, out: Pointer, *inputs: Pointer, f: Filter, epilogue: Epilogue
+) -> None:
+    """Where the window is the stride. An item is a row of the image, and each row phase of it is a GEMM of its own.
+
+    A row of that GEMM's result is the column phases of one pixel, which lie in `out` as they are computed.
+    """
+    batch, height, width, _ = image.shape
+    plain = plain_filter(f)
+    layout = filter_tiling(plain, k.target)
+    run = f.x.stride * f.outputs
+    panels = run // layout.width
+    result = Output(k, out, inputs, epilogue, run, run)
+    cycles = batch * height * width * ((f.inputs + 4) * ceil_div(plain.outputs, k.lanes))
+    for line in k.items(batch * height, cycles):
+        pixels = image.start + line * width * f.inputs
+        for phase in k.range(0, f.y.stride):
+            corner = result.at((line * f.y.stride + phase) * width, phase * -run)  # its panels do not start at 0
+            own = phase * panels, (phase + 1) * panels
+            multiply_panels(k, pixels, width, weights, own, corner, plain, None, layout.rows)
+
+
+def _can_upsample(e: CpuEmitter, f: Filter) -> bool:
+    """Each row phase must be whole panels, and the weights stay in cache from one row to the next."""
+    plain = plain_filter(f)
+    is_whole_panels = f.x.stride * f.outputs % filter_tiling(plain, e.target).width == 0
+    is_small = not is_streamed(plain.depth * plain.outputs, e.target)
+    return f.groups == 1 and plain.y == plain.x == Taps() and is_whole_panels and is_small
+
+
+def _emit_upsample(e: CpuEmitter, x: Buffer, weights: Buffer, f: Filter, shape: Sequence[Size], fused: Fused) -> None:
+    x = dense(e, x)
+    for out, inputs, epilogue, _ in destinations(e, shape, fused):
+        phased = [
+            copied(e, each.view((f.x.stride, f.outputs), (0, 1))) if extent == "channel" else each
+            for each, extent in zip(inputs, epilogue.inputs)
+        ]
+        e.launch(upsample, x, weights, out, *phased, per_image=True, f=f, epilogue=epilogue)
+
+
 def emit_transposed_convolution(
     e: CpuEmitter, x: Buffer, weights: Buffer, f: Filter, shape: Sequence[Size], before: Sequence[Size], fused: Fused
 ) -> None:
     """`weights` is the packed `plain_filter`, `shape` that of its own result, and `before` what is cropped."""
     plain = plain_filter(f)
+    is_uncropped = tuple(shape[1:3]) == (x.shape[1] * f.y.stride, x.shape[2] * f.x.stride) and tuple(before) == (0, 0)
+    if _is_whole_strides(f) and _can_upsample(e, f) and is_uncropped and fused.out.is_dense:
+        _emit_upsample(e, x, weights, f, shape, fused)
+        return
     if _is_whole_strides(f):
         _emit_by_phases(e, x, weights, f, shape, before, fused)
         return

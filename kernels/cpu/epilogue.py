@@ -99,6 +99,8 @@ def _extent(x: Buffer, shape: Sequence[Size]) -> tuple[Extent, Size]:
         return "channel", 1
     extents = (1,) * (len(shape) - x.rank) + x.shape
     # A batch is often 1, but another axis that an input is spread over hardly ever is.
+    if len(shape) == 4 and extents[1:] == (1, 1, shape[3]) != tuple(shape[1:]):  # gates, a vector for each image
+        return "channel", equal(extents[0], 1)
     is_spread = any(own == 1 != wanted for own, wanted in zip(extents[1:], shape[1:]))
     return "full", 0 if is_spread else every(map(equal, extents, shape))
 

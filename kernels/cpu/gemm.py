@@ -55,7 +55,7 @@ def is_streamed(weights: int, target: Target) -> bool:
     return 4 * weights > target.cache_bytes // 8
 
 
-def _finish(k: Code, sums: Sums, columns: Columns, out: Output, is_last: Bool | bool) -> None:
+def finish_tile(k: Code, sums: Sums, columns: Columns, out: Output, is_last: Bool | bool = True) -> None:
     """Before the last stage, the output holds the partial sums."""
     is_inline = is_last is True and cost(out.epilogue.formula) <= _INLINE_COST
     parked, stride = out.start, out.stride  # where the sums wait for a long epilogue
@@ -90,7 +90,7 @@ def _start(
     return sums
 
 
-def _multiply(
+def multiply_panels(
     k: Code,
     rows: Pointer,
     count: Int,
@@ -130,7 +130,7 @@ def _multiply(
                     accumulate(
                         k, sums, [top + index * depth for index in range(height)], block, size, ahead, DOTS[f.dot]
                     )
-                    _finish(k, sums, columns, corner, size == depth or stage + size >= depth)
+                    finish_tile(k, sums, columns, corner, size == depth or stage + size >= depth)
 
 
 @CpuKernel
@@ -187,7 +187,7 @@ def gemm(
         if f.dot == "amx":
             multiply_tiles(k, matrix, count, packed, panels, corner, f, is_streamed(depth * f.outputs, k.target))
         else:
-            _multiply(k, matrix, count, packed, panels, corner, f, upcoming, 1 if one_row else layout.rows)
+            multiply_panels(k, matrix, count, packed, panels, corner, f, upcoming, 1 if one_row else layout.rows)
 
 
 def _even_blocks(total: Int, limit: Int, unit: int = 1) -> Int:

@@ -20,7 +20,7 @@ from tests.programs import assert_same, random, run_ir
 from tests.standin.arrays import fresh
 
 CASES = {case.name: case for case in kernel_cases()}
-CPU_ONLY = ("winograd", "long_and_empty", "whole_range", "out_of_range", "suppression")
+CPU_ONLY = ("winograd", "long_and_empty", "whole_range", "out_of_range", "suppression", "a_stem", "is_its_stride")
 
 # The CPU's tests of random shapes serve here too, since `Graph.check` is replaced below.
 globals().update(

@@ -68,6 +68,45 @@ def test_dense_convolution(data, inputs, outputs, groups, size, dilations, layou
 
 
 @few
+@given(st.data(), st.integers(1, 4), channels, st.integers(1, 7), st.integers(2, 7), pairs(1, 2), layouts)
+def test_first_convolution(data, inputs, outputs, rows, columns, dilations, layout):
+    g = Graph()
+    x, _ = image(g, data, inputs, layout)
+    weights = g.weight(outputs + 1, inputs, rows, columns, scale=0.2)
+    finish(g, data, g.conv2d(x, weights, dilations=dilations, data_format=layout, **window(data)))
+
+
+def test_a_stem_reads_its_image_where_it_lies():
+    g = Graph()
+    y = g.conv2d(g.input(1, 3, 9, 30, free=(0, 2, 3)), g.weight(16, 3, 3, 3), strides=[2, 2], paddings=[1, 1])
+    g.outputs(g.transpose(y, perm=[0, 2, 3, 1])).check()
+    assert g.kernels() == ["cpu.stem"]
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize(("outputs", "strides"), [(24, (2, 2)), (48, (3, 2)), (16, (1, 4))])
+def test_transposed_convolution_whose_window_is_its_stride(outputs, strides, batch):
+    """Its epilogue has a vector, gates, and a tensor as large as the result."""
+    g = Graph()
+    y = g.conv2d_transpose(
+        g.input(batch, 7, 5, 11, free=(0, 2, 3)), g.weight(7, outputs, *strides), None, strides=strides
+    )
+    y = g.multiply(g.add(y, g.weight(outputs, 1, 1)), g.input(batch, outputs, 1, 1, free=[0]))
+    side = g.input(batch, 5 * strides[0], 11 * strides[1], outputs, free=(0, 1, 2))
+    g.outputs(g.add(g.transpose(y, perm=[0, 2, 3, 1]), side)).check()
+    assert "cpu.upsample" in g.kernels()
+
+
+@pytest.mark.parametrize(("batch", "gated"), [(1, 1), (3, 3), (3, 1)])
+def test_a_pyramid_adds_a_gated_level(batch, gated):
+    g = Graph()
+    level, gates = g.input(batch, 20, 6, 10, free=(0, 2, 3)), g.input(gated, 20, 1, 1, free=[0])
+    level = g.conv2d(level, g.weight(20, 20, 1, 1, scale=0.2))
+    above = g.call("pd.nearest_interp", g.input(batch, 20, 3, 5, free=(0, 2, 3)), None, scale=[2.0])
+    g.outputs(g.add(g.add(level, g.multiply(level, gates)), above), g.mean(level, [2, 3])).check()
+
+
+@few
 @given(st.data(), st.one_of(channels, st.sampled_from([600, 2048])), channels, st.booleans())
 def test_pointwise_convolution(data, inputs, outputs, gated):
     g = Graph()

@@ -12,11 +12,12 @@ from newir.ir.formulas import IDENTITY, Expression, argument, can_fault, cost, s
 from newir.ir.levels import LEVEL_TYPES
 from newir.ir.rewriter import apply_patterns, pattern
 from newir.ir.rules.shapes import with_rank
-from newir.ir.types import MAX_KNOWN, DType
+from newir.ir.types import MAX_KNOWN, DType, Shape
 
 _MAX_COST = 120  # beyond it, a kernel takes long to compile and spills its registers
 _MAX_INPUTS = 12
 _DEQUANTIZING_COST = 4  # an offset, two casts and the step
+_RESIDUAL_COST = 4  # more would keep the epilogue out of the registers
 _PRODUCT_LAYERS = ("fused.conv", "fused.linear")
 _PRODUCTS = (argument(0) * argument(1), argument(1) * argument(0))
 
@@ -136,8 +137,48 @@ def fuse_gates(b: Builder, op: Operation) -> Value | None:
     return None
 
 
+def _computing_input(b: Builder, op: Operation, accepts: Callable[[Operation], bool]) -> Value | None:
+    """The op with a formula that itself computes one of its inputs, whose own formula it `accepts`."""
+    own = 0 if op.name == "fused.map" else len(op.definition.operands) - 1
+    given = [None, *op.operands[own:]] if own else op.operands
+    for value in filter(None, given):
+        inner = value.producer("fused.map")
+        if inner is None or not accepts(inner) or len(given) + len(inner.inputs) > _MAX_INPUTS:
+            continue
+        inputs = list(dict.fromkeys([*(each for each in given if each is not value), *inner.inputs]))
+        recomputed = substitute(inner.attrs["formula"], tuple(_argument(inputs, each) for each in inner.inputs))
+        arguments = [recomputed if each is value else _argument(inputs, each) if each else IDENTITY for each in given]
+        formula = substitute(op.attrs["formula"], tuple(arguments))
+        return b.rebuild(op, [*op.operands[:own], *filter(None, inputs)], formula=formula)
+    return None
+
+
+def _suits_epilogue(value: Value, result: Shape) -> bool:
+    """Whether it is one number, a vector of channels, gates, or as large as the result."""
+    if value.tensor.shape is None or not is_float32(value.type):
+        return False
+    own = with_rank(value.tensor.shape, len(result))
+    is_vector = set(own[1:-1]) <= {1} and (own[0] == 1 or len(result) == 4) and own[-1] == result[-1]
+    return value.tensor.size == 1 or is_vector or not any(a == 1 != b for a, b in zip(own, result))
+
+
+@pattern("fused.resize", *_PRODUCT_LAYERS)
+def fuse_residual(b: Builder, op: Operation) -> Value | None:
+    """A short formula that only an epilogue reads is computed there, as where a pyramid adds a gated level."""
+    result = op.result.tensor.shape
+
+    def accepts(inner: Operation) -> bool:
+        formula = inner.attrs["formula"]
+        is_private = _absorbable(op, inner.result) is inner and len(inner.result.users[op]) == 1
+        is_short = cost(formula) <= _RESIDUAL_COST and not can_fault(formula) and is_float32(inner.result.type)
+        return is_private and is_short and all(_suits_epilogue(value, result or ()) for value in inner.inputs)
+
+    return _computing_input(b, op, accepts) if result else None
+
+
 def fuse_elementwise(program: Program) -> None:
     apply_patterns(program, [elementwise_is_a_formula, add_n_is_a_formula, fuse_epilogue, fuse_chain, fuse_gates])
+    apply_patterns(program, [fuse_residual])
 
 
 @pattern("fused.map")
@@ -157,18 +198,7 @@ def _is_dequantization(op: Operation) -> bool:
 @pattern("fused.map", *_PRODUCT_LAYERS)
 def dequantize_where_used(b: Builder, op: Operation) -> Value | None:
     """Reading levels and scaling them again costs less than writing and reading floats, as for a residual."""
-    own = 0 if op.name == "fused.map" else len(op.definition.operands) - 1
-    given = [None, *op.operands[own:]] if own else op.operands
-    for value in filter(None, given):
-        inner = value.producer("fused.map")
-        if inner is None or not _is_dequantization(inner) or len(given) + len(inner.inputs) > _MAX_INPUTS:
-            continue
-        inputs = list(dict.fromkeys([*(each for each in given if each is not value), *inner.inputs]))
-        recomputed = substitute(inner.attrs["formula"], tuple(_argument(inputs, each) for each in inner.inputs))
-        arguments = [recomputed if each is value else _argument(inputs, each) if each else IDENTITY for each in given]
-        formula = substitute(op.attrs["formula"], tuple(arguments))
-        return b.rebuild(op, [*op.operands[:own], *filter(None, inputs)], formula=formula)
-    return None
+    return _computing_input(b, op, _is_dequantization)
 
 
 def fuse_levels(program: Program) -> None:
