@@ -67,6 +67,8 @@ class Graph:
         self._runtime = runtime = card.xp.cuda.runtime
         self._grids: list[Grid] = []
         self._nodes: list[c_void_p] = []
+        self._number = card.number
+        runtime.setDevice(self._number)  # the driver needs a context, which a new thread may not have yet
         graph = c_void_p()
         _call("cuGraphCreate", byref(graph), 0)
         _destroy_with(self, runtime.graphDestroy, graph.value)  # to move a node takes the graph that it was made in
@@ -89,6 +91,7 @@ class Graph:
 
     def move(self, position: int, bases: list[int]) -> None:
         """Give one grid other addresses. Launches that are under way keep those that they had."""
+        self._runtime.setDevice(self._number)
         node = _node_of(self._grids[position], bases)
         _call("cuGraphExecKernelNodeSetParams_v2", c_void_p(self._executable), self._nodes[position], byref(node))
 

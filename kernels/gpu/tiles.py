@@ -15,6 +15,7 @@ from typing import NamedTuple
 from newir.kernels.gpu.dots import DOTS, INSTRUCTIONS
 from newir.kernels.gpu.elementwise import PLAIN, Epilogue, plan_epilogue, plan_items
 from newir.kernels.gpu.plan import Planner, ceil_div
+from newir.kernels.gpu.scalars import c_type
 from newir.kernels.gpu.source import ALIGNMENT, BLOCK, LANES, Argument, Definitions, Extent, Struct, View, walk
 from newir.kernels.gpu.tiling import Tile, Tiling
 from newir.kernels.windows import DotName
@@ -27,9 +28,9 @@ struct Spot { Int at, y, x; };
 _MATRIX = """
 struct Matrix {
   Int lines, depth, line_stride, depth_stride;
-  __device__ Spot line(Int index) const { return {index * line_stride, index < lines}; }
-  __device__ Spot tap(Int index) const { return {index * depth_stride, index < depth}; }
-  __device__ bool holds(Spot line, Spot tap) const { return line.y && tap.y; }
+  __device__ Spot line(Int index) const { return {index * line_stride, index < lines ? depth : 0}; }
+  __device__ Spot tap(Int index) const { return {index * depth_stride, index}; }
+  __device__ bool holds(Spot line, Spot tap) const { return tap.y < line.y; }
 };
 """
 
@@ -57,9 +58,8 @@ template <class T, int LINES, int DEPTH, int PITCH, int WIDTH> struct Panel {
       const Spot tap = operand.tap(first + k);
 #pragma unroll
       for (int pass = 0; pass < PASSES; ++pass) {
-        const bool is_inside = operand.holds(lines[pass], tap);
         T* const place = to + (team + pass * TEAMS) * PITCH + k;
-        copy_async<WIDTH * sizeof(T)>(place, from + (is_inside ? lines[pass].at + tap.at : 0), is_inside);
+        copy_async<WIDTH * sizeof(T)>(place, from + (lines[pass].at + tap.at), operand.holds(lines[pass], tap));
       }
     }
   }
@@ -107,9 +107,7 @@ _PRODUCT = """
       filled = filled + 1 < STAGES ? filled + 1 : 0;
       if (step < 0) continue;
       const float* const rows = stages[filled].a + top * A_PITCH + 32 * slice;
-      const Held* const columns = stages[filled].b + side * B_PITCH + 32 * slice;
-      const auto left = [&](int m, int k) {{ return *(const Vector<float, 4>*)(rows + m * A_PITCH + k); }};
-      const auto right = [&](int n, int k) {{ return *(const Vector<{word}, 4>*)(columns + n * B_PITCH + k); }};{step}
+      const Held* const columns = stages[filled].b + side * B_PITCH + 32 * slice;{step}
     }}
 
     // The sums change hands in shared memory, so that the threads write along the rows of the result.
@@ -238,13 +236,10 @@ def _launch_product(p: Planner, product: Product, tiling: Tiling, epilogue: Epil
 @lru_cache(maxsize=1024)
 def _body(tile: Tile, dot: DotName, stages: int, a_vectors: bool, b_vectors: bool, formula: str, together: int) -> str:
     held, step = DOTS[dot]
-    is_half = held.itemsize == 2
-    assert b_vectors or not is_half
     return _PRODUCT.format(
         tile=tile,
         stages=stages,
-        held="unsigned short" if is_half else "float",
-        word="unsigned" if is_half else "float",
+        held=c_type(held),
         a_pitch=tile.pitch(4),
         b_pitch=tile.pitch(held.itemsize),
         a_width=ALIGNMENT // 4 if a_vectors else 1,

@@ -78,36 +78,94 @@ class Tiling(NamedTuple):
     parts: int
 
 
+def _tile_count(problem: Problem, rows: int, columns: int) -> int:
+    return problem.matrices * ceil_div(problem.rows, rows) * ceil_div(problem.columns, columns)
+
+
 def tilings(problem: Problem, card: Card) -> Iterator[Tiling]:
     for tile in TILES:
         if not tile.fits(DOTS[problem.dot].held, card):
             continue
         steps = ceil_div(problem.depth, tile.depth)
-        tiles = problem.matrices * ceil_div(problem.rows, tile.rows) * ceil_div(problem.columns, tile.columns)
+        tiles = _tile_count(problem, tile.rows, tile.columns)
         wanted = [parts for parts in _PARTS if parts == 1 or tiles * parts <= 4 * card.multiprocessors]
         for parts in dict.fromkeys(ceil_div(steps, ceil_div(steps, parts)) for parts in wanted):  # none is empty
             yield Tiling(tile, parts)
 
 
-def microseconds(problem: Problem, tiling: Tiling, card: Card) -> float:
+class Work(NamedTuple):
+    """What the busiest multiprocessor does for a product. Its time is taken to be linear in these."""
+
+    launches: float
+    #: Of blocks that run side by side. Each waits for memory when it starts, and a little at every step.
+    rounds: float
+    steps: float
+    multiply_adds: float
+    #: The elements that its blocks copy to shared memory, and those that its warps read from there.
+    copied: float
+    read: float
+    #: Those that go through the epilogue, and those that a second pass goes over.
+    written: float
+    passed: float
+
+
+#: The microseconds for one of each, on the tiled kernel and on cuBLAS. `benchmarks/gpu_tiles.py` fits them to a card.
+_TILED: dict[DotName, Work] = {
+    "f32": Work(1.5, 1.0, 0.15, 5e-6, 2.5e-5, 2e-5, 1.5e-4, 2e-4),
+    "tf32": Work(1.5, 1.0, 0.15, 8e-7, 2.5e-5, 1.5e-5, 1.5e-4, 2e-4),
+    "f16": Work(1.5, 1.0, 0.15, 4e-7, 2e-5, 1e-5, 1.5e-4, 2e-4),
+}
+_CUBLAS: dict[DotName, Work] = {
+    "f32": Work(6, 0, 0, 5.5e-6, 0, 0, 1e-4, 4e-4),
+    "tf32": Work(6, 0, 0, 8e-7, 0, 0, 1e-4, 4e-4),
+    "f16": Work(6, 0, 0, 4.5e-7, 0, 0, 1e-4, 4e-4),
+}
+_CUBLAS_TILE = 128  # each way. A product that is smaller is not for it
+
+
+def tiled_work(problem: Problem, tiling: Tiling, card: Card) -> Work:
     tile, parts = tiling
+    blocks = ceil_div(_tile_count(problem, tile.rows, tile.columns) * parts, card.multiprocessors)
+    rounds = ceil_div(blocks, 2)
     steps = ceil_div(ceil_div(problem.depth, tile.depth), parts)
-    blocks = problem.matrices * ceil_div(problem.rows, tile.rows) * ceil_div(problem.columns, tile.columns) * parts
-    rounds = ceil_div(blocks, card.multiprocessors)
-    rate = {"f32": 150e3, "tf32": 600e3}.get(problem.dot, 1200e3)
-    step = tile.depth * max(tile.rows * tile.columns / rate, (tile.rows + tile.columns) * 4 / 50e3)
-    return rounds * (steps * step + 0.3 + tile.rows * tile.columns / 6e3) + (parts > 1) * (
-        1.5 + parts * problem.rows * problem.columns * problem.matrices / 4e5
+    depth = blocks * steps * tile.depth
+    warps_across = 8 // tile.slices // tile.warps_down
+    results = problem.matrices * problem.rows * problem.columns
+    return Work(
+        launches=1 if parts == 1 else 2,
+        rounds=rounds,
+        steps=rounds * steps,
+        multiply_adds=depth * tile.rows * tile.columns,
+        copied=depth * (tile.rows + tile.columns),
+        read=depth * (tile.rows * warps_across + tile.columns * tile.warps_down),
+        written=blocks * tile.rows * tile.columns,
+        passed=0 if parts == 1 else parts * results / card.multiprocessors,
     )
+
+
+def cublas_work(problem: Problem, card: Card) -> Work:
+    """The epilogue is a pass of its own, and so is rounding the left operand to halves."""
+    written = ceil_div(_tile_count(problem, _CUBLAS_TILE, _CUBLAS_TILE), card.multiprocessors) * _CUBLAS_TILE**2
+    rounds_left = DOTS[problem.dot].held.itemsize == 2
+    passed = problem.matrices * problem.rows * (problem.columns + rounds_left * problem.depth) / card.multiprocessors
+    return Work(2 + rounds_left, 0, 0, written * problem.depth, 0, 0, written, passed)
+
+
+def _microseconds(work: Work, rates: dict[DotName, Work], dot: DotName) -> float:
+    return sum(count * rate for count, rate in zip(work, rates["f16" if dot == "bf16" else dot]))
+
+
+def tiled_microseconds(problem: Problem, tiling: Tiling, card: Card) -> float:
+    return _microseconds(tiled_work(problem, tiling, card), _TILED, problem.dot)
 
 
 @lru_cache(maxsize=4096)
 def best_tiling(problem: Problem, card: Card) -> Tiling:
-    return min(tilings(problem, card), key=lambda tiling: microseconds(problem, tiling, card))
+    return min(tilings(problem, card), key=lambda tiling: tiled_microseconds(problem, tiling, card))
 
 
 def suits_cublas(problem: Problem, card: Card) -> bool:
-    return (
-        min(problem.rows, problem.columns, problem.depth) >= 256
-        and microseconds(problem, best_tiling(problem, card), card) > 50
-    )
+    if min(problem.rows, problem.columns, problem.depth) < _CUBLAS_TILE:
+        return False
+    tiled = tiled_microseconds(problem, best_tiling(problem, card), card)
+    return _microseconds(cublas_work(problem, card), _CUBLAS, problem.dot) < tiled

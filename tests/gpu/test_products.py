@@ -1,5 +1,7 @@
 """The tiled product in every tiling and type, cuBLAS in its place, and the choice between them."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -11,8 +13,10 @@ from tests import standin
 from tests.debug.models import FEED, command, network
 from tests.gpu.running import lowered, on_gpu
 from tests.gpu.test_kernels import check_case, fenced_card  # noqa: F401
+from tests.gpu.test_sources import sources  # noqa: F401
 from tests.graphs import Graph
 from tests.programs import assert_same
+from tests.shim.nvrtc import compile_cubin
 
 NARROW = ["tf32", "float16", "bfloat16"]
 ROUNDED = {
@@ -48,6 +52,21 @@ def test_every_tile(tile, precision, parts, monkeypatch):
     )
     g.outputs(g.matmul(g.input(values=x), g.constant(w)))
     assert_same(on_gpu(g.program, (), precision)(g.feed), [x @ w], 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("precision", "architecture"), [("float32", "sm_75"), ("tf32", "sm_80"), ("bfloat16", "sm_90")]
+)
+def test_nvrtc_keeps_the_largest_tile_in_registers(sources, precision, architecture, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(standin.card, "shared_bytes", {"sm_75": 64, "sm_80": 163, "sm_90": 227}[architecture] << 10)
+    monkeypatch.setattr(tiling, "best_tiling", lambda *arguments: next(tiling.tilings(*arguments)))
+    g = Graph()
+    g.outputs(g.relu(g.conv2d(g.input(1, 9, 9, 8), g.weight(8, 8, 3, 3), data_format="NHWC")))
+    on_gpu(g.program, g.weights, precision)(g.feed)
+    (code,) = sources
+    compiled, log = compile_cubin(code, architecture)
+    assert compiled and "warning" not in log, log
+    assert int(re.search(r"(\d+) bytes stack frame", log)[1]) < 128  # half of what its 64 sums would take
 
 
 @pytest.mark.parametrize("precision", NARROW)

@@ -76,6 +76,16 @@ inline float from_f16(unsigned word, int half) {
   return bits & 0x8000 ? -value : value;
 }
 
+inline void load_matrices(unsigned (&words)[4], const void* row) {
+  static const unsigned* rows[256];
+  if ((unsigned long)row % 16) __builtin_trap();
+  rows[threadIdx.x] = (const unsigned*)row;
+  __syncwarp();
+  for (int matrix = 0; matrix < 4; ++matrix)
+    words[matrix] = rows[threadIdx.x / 32 * 32 + 8 * matrix + threadIdx.x % 32 / 4][threadIdx.x % 4];
+  __syncwarp();
+}
+
 // The fragments lie as the PTX manual has them for mma.m16n8k8 and m16n8k16.
 template <float (*element)(unsigned, int), int HALVES>
 [[gnu::noinline]] void mma(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {

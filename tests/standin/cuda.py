@@ -91,6 +91,10 @@ def getDevice():
     return current.device
 
 
+def setDevice(device):
+    Device(device).use()
+
+
 def driverGetVersion():
     return 13000 if card.count else 0
 
@@ -172,6 +176,6 @@ OWN = {
     for thing in (
         *(CompileException, CUDARuntimeError, Device, OutOfMemoryError, RawKernel, Stream, driverGetVersion),
         *(get_current_stream, getDevice, getDeviceCount, getDeviceProperties, is_available, runtimeGetVersion),
-        *(get_cublas_handle, graphDestroy, graphExecDestroy, graphInstantiate, graphLaunch),
+        *(get_cublas_handle, graphDestroy, graphExecDestroy, graphInstantiate, graphLaunch, setDevice),
     )
 }
