@@ -52,7 +52,7 @@ class Tile(NamedTuple):
 
 
 TILES = (
-    Tile(128, 128, 4, 1),
+    Tile(128, 128, 2, 1),
     Tile(128, 64, 4, 1),
     Tile(128, 32, 8, 1),
     Tile(64, 64, 2, 2),
