@@ -62,6 +62,39 @@ def test_batch_statistics(count, pixels, layout, is_affine):
     g.outputs(*g.call("pd.batch_norm", x, *vectors, momentum=0.8, data_format=layout)).check(rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(1, 5, 1, 1), (1, 5, 1, 2), (3, 5, 4, 2)])
+@pytest.mark.parametrize("is_affine", [True, False])
+def test_batch_statistics_of_any_size_pass_a_single_value_through(shape, is_affine):
+    g = Graph()
+    vectors = [g.input(5) if is_affine or index < 2 else None for index in range(4)]
+    g.outputs(*g.call("pd.batch_norm", g.input(*shape, free=(0, 2, 3)), *vectors)).check(rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("free", [(), (0,), (0, 2, 3)])
+def test_an_empty_batch_does_not_make_the_running_statistics_nan(free):
+    g = Graph()
+    g.outputs(*g.call("pd.batch_norm", g.input(0, 5, 2, 2, free=free), *[g.input(5) for _ in range(4)]))
+    with pytest.raises(OpError, match="an empty batch has no statistics"):
+        g.check()
+
+
+@few
+@given(st.data(), pairs(1, 20), st.integers(1, 2), st.sampled_from([1, 3, 5]), pairs(1, 2), layouts)
+def test_gradient_of_an_image_of_any_size(data, counts, groups, size, strides, layout):
+    g, (inputs, outputs) = Graph(), counts
+    x, _ = image(g, data, inputs * groups, layout)
+    attrs = {
+        "strides": strides,
+        "paddings": [size // 2] * 2,
+        "dilations": [1, 1],
+        "groups": groups,
+        "data_format": layout,
+    }
+    filter = g.input(values=0.2 * random(outputs * groups, inputs, size, size))
+    dout = g.input(*result_shape(g, g.conv2d(x, filter, **attrs)), free=(0, 2, 3) if layout == "NCHW" else (0, 1, 2))
+    g.outputs(g.conv_image_grad(filter, dout, g.shape64(x), **attrs)).check(atol=1e-3)
+
+
 @few
 @given(st.data(), channels, channels, st.integers(1, 2), st.sampled_from(["dense", "winograd", "depthwise"]), layouts)
 def test_convolution_by_a_changing_filter(data, inputs, outputs, groups, kind, layout):

@@ -234,6 +234,21 @@ def resize_argmax(x: Tensor, out_size: IntArray | None, *, method: str, settings
     return TensorType(dtype, image.dims[:3])
 
 
+NO_STATISTICS = "an empty batch has no statistics"
+
+
+@op("fused.statistic")
+def statistic(x: Tensor, count: IntArray) -> Tensor:
+    """`x` itself, which was computed from a batch of `count` elements. It is an error if there were none."""
+    return x
+
+
+@statistic.reference
+def _statistic_reference(xp: Xp, x: Array, count: Sequence[int]) -> Array:
+    require(all(count), NO_STATISTICS)
+    return x
+
+
 @op("fused.batch_norm_terms", ranks={"mean": 1})
 def batch_norm_terms(
     mean: Tensor, variance: Tensor, scale: Tensor | None, bias: Tensor | None, *, epsilon: float, trailing: int = 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from newir.executor.compiler.eligibility import only_first_is_used, takes_float32
+from newir.executor.compiler.fusion.ops import NO_STATISTICS
 from newir.executor.compiler.lowering.site import Declined, Extents, Site, rule
 from newir.ir.ops.reduction import reduced_axes
 from newir.ir.rules.shapes import axis_in
@@ -34,6 +35,12 @@ def lower_reduction(site: Site, x: Buffer, axis: tuple[int, ...] | None = None) 
         )
     totals = site.library.reduce(site.e, x, axes, REDUCTIONS[name], site.dtype, name == "pd.mean")
     return totals if site.attrs["keepdim"] else totals.transposed([each for each in range(x.rank) if each not in axes])
+
+
+@rule("fused.statistic")
+def lower_statistic(site: Site, x: Buffer, count: Extents) -> Buffer:
+    site.e.require(sizes.less(0, sizes.product(count)), NO_STATISTICS)
+    return x
 
 
 @rule("pd.reduce_as", accepts=takes_float32)
