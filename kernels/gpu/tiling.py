@@ -109,7 +109,8 @@ class Work(NamedTuple):
     passed: float
 
 
-#: The microseconds for one of each, on the tiled kernel and on cuBLAS. `benchmarks/gpu_tiles.py` fits them to a card.
+#: The microseconds for one of each, on the tiled kernel and on cuBLAS. They are estimates for an H100, and not timings.
+#: `benchmarks/gpu_tiles.py` fits them to a card.
 _TILED: dict[DotName, Work] = {
     "f32": Work(1.5, 1.0, 0.15, 5e-6, 2.5e-5, 2e-5, 1.5e-4, 2e-4),
     "tf32": Work(1.5, 1.0, 0.15, 8e-7, 2.5e-5, 1.5e-5, 1.5e-4, 2e-4),
