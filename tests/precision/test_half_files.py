@@ -39,6 +39,13 @@ def test_a_float16_model_runs_on_kernels_and_rounds_only_its_result():
     assert references(model) == {"pd.view_dtype"}
 
 
+def test_a_float16_model_runs_on_a_gpus_kernels_too(cupy):
+    legacy = network(X.astype(F16), WEIGHT.astype(F16), code=4)
+    model = legacy.load(device="gpu")
+    assert_same([model.run(legacy.feeds) for _ in range(3)], [legacy.load().run(legacy.feeds)] * 3, 1e-3, 0)
+    assert "cuda.conv" in references(model)
+
+
 def test_every_float16_comes_in_and_goes_out_as_numpy_casts_it():
     g = Graph()
     halves = np.arange(1 << 16, dtype="uint16").view(F16)
