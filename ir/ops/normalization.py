@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from newir.ir.builder import Builder
     from newir.ir.core import Value
 
+NO_STATISTICS = "an empty batch has no statistics"
+
 
 def _channels(x: TensorType, layout: str, *vectors: TensorType | None) -> Dim:
     """The number of channels, for each of which every vector has an element."""
@@ -92,7 +94,7 @@ def _batch_norm_reference(
     centre = mean
     spread = variance
     if not uses_stored_statistics(attrs):
-        require(x.size, "an empty batch has no statistics")
+        require(x.size, NO_STATISTICS)
         others = tuple(range(x.ndim - 1))
         momentum = attrs["momentum"]
         centre = x.mean(others, dtype="float64").astype(mean.dtype)

@@ -66,6 +66,11 @@ def add_n_is_a_formula(b: Builder, op: Operation) -> Value | None:
     return _map(b, combine.inputs, sum(others, first))
 
 
+def _is_spread(own: Shape, result: Shape) -> bool:
+    """Whether a tensor is known to be broadcast along some axis of the result."""
+    return any(a == 1 != b for a, b in zip(with_rank(own, len(result)), result))
+
+
 def _absorbable(op: Operation, value: Value) -> Operation | None:
     """The producer of `value`, if only `op` needs it, and computing it inside `op` repeats no work."""
     producer = value.producer()
@@ -73,7 +78,7 @@ def _absorbable(op: Operation, value: Value) -> Operation | None:
     result = op.result.tensor.shape
     if producer is None or "formula" not in producer.attrs or len(value.users) > 1 or producer.block is not op.block:
         return None
-    if own is not None and result is not None and any(a == 1 != b for a, b in zip(with_rank(own, len(result)), result)):
+    if own is not None and result is not None and _is_spread(own, result):
         return None
     return producer if len(op.inputs) + len(producer.inputs) <= _MAX_INPUTS else None
 
@@ -159,7 +164,7 @@ def _suits_epilogue(value: Value, result: Shape) -> bool:
         return False
     own = with_rank(value.tensor.shape, len(result))
     is_vector = set(own[1:-1]) <= {1} and (own[0] == 1 or len(result) == 4) and own[-1] == result[-1]
-    return value.tensor.size == 1 or is_vector or not any(a == 1 != b for a, b in zip(own, result))
+    return value.tensor.size == 1 or is_vector or not _is_spread(own, result)
 
 
 @pattern("fused.resize", *_PRODUCT_LAYERS)

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from newir.ir.formulas import IDENTITY, Expression, inputs_of, is_indexed, results_of
 from newir.ir.levels import LEVEL_TYPES
 from newir.ir.ops.convolution import conv_transpose_type, conv_type
+from newir.ir.ops.normalization import NO_STATISTICS
 from newir.ir.rules.shapes import broadcast, same_dim
 from newir.ir.rules.windows import Padding
 from newir.ir.runtime.expansion import evaluator
@@ -232,9 +233,6 @@ def resize_argmax(x: Tensor, out_size: IntArray | None, *, method: str, settings
     assert isinstance(image, TensorType)
     require(dtype in (I32, I64), f"positions cannot be {dtype}")
     return TensorType(dtype, image.dims[:3])
-
-
-NO_STATISTICS = "an empty batch has no statistics"
 
 
 @op("fused.statistic")

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from newir.executor.compiler.eligibility import only_first_is_used, takes_float32
-from newir.executor.compiler.fusion.ops import NO_STATISTICS
 from newir.executor.compiler.lowering.site import Declined, Extents, Site, rule
+from newir.ir.ops.normalization import NO_STATISTICS
 from newir.ir.ops.reduction import reduced_axes
 from newir.ir.rules.shapes import axis_in
 from newir.kernels import sizes
