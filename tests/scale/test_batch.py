@@ -20,6 +20,7 @@ from tests.scale.batches import W, answer, results, save_inputs, save_model
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("newir.batch.task._loaded", {})  # a model from an earlier test may have lost its files
     save_model()
     save_inputs(4)
 
