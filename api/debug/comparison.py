@@ -28,6 +28,7 @@ from newir.model import Model
 from newir.support.errors import OptionError
 from newir.support.randomness import seeded
 from newir.tools.arrays import named
+from newir.translator.files.bfloat16 import from_bits
 
 RTOL = 1e-3
 ATOL = 1e-5
@@ -199,6 +200,7 @@ class _Variables(Probe):
             name = value.name.removesuffix(CHANNELS_LAST)
             if source.name == "pd.transpose" and {source.inputs[0].name, value.name} == {name, name + CHANNELS_LAST}:
                 continue  # reported already, in the other layout
+            array = from_bits(array) if source.attrs.get("narrows") else array
             writers = [index for index, place in enumerate(self._writers[name]) if place is None or place in positions]
             if writers:
                 trip = self._trips[name, writers[-1]]

@@ -67,7 +67,7 @@ def packed_size(f: Filter, algorithm: Algorithm, target: Target) -> int:
 
 
 def packed_type(f: Filter, algorithm: Algorithm) -> DType:
-    return DOTS[f.dot].word if algorithm == "gemm" or interleaves_rows(f) else F32
+    return DOTS[f.dot].word if algorithm in ("gemm", "winograd") or interleaves_rows(f) else F32
 
 
 def _emit_stem(

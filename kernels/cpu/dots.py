@@ -11,21 +11,18 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
-
 from newir.ir.levels import level_offset
-from newir.ir.types import F32, I8, I16, I32, U8, U16, Array, DType
+from newir.ir.types import F32, I8, I16, I32, U8, U16, DType
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Term, Vec, ceil_div, round_up
 from newir.kernels.windows import DotName, Filter
 
-_QUIET_NAN = 0x7FC0  # in bfloat16
 TILE = 16  # the rows of one of AMX's registers, and the words in each. Its step is in `amx.py`
 
 
 class Dot(NamedTuple):
     """
-    given:        the element type of the tensor that the rows come from.
+    given:        the element type of the tensor that the rows come from, unless that has the rows' own.
     row, weight:  the element types within a word. A bfloat16 is held as the 16 bits of a uint16.
     total:        the type of the sums.
     multiply_add: `(total, row, weights)`, each a vector of words, gives the new total.
@@ -155,25 +152,3 @@ def row_words(f: Filter) -> int:
 def row_pitch(f: Filter) -> int:
     """The words from one gathered row to the next. An odd count of cache lines spreads a tile over the cache's sets."""
     return row_words(f) | TILE if f.dot == "amx" else row_words(f)
-
-
-def to_bfloat16(x: Vec) -> Vec:
-    """The bits of the nearest bfloat16, with ties to even. As the instruction does, it takes a subnormal for zero."""
-    if x.code.target.has("avx512bf16") and x.width > 4:
-        type_ = f"<{x.width} x bfloat>"
-        rounded = x.code.assign(x.code.call(type_, f"llvm.x86.avx512bf16.cvtneps2bf16.{32 * x.width}", x))
-        bits = Vec(x.code, U16, x.width, "")
-        return bits.like(f"bitcast {type_} {rounded} to {bits.type}")
-    bits = x.convert("bitcast", I32)
-    bits = bits.binary("and", 0x7F800000).compare("eq", 0).select(bits.binary("and", -0x80000000), bits)
-    is_odd = bits.binary("lshr", 16).binary("and", 1)
-    nearest = bits.binary("add", 0x7FFF).binary("add", is_odd).binary("lshr", 16)
-    return x.compare("ne", x).select(bits.lift(_QUIET_NAN), nearest).cast(U16)
-
-
-def bfloat16_bits(x: Array) -> Array:
-    """`to_bfloat16`, of an array of float32."""
-    bits = x.view(np.uint32)
-    bits = np.where(bits & 0x7F800000, bits, bits & 0x80000000)
-    nearest = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-    return np.where(np.isnan(x), _QUIET_NAN, nearest).astype(U16)

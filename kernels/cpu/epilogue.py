@@ -6,11 +6,13 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from newir.ir.formulas import IDENTITY, Expression
+from newir.ir.types import F32, U16, DType
 from newir.kernels.buffer import Buffer, merge_axes
-from newir.kernels.cpu.elementwise import emit_map
+from newir.kernels.cpu.bfloat16 import convert_bfloat16, load_wide, store_rounded
+from newir.kernels.cpu.elementwise import dense, emit_copy, emit_map
 from newir.kernels.cpu.formulas import evaluate
 from newir.kernels.cpu.kernel import CpuEmitter, KernelCode
-from newir.kernels.cpu.values import Index, Pointer, Span, Vec
+from newir.kernels.cpu.values import SCALAR, Index, Pointer, Span, Vec
 from newir.kernels.emitter import Fused
 from newir.kernels.sizes import Size, equal, every
 
@@ -19,7 +21,7 @@ Extent: TypeAlias = Literal["scalar", "channel", "full"]
 
 
 class Epilogue(NamedTuple):
-    """The formula reads the kernel's own result as `x0`, and then the inputs."""
+    """The formula reads the kernel's own result as `x0`, and then the inputs. It sees bfloat16 as float32."""
 
     formula: Expression = IDENTITY
     inputs: tuple[Extent, ...] = ()
@@ -51,11 +53,11 @@ class Output(NamedTuple):
     def write(self, value: Vec, span: Span) -> None:
         """At the corner."""
         inputs = [
-            start.broadcast(span.width) if extent == "scalar" else start.load(span)
+            load_wide(start, SCALAR).widened(span.width) if extent == "scalar" else load_wide(start, span)
             for start, extent in zip(self.inputs, self.epilogue.inputs)
         ]
         (result,) = evaluate(self.k, self.epilogue.formula, [value, *inputs], span)
-        self.start.store(result, span)
+        store_rounded(self.start, result, span)
 
 
 class Destination(NamedTuple):
@@ -86,7 +88,21 @@ def destinations(e: CpuEmitter, shape: Sequence[Size], fused: Fused) -> Iterator
         else:
             plain = e.empty(shape)
             yield Destination(plain, (), Epilogue(), channels)
-            emit_map(e, [fused.out], [plain, *fused.inputs], fused.formula)
+            _emit_pass(e, plain, fused)
+
+
+def _emit_pass(e: CpuEmitter, plain: Buffer, fused: Fused) -> None:
+    inputs = [_converted(e, each, F32) if each.dtype == U16 else each for each in fused.inputs]
+    wide = e.empty(fused.out.shape) if fused.out.dtype == U16 else fused.out
+    emit_map(e, [wide], [plain, *inputs], fused.formula)
+    if wide is not fused.out:
+        emit_copy(e, fused.out, _converted(e, wide, U16))
+
+
+def _converted(e: CpuEmitter, x: Buffer, dtype: DType) -> Buffer:
+    out = e.empty(x.shape, dtype)
+    e.launch(convert_bfloat16, dense(e, x), out, x.size)
+    return out
 
 
 def _extent(x: Buffer, shape: Sequence[Size]) -> tuple[Extent, Size]:

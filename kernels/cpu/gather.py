@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from newir.ir.types import F32, U16
+from newir.ir.types import F32
+from newir.kernels.cpu.bfloat16 import store_rounded
 from newir.kernels.cpu.code import Code, Variable
-from newir.kernels.cpu.dots import DOTS, row_pitch, row_words, to_bfloat16
+from newir.kernels.cpu.dots import DOTS, row_pitch, row_words
 from newir.kernels.cpu.geometry import Geometry
-from newir.kernels.cpu.values import Index, Int, Pointer, Span, Vec
+from newir.kernels.cpu.values import Index, Int, Pointer, Span
 from newir.kernels.windows import Filter
 
 _MOST_UNROLLED = 7  # rows of a window
@@ -24,16 +25,12 @@ def _pieces(k: Code, count: int, itemsize: int) -> Iterator[tuple[Index, Span]]:
         yield count - width, Span(width, width)
 
 
-def _store(target: Pointer, value: Vec, span: Span) -> None:
-    target.store(to_bfloat16(value) if target.dtype == U16 else value, span)
-
-
 def _copy(k: Code, source: Pointer, target: Pointer, count: int) -> None:
     if target.dtype == F32:
         k.copy(source, target, count)
         return
     for offset, span in _pieces(k, count, source.dtype.itemsize):
-        _store(target + offset, (source + offset).load(span), span)
+        store_rounded(target + offset, (source + offset).load(span), span)
 
 
 def _clear(k: Code, target: Pointer, count: int, f: Filter) -> None:
@@ -129,4 +126,4 @@ def gather_gated(
             for channel, span in k.vectors(depth):
                 value = (image + pixel * depth + channel).load(span)
                 gate = (gates + batch * depth + channel).load(span)
-                _store(row + channel, value * gate, span)
+                store_rounded(row + channel, value * gate, span)

@@ -44,6 +44,10 @@ def _stage_depth(f: Filter, out: Pointer) -> int:
     return _equal_stage(row_words(f)) if out.dtype == DOTS[f.dot].total else row_words(f)
 
 
+def is_staged(f: Filter) -> bool:
+    return _equal_stage(row_words(f)) < row_words(f)
+
+
 @cache
 def _equal_stage(depth: int) -> int:
     fitting = (size for size in range(_MAX_STAGE, _MAX_STAGE // 4, -1) if depth % size == 0)
@@ -236,7 +240,7 @@ def emit_gemm(
 ) -> None:
     """`x` is dense. Given the padding `before`, its windows are the rows, and otherwise its pixels."""
     dot = DOTS[f.dot]
-    lies_in_words = dot.given == dot.row and f.depth % dot.depth == 0
+    lies_in_words = x.dtype == dot.row and f.depth % dot.depth == 0 and f.dot != "amx"  # a tile would read past the end
     rows = "windows" if before else "gated" if gates else "pixels" if lies_in_words else "copied"
     # One row, as in squeeze-and-excite, needs no tall tile, which is most of the time to compile.
     is_one_row = equal(product(shape[:-1]), 1) if product(shape[1:-1]) == 1 else 0

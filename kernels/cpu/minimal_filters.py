@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from newir.ir.types import F32, Array
+from newir.kernels.cpu.dots import DOTS, row_words
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling, filter_tiling
 from newir.kernels.cpu.values import LINE, IndexT, Int, Vec, ceil_div, round_up
@@ -22,7 +23,7 @@ from newir.kernels.windows import Filter, Taps
 
 Transform: TypeAlias = Callable[[Sequence[Vec]], list[Vec]]
 
-#: The most channels that are transformed and multiplied at a time. Of 32 to 512, the fastest on Ice Lake.
+#: The most words of channels that are transformed and multiplied at a time. Of 32 to 512, the fastest on Ice Lake.
 _STAGE = 128
 #: The share of the second-level cache that a block of tiles fills, while weights stream past it. Measured likewise.
 _BLOCK_SHARE = 1.0
@@ -34,6 +35,8 @@ _TRANSFORM_COST = 8
 _FETCH_COST = 20
 _PANELS_SHARING = 2  # the least that share one transform of the pixels, where there are as many
 _MARGIN = 0.85  # a smaller gain is within the model's error, and the direct product is the more accurate
+#: Outputs along an axis. Rounding the points of F(4, 3) to bfloat16 would cost several times the error.
+_MOST_IN_BFLOAT16 = 2
 
 
 class MinimalFilter(NamedTuple):
@@ -126,7 +129,7 @@ def _odd_lines(count: int) -> int:
 class Scheme:
     """How a filter is computed by its tiles. A stage is one piece of the window, for `depth` of the input channels.
 
-    The packed weights are `[panel, stage, point, channel, column]`.
+    The packed weights are `[panel, stage, point, word of channels, column]`.
     """
 
     def __init__(self, f: Filter, layout: Tiling) -> None:
@@ -134,13 +137,15 @@ class Scheme:
         self.layout = layout
         self.y, self.x = (MINIMAL_FILTERS[size] for size in f.tile)
         self.points = self.y.points * self.x.points
-        self.runs = ceil_div(f.inputs, _STAGE)  # of channels
+        self.dot = DOTS[f.dot]
+        self.runs = ceil_div(f.inputs, _STAGE * self.dot.depth)  # of channels
         self.depth = f.inputs if self.runs == 1 else round_up(ceil_div(f.inputs, self.runs), LINE)
+        self.words = self.depth // self.dot.depth
         self.stages = self.y.pieces(f.y) * self.x.pieces(f.x) * self.runs
         #: The rows of the packed weights, with the zeros that fill the last run of channels.
-        self.rows = self.stages * self.points * self.depth
-        #: From one tile to the next, in float32: of transformed pixels, and of one panel's products.
-        self.pixels_step = _odd_lines(self.points * self.depth)
+        self.rows = self.stages * self.points * self.words
+        #: From one tile to the next, in words: of transformed pixels, and of one panel's products.
+        self.pixels_step = _odd_lines(self.points * self.words)
         self.products_step = _odd_lines(self.points * layout.width)
 
     def tap_matrix(self) -> Array:
@@ -171,36 +176,41 @@ class Scheme:
 def can_tile(f: Filter) -> bool:
     """An axis with a stride must have tiles of one output."""
     strides_fit = all(size == 1 or window.stride == 1 for size, window in zip(f.tile, (f.y, f.x)))
-    return f.groups == 1 and f.dot == "f32" and f.tile != (1, 1) and strides_fit
+    type_fits = f.dot == "f32" or (f.dot == "bf16" and f.inputs % 2 == 0 and max(f.tile) <= _MOST_IN_BFLOAT16)
+    return f.groups == 1 and f.tile != (1, 1) and strides_fit and type_fits
 
 
-def best_tile(f: Filter, batch: int, extents: Sequence[int], target: Target) -> tuple[int, int] | None:
-    """For a result of these extents. None if the direct product is about as fast.
+def estimated_cost(f: Filter, batch: int, extents: Sequence[int], target: Target) -> float:
+    """Of a result of these extents, by the filter's tile. A tile of one output stands for the direct product.
 
     Larger tiles multiply less, but their weights are larger, and a small image cannot hide the time to fetch those.
     """
-    if max(f.y.size, f.x.size) < 3 or min(f.inputs, f.outputs) < target.lanes // 2:
-        return None
     height, width = extents
     layout = filter_tiling(f, target)
     vectors_in = ceil_div(f.inputs, target.lanes)
     vectors_out = ceil_div(f.outputs, target.lanes)
 
-    def product_cost(depth: int, rows: int, fetches: int) -> float:
+    def product_cost(words: int, rows: int, fetches: int) -> float:
         multiplying = rows * vectors_out
         fetching = fetches * _FETCH_COST * layout.padded / LINE
-        return depth * math.hypot(multiplying, fetching)  # they overlap, but not wholly
+        return words * math.hypot(multiplying, fetching)  # they overlap, but not wholly
 
-    def cost(tile: tuple[int, int]) -> float:
-        s = Scheme(f._replace(tile=tile), layout)
-        tiles = batch * s.y.tiles(height, f.y) * s.x.tiles(width, f.x)
-        fetches = 1 if s.is_resident(target) else ceil_div(tiles, s.most_tiles(target))
-        groups = 1 if s.stages == 1 else ceil_div(layout.panels, _PANELS_SHARING)
-        transformed = tiles * s.points * (s.stages / s.runs * vectors_in * groups + s.stages * vectors_out)
-        return product_cost(s.rows, tiles, fetches) + _TRANSFORM_COST * transformed
+    if f.tile == (1, 1):
+        pixels = batch * height * width
+        copying = 2 * pixels * f.y.size * f.x.size * vectors_in  # the windows
+        return _MARGIN * (product_cost(row_words(f), pixels, 1) + copying)
+    s = Scheme(f, layout)
+    tiles = batch * s.y.tiles(height, f.y) * s.x.tiles(width, f.x)
+    fetches = 1 if s.is_resident(target) else ceil_div(tiles, s.most_tiles(target))
+    groups = 1 if s.stages == 1 else ceil_div(layout.panels, _PANELS_SHARING)
+    transformed = tiles * s.points * (s.stages / s.runs * vectors_in * groups + s.stages * vectors_out)
+    return product_cost(s.rows, tiles, fetches) + _TRANSFORM_COST * transformed
 
-    pixels = batch * height * width
-    direct = product_cost(f.depth, pixels, 1) + 2 * pixels * f.y.size * f.x.size * vectors_in  # it copies the windows
+
+def best_tile(f: Filter, batch: int, extents: Sequence[int], target: Target) -> tuple[int, int] | None:
+    """For a result of these extents. None if the direct product is about as fast."""
+    if max(f.y.size, f.x.size) < 3 or min(f.inputs, f.outputs) < target.lanes // 2:
+        return None
     tiles = [(y, x) for y, x in itertools.product(MINIMAL_FILTERS, repeat=2) if can_tile(f._replace(tile=(y, x)))]
-    best = min(tiles, key=cost, default=None)
-    return best if best and cost(best) < _MARGIN * direct else None
+    best = min([(1, 1), *tiles], key=lambda tile: estimated_cost(f._replace(tile=tile), batch, extents, target))
+    return None if best == (1, 1) else best

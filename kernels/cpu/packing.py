@@ -8,8 +8,9 @@ import numpy as np
 
 from newir.ir.types import F32, I8, I32, U16, Array, DType
 from newir.kernels.buffer import aligned_zeros
+from newir.kernels.cpu.bfloat16 import bfloat16_bits
 from newir.kernels.cpu.depthwise import row_groups
-from newir.kernels.cpu.dots import DOTS, bfloat16_bits, row_words
+from newir.kernels.cpu.dots import DOTS, row_words
 from newir.kernels.cpu.minimal_filters import Scheme
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling
@@ -104,9 +105,14 @@ def pack_winograd(filter: Array, s: Scheme) -> Array:
     for start in range(0, outputs, s.layout.width):
         part = taps[..., start : start + s.layout.width]
         width = min(s.layout.width, s.layout.padded - start)
-        panel = packed[start * s.rows : (start + width) * s.rows].reshape(len(matrix), s.runs, s.points, -1)
+        words = packed[start * s.rows : (start + width) * s.rows]
+        elements = words if s.dot.weight == F32 else np.empty(words.size * s.dot.depth, F32)
+        panel = elements.reshape(len(matrix), s.runs, s.points, -1)
         columns = np.pad(part, [(0, 0)] * 3 + [(0, width - part.shape[-1])]).reshape(len(taps), s.runs, -1)
         # Products this small stay on one thread, and do not wake BLAS's others to spin beside ours.
         for piece, run, at in itertools.product(range(len(matrix)), range(s.runs), range(0, panel.shape[-1], _SLICE)):
             np.matmul(matrix[piece], columns[:, run, at : at + _SLICE], out=panel[piece, run, :, at : at + _SLICE])
-    return packed
+        if s.dot.weight == U16:
+            pairs = bfloat16_bits(elements).reshape(-1, 2, width)
+            words.view(U16).reshape(-1, width, 2)[:] = pairs.swapaxes(1, 2)
+    return packed.view(s.dot.word)

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from newir.kernels.cpu.bfloat16 import store_rounded
 from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.epilogue import Epilogue, Output
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
@@ -119,7 +120,7 @@ class _Convolution(Scheme):
             ys = [top + point * f.y.dilation for point in range(self.y.points)]
             xs = [left + point * f.x.dilation for point in range(self.x.points)]
             start = image.at(corner.image, top, left) + stage.channel
-            tile = to + index * self.pixels_step
+            tile = (to + index * self.pixels_step).to(self.dot.row)
             is_clear = (top >= 0) & (left >= 0) & (ys[-1] < image.shape[1]) & (xs[-1] < image.shape[2])
             for is_inside in k.either(is_clear):
                 for channel, span in k.vectors(self.channels(stage)):
@@ -135,7 +136,7 @@ class _Convolution(Scheme):
                         lines.append(self.x.of_pixels([source.load(span) for source in sources]))
                     for x_point, column in enumerate(zip(*lines)):
                         for y_point, value in enumerate(self.y.of_pixels(column)):
-                            (tile + channel + (y_point * len(xs) + x_point) * self.depth).store(value, span)
+                            store_rounded(tile + channel + (y_point * len(xs) + x_point) * self.depth, value, span)
 
     def transform_products(self, products: Pointer, columns: Columns, out: Output, first: Int, count: Int) -> None:
         k = self.k
@@ -174,8 +175,8 @@ class _Convolution(Scheme):
                 for place, span, total in totals if resumes else ():
                     total.value = place.load(span)
             rows = [pixels + (row + index) * self.pixels_step for index in range(height)]
-            ahead = share_of(weights.following, self.depth, self.layout.width, row // self.layout.rows, _PREFETCH_TILES)
-            accumulate(k, sums, rows, weights.start, self.channels(stage), [ahead])
+            ahead = share_of(weights.following, self.words, self.layout.width, row // self.layout.rows, _PREFETCH_TILES)
+            accumulate(k, sums, rows, weights.start, self.channels(stage) // self.dot.depth, [ahead], self.dot)
             for place, span, total in totals:
                 place.store(total.value, span)
 
@@ -201,8 +202,8 @@ def winograd(
     groups = ceil_div(k.int(layout.panels), group)
     result = Output(k, out.start, inputs, epilogue, f.outputs, stride)
 
-    pixels = k.scratch
-    products = pixels + block * c.pixels_step
+    pixels = k.scratch.to(c.dot.word)
+    products = k.scratch + block * c.pixels_step
     scratch = block * (c.pixels_step + (1 if c.stages == 1 else group) * c.products_step)
     cycles = (c.tiles + 8) * (c.rows * layout.padded // k.lanes)
     for item in k.items(ceil_div(c.tiles, block) * groups, cycles, scratch=scratch):
@@ -218,13 +219,13 @@ def winograd(
             after_stage = is_last.select((item + 1) % groups * group * c.stages, first_panel * c.stages + number + 1)
             for panel in k.range(first_panel, last_panel):
                 after_panel = (panel + 1 < last_panel).select((panel + 1) * c.stages + number, after_stage)
-                after = weights + after_panel * (c.points * c.depth * layout.width)
+                after = weights + after_panel * (c.points * c.words * layout.width)
                 sums = products if c.stages == 1 else products + (panel - first_panel) * block * c.products_step
                 for columns in layout.panel(k, panel):
-                    size = c.depth * sum(span.width for _, span in columns)
+                    size = c.words * sum(span.width for _, span in columns)
                     for point in k.range(0, c.points):
                         start = weights + panel * (c.rows * layout.width) + (number * c.points + point) * size
                         matrix = _Weights(start, columns, (point < c.points - 1).select(start + size, after))
-                        c.multiply(pixels + point * c.depth, matrix, sums + point * layout.width, count, stage)
+                        c.multiply(pixels + point * c.words, matrix, sums + point * layout.width, count, stage)
                     with k.when(is_last):
                         c.transform_products(sums, columns, result.at(0, panel * layout.width), first, count)

@@ -6,9 +6,13 @@ import numpy as np
 import pytest
 
 import newir
+from newir.debug import diff
+from newir.debug.precision import low_and_float32
 from newir.executor.compiler import precision
+from newir.executor.compiler.fusion import bfloat16
+from newir.executor.compiler.pipeline import optimize
 from newir.inference import Config, create_predictor
-from newir.kernels.cpu.dots import bfloat16_bits
+from newir.kernels.cpu.bfloat16 import bfloat16_bits
 from newir.translator.files.bfloat16 import from_bits
 from tests.graphs import Graph
 from tests.programs import Legacy, assert_same, random
@@ -49,6 +53,69 @@ def test_layers_round_their_operands_and_nothing_else(use_target):
     g.feed = {name: rounded(array) for name, array in g.feed.items()}
     g.weights = {name: rounded(array) for name, array in g.weights.items()}
     assert_same(got, g.run(enabled=False), atol=1e-4)
+
+
+def narrowed(g):
+    """How many layers write bfloat16."""
+    program = optimize(g.program, newir.CompileOptions(precision="bfloat16"))
+    return sum(bool(op.attrs.get("narrows")) for op in program.walk())
+
+
+@pytest.mark.parametrize("target", ["avx512+bf16", "avx512+bf16+amx"])
+@pytest.mark.parametrize("channels", [33, 36, 64])
+def test_holding_a_product_s_input_in_bfloat16_changes_no_bit(use_target, target, channels):
+    """Its readers take it in place, copy it to whole words, and gather its windows. An output must stay float32."""
+    use_target(target)
+
+    def chain(is_fetched):
+        g = Graph()
+        first = g.gelu(g.conv2d(g.input(2, 3, 9, 7, free=[0, 2, 3]), g.weight(channels, 3, 3, 3)))
+        second = g.relu(g.conv2d(first, g.weight(channels, channels, 1, 1)))
+        third = g.conv2d(second, g.weight(32, channels, 3, 3), strides=[2, 2], paddings=[1, 1])
+        hidden = g.tanh(g.matmul(g.input(7, 40), g.weight(40, channels)))
+        return g.outputs(third, g.matmul(hidden, g.weight(channels, 32)), *[first, second, hidden] * is_fetched)
+
+    held, fetched = chain(False), chain(True)
+    assert (narrowed(held), narrowed(fetched)) == (3, 0)
+    assert_same(held.run(precision="bfloat16"), fetched.run(precision="bfloat16")[:2], 0, 0)
+
+
+@pytest.mark.parametrize(("rows", "other_rows"), [(5, 5), (1, 5), (5, 1), (0, 0)])
+def test_a_residual_adds_what_the_product_multiplied(use_target, rows, other_rows):
+    """Also where the run shows that it broadcasts, and the epilogue becomes a pass of its own."""
+    use_target("avx512+bf16")
+
+    def block(rounds):
+        g = Graph()
+        x = rounds(g, g.matmul(g.input(rows, 8, free=[0]), g.weight(8, 40)))
+        other = g.matmul(g.input(other_rows, 8, free=[0]), g.weight(8, 40))
+        joined = rounds(g, g.add(other, x))
+        g.weights |= {"w2": rounded(random(40, 32))}
+        weight = g.get_parameter(name="w2", dtype=np.dtype("float32"), shape=(40, 32))
+        return g.outputs(g.matmul(x, weight), g.matmul(joined, weight))
+
+    held = block(lambda g, x: x)
+    assert narrowed(held) == 2
+    assert_same(held.run(precision="bfloat16"), block(lambda g, x: g.round_bfloat16(x)).run(enabled=False), atol=1e-4)
+
+
+@pytest.mark.parametrize(("inputs", "outputs", "size"), [(32, 24, 3), (38, 72, 5), (300, 33, 3)])
+@pytest.mark.parametrize("tile", [(2, 2), (1, 2), (2, 1)])
+def test_winograd_in_bfloat16(use_target, monkeypatch, inputs, outputs, size, tile):
+    """Small integers lose nothing at its points, so they give the exact answer. Other numbers come close."""
+    use_target("avx512+bf16")
+    monkeypatch.setattr(bfloat16, "_tile_that_gains", lambda *_: tile)
+    g = Graph()
+    g.outputs(g.conv2d(g.input(1, inputs, 27, 29), g.weight(outputs, inputs, size, size), paddings=[1, 2]))
+    (layer,) = [
+        op for op in optimize(g.program, newir.CompileOptions(precision="bfloat16")).walk() if "filter" in op.attrs
+    ]
+    assert (layer.attrs["algorithm"], layer.attrs["dot"]) == ("winograd", "bf16")
+    (got,), (want,) = g.run(precision="bfloat16"), g.run(enabled=False)
+    assert 1e-3 < np.linalg.norm(got - want) / np.linalg.norm(want) < 6e-3
+    g.feed = {name: np.rint(2 * array) for name, array in g.feed.items()}
+    g.weights = {name: np.rint(2 * array) for name, array in g.weights.items()}
+    assert_same(g.run(precision="bfloat16", threads=3), g.run(enabled=False), 0, 0)
 
 
 def test_float32_is_the_default_even_where_there_is_bfloat16(use_target):
@@ -97,3 +164,11 @@ def test_the_config_asks_for_it(use_target, tmp_path):
 def test_another_precision_is_refused():
     with pytest.raises(newir.OptionError, match="float32, tf32, float16, bfloat16, auto"):
         newir.CompileOptions(precision="int8")
+
+
+def test_diff_reads_a_tensor_that_is_held_in_bfloat16():
+    legacy = Legacy()
+    hidden = legacy.op("matmul_v2", {"X": random(3, 40), "Y": legacy.parameter(random(40, 32))})
+    legacy.fetch(legacy.op("matmul_v2", {"X": hidden, "Y": legacy.parameter(random(32, 32))}))
+    report = diff(*low_and_float32(legacy.load()), legacy.feeds)
+    assert [1e-3 < tensor.relative < 1e-2 for tensor in report.tensors] == [True, True]

@@ -7,7 +7,7 @@ import pytest
 
 import newir
 from newir.executor.dialect import kernel_name
-from newir.kernels.cpu.dots import bfloat16_bits
+from newir.kernels.cpu.bfloat16 import bfloat16_bits
 from newir.translator.files.bfloat16 import from_bits
 from newir.translator.files.pickles import VARIABLE_NAMES
 from newir.translator.legacy import program as legacy_program

@@ -27,7 +27,6 @@ from newir.ir.types import Array
 from newir.kernels.buffer import aligned_zeros
 from newir.kernels.cpu import cache, jit
 from newir.kernels.cpu.convolution import packed_size, packed_type
-from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.system import usable_cores
 from newir.kernels.cpu.target import Target, current_target
 from newir.kernels.cpu.tile import filter_tiling
@@ -128,7 +127,7 @@ def fastest(op: Operation, shape: Any, target: Target, threads: int, model_bytes
     trials = [_Trial(op, choice, shape, target, threads) for choice in choices]
     memory = aligned_zeros(max(min(model_bytes, _MAX_COLD_BYTES) // 4, *(trial.weights for trial in trials)))
     size = int(np.prod(shape))
-    x = aligned_zeros(size).view(DOTS[op.attrs["dot"]].given)[:size].reshape(shape)
+    x = aligned_zeros(size).view(op.inputs[0].tensor.dtype)[:size].reshape(shape)
     memory[...] = x[...] = 1
     best = [float("inf")] * len(choices)
     position = 0
@@ -152,7 +151,7 @@ class _Trial:
         self._word = packed_type(f, algorithm)
         program = Program()
         b = Builder(program.block)
-        x = b.data(name="x", shape=shape, dtype=DOTS[f.dot].given)
+        x = b.data(name="x", shape=shape, dtype=op.inputs[0].tensor.dtype)
         weights = b.data(name="weights", shape=(self.weights,), dtype=self._word)
         gates = [None] if op.name == "fused.conv" else []
         b.fetch(b.create(op.definition, [x, weights, *gates], attrs).result, name="out", col=0)

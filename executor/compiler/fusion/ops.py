@@ -2,6 +2,7 @@
 
 In an op that computes something first, its `formula` reads that as `x0`, and then the op's last operands.
 A layer with an integer `dot` takes levels, as `ir/levels.py` holds them, and its sums are those of the levels.
+To a convolution or a linear layer, a uint16 holds a bfloat16, and one that `narrows` rounds its result to that.
 """
 
 from collections.abc import Mapping, Sequence
@@ -124,9 +125,15 @@ def _map_on_host(xp: Xp, *inputs: Array, formula: Expression) -> Array:
 
 
 def _require_rows(x: TensorType, dot: DotName) -> None:
-    given = DOTS[dot].given if dot in DOTS else F32  # the others are a GPU's
-    if x.dtype != given:
-        raise OpError(f"a product of {dot} takes {given}, got {x}")
+    step = DOTS.get(dot, DOTS["f32"])  # the others are a GPU's
+    if x.dtype not in (step.given, step.row):
+        raise OpError(f"a product of {dot} takes {step.given}, got {x}")
+
+
+def _layer_type(shape: Shape | None, inputs: Sequence[TensorType], formula: Expression, narrows: bool) -> TensorType:
+    result = _fused(shape, [each.with_dtype(F32) if each.dtype == U16 else each for each in inputs], formula)
+    require(not narrows or result.dtype == F32, "levels cannot be rounded to bfloat16")
+    return result.with_dtype(U16) if narrows else result
 
 
 @op("fused.linear")
@@ -138,12 +145,13 @@ def linear(
     vectors: Vectors = 0,
     dot: DotName = "f32",
     formula: Expression = IDENTITY,
+    narrows: bool = False,
 ) -> Tensor:
     """The last axis of `x` times a matrix, packed as a 1x1 filter of that shape."""
     require(x.rank, "a 0-D tensor has no axis to contract")
     _require_rows(x, dot)
     same_dim(x.dims[-1], filter[1], "contracted dimensions")
-    return _fused((*x.dims[:-1], filter[0]), inputs, formula)
+    return _layer_type((*x.dims[:-1], filter[0]), inputs, formula, narrows)
 
 
 @op("fused.conv", ranks={"x": 4, "gates": 4})
@@ -163,14 +171,15 @@ def conv(
     dilations: Ints = (1, 1),
     groups: int = 1,
     formula: Expression = IDENTITY,
+    narrows: bool = False,
 ) -> Tensor:
     """`pd.conv2d` of `x` times `gates`, by a packed filter of that shape. `tile` is Winograd's."""
     attrs = locals() | {"data_format": "NHWC"}
     require(len(tile) == 2 and MINIMAL_FILTERS.keys() >= {*tile}, f"there is no tile of {list(tile)}")
     _require_rows(x, dot)
-    require(gates is None or x.dtype == F32, "levels cannot be gated")
+    require(gates is None or x.dtype == F32, "only float32 can be gated")
     image = x if gates is None else x.with_shape(broadcast(x.shape, gates.shape))
-    return _fused(conv_type(image.with_dtype(F32), TensorType(F32, filter), attrs).shape, inputs, formula)
+    return _layer_type(conv_type(image.with_dtype(F32), TensorType(F32, filter), attrs).shape, inputs, formula, narrows)
 
 
 @op("fused.conv_transpose", ranks={"x": 4})

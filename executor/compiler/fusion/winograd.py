@@ -43,11 +43,23 @@ def _guess(op: Operation, guesses: dict[Value, _Extents]) -> _Extents:
     return _Extents(height, width)
 
 
+class ImageSizes:
+    """How large each image of a program is, or is likely to be."""
+
+    def __init__(self, program: Program) -> None:
+        self._guesses: dict[Value, _Extents] = {}
+        for op in program.walk():
+            if not op.is_fixed:
+                self._guesses.update(dict.fromkeys(op.results, _guess(op, self._guesses)))
+
+    def extents(self, image: Value) -> list[int]:
+        """The height and the width."""
+        known = image.tensor.dims[1:3]
+        return [extent or max(round(guess), 1) for extent, guess in zip(known, self._guesses[image])]
+
+
 def use_winograd(program: Program) -> None:
-    guesses: dict[Value, _Extents] = {}
-    for op in program.walk():
-        if not op.is_fixed:
-            guesses.update(dict.fromkeys(op.results, _guess(op, guesses)))
+    sizes = ImageSizes(program)
 
     @pattern("fused.conv")
     def convolve_by_tiles(b: Builder, op: Operation) -> Value | None:
@@ -55,9 +67,8 @@ def use_winograd(program: Program) -> None:
         if pack is None or op.attrs["algorithm"] != "gemm" or not is_image(op.result):
             return None
         f = filter_of(op.attrs["filter"], op.attrs)
-        batch, *known, _ = op.result.tensor.dims
-        extents = [extent or max(round(guess), 1) for extent, guess in zip(known, guesses[op.result])]
-        tile = best_tile(f, batch or (1 if pack.result.fixed else _TRAINING_BATCH), extents, cpu_target())
+        batch = op.result.tensor.dims[0] or (1 if pack.result.fixed else _TRAINING_BATCH)
+        tile = best_tile(f, batch, sizes.extents(op.result), cpu_target())
         if tile is None or not (pack.result.fixed or can_repack(f._replace(tile=tile), "winograd")):
             return None
         weights = b.rebuild(pack, pack.operands, algorithm="winograd", tile=tile)
