@@ -75,6 +75,12 @@ def size_limit() -> Size:
     return SIZE
 
 
+@op("size.threads", effects=_READS)
+def size_threads() -> Size:
+    """How many a CPU's launches may use. It may choose how work is cut up, and never changes a result."""
+    return SIZE
+
+
 def _arithmetic(a: Size, b: Size) -> Size:
     """A comparison gives 0 or 1. A quotient is rounded down, and is zero if its divisor is."""
     return SIZE

@@ -17,7 +17,6 @@ from typing import Any, NamedTuple, TypeAlias
 from newir.debug.running import require_model, runner
 from newir.debug.text import columns, in_file_layout, origins
 from newir.executor.backends.gpu.card import wait_for
-from newir.executor.compiler.passes.analysis import extents_of
 from newir.executor.dialect import kernel_name
 from newir.executor.runtime.failures import CHANNELS_LAST, real_size
 from newir.executor.runtime.feeds import check_feed
@@ -277,8 +276,7 @@ class _Sizes(Probe):
         result, *operands = _real_shapes(op, frame)
         if result is not None:
             self._shapes[row.op] = result
-            products = _products(row.op, result, operands) * _share(op, result, frame)
-            self._flops[row.op][op] += round(2 * products)
+            self._flops[row.op][op] += 2 * _products(row.op, result, operands) * _is_first_tile(op, frame)
 
     @property
     def weight_bytes(self) -> int:
@@ -326,12 +324,14 @@ def _real_shape(origin: Origin, shape: Sequence[Size], frame: Frame) -> _Shape |
         return None
 
 
-def _share(step: Operation, result: _Shape, frame: Frame) -> float:
-    """How much of its op's batch a launch takes."""
-    extents = extents_of(step.inputs[0]) if step.attrs.get("per_image") else None
-    if extents and result and result[0]:
-        return frame.size_of(extents[0]) / result[0]
-    return 1
+def _is_first_tile(step: Operation, frame: Frame) -> bool:
+    """A loop that is not the model's own takes an op through its batch or its rows in parts."""
+    while (loop := step.parent) is not None:
+        is_tiling = loop.name == "kernel.while" and loop.origin is not None and not loop.origin.op.regions
+        if is_tiling and frame.size_of(loop.regions[0].block.args[0]):
+            return False
+        step = loop
+    return True
 
 
 def _products(op: Operation, result: _Shape, operands: Sequence[_Shape | None]) -> int:

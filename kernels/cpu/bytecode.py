@@ -71,7 +71,6 @@ class Register(enum.IntEnum):
     ALLOCATED = 10  # what `allocate` gives: a block, or zero
     TICK_CYCLES = 11  # between returns to look at the clock
     CHUNK_CYCLES = 12  # less work than this is not handed to another thread
-    BACKWARDS = 13  # whether the last long launch took its chunks from the end
     ARGUMENTS = 16
 
 
@@ -125,6 +124,8 @@ class PoolWord(enum.IntEnum):
     PATIENCE = 2  # how many times a worker spins before it returns
 
 
+#: A waiting thread gives up its core once in this many spins.
+SPINS_PER_YIELD = 256
 #: Words of a pool's state that different threads write are this far apart: two cache lines.
 POOL_LINE = 16
 #: The state has this many lines, and then one for each thread.

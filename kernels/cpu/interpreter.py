@@ -16,7 +16,6 @@ from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer, round_up
 
 _CHUNKS_PER_THREAD = 16
-_LONG_LAUNCH = 8  # chunks; a shorter one leaves the cache much as it was
 _STEP_CYCLES = 200  # what a launch or a trip of a loop counts for, however little it does
 
 _ELEMENT_TYPES = {each.itemsize: each for each in (U8, I32, I64)}
@@ -205,21 +204,13 @@ class _Machine:
             scratch.value = block.value.pointer().pointer(Block.ELEMENTS)
         for shares in k.either(is_shared):
             if shares:
-                job = scheduler.Job(
-                    function, items, chunks, arguments, scratch.value, scratch_stride, self._turn(chunks)
-                )
+                job = scheduler.Job(function, items, chunks, arguments, scratch.value, scratch_stride)
                 scheduler.share(k, self.workers, job)
             else:
                 k.emit(f"call void {function.name}({arguments}, i64 0, {items}, {scratch.value})")
         allocator.release(k, self.registers, block.value)
         self.registers[Register.CYCLES] += arguments[Argument.CYCLES]
         self._stop_if(arguments[Argument.FAULT] > 0, Status.FAULT)
-
-    def _turn(self, chunks: Int) -> Int:
-        """Long launches go forwards and backwards in turn, so each starts on what the last one left in cache."""
-        with self.k.when(chunks > _LONG_LAUNCH):
-            self.registers[Register.BACKWARDS] = 1 - self.registers[Register.BACKWARDS]
-        return self.registers[Register.BACKWARDS]
 
 
 def _chunks(arguments: Pointer, chunk_cycles: Int) -> Int:

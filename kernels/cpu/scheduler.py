@@ -13,20 +13,19 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from newir.kernels.cpu.bytecode import POOL_LINE, POOL_SHARED_LINES, PoolWord
+from newir.kernels.cpu.bytecode import POOL_LINE, POOL_SHARED_LINES, SPINS_PER_YIELD, PoolWord
 from newir.kernels.cpu.code import Code, Variable
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.values import Bool, Index, Int, Pointer
 
 # The rest of a pool's state, in int64 words.
-_JOB = range(POOL_LINE, POOL_LINE + 7)
-_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE, _BACKWARDS = _JOB
+_JOB = range(POOL_LINE, POOL_LINE + 6)
+_FUNCTION, _ITEMS, _CHUNKS, _ARGUMENTS, _SCRATCH, _SCRATCH_STRIDE = _JOB
 _DONE = 2 * POOL_LINE
 _RUNNING = 3 * POOL_LINE
 _CLAIMS = POOL_SHARED_LINES * POOL_LINE
 
 _HALF = 1 << 32
-_SPINS_PER_YIELD = 256
 
 
 class Job(NamedTuple):
@@ -38,8 +37,6 @@ class Job(NamedTuple):
     arguments: Pointer
     scratch: Pointer
     scratch_stride: Int
-    #: If not zero, each range of chunks is taken from its end.
-    backwards: Int
 
 
 def _load(state: Pointer, word: Index) -> Int:
@@ -62,7 +59,7 @@ def _has_work(claims: Int) -> Bool:
 
 def _relax(k: Code, state: Pointer, spins: Int) -> None:
     """Now and then give up the core, in case the thread that we wait for needs it."""
-    for is_time in k.either((spins % _SPINS_PER_YIELD).equals(_SPINS_PER_YIELD - 1)):
+    for is_time in k.either((spins % SPINS_PER_YIELD).equals(SPINS_PER_YIELD - 1)):
         if is_time:
             k.assign(f"call i32 {state.pointer(PoolWord.YIELD).name}()")
         elif k.target.is_x86:
@@ -87,8 +84,7 @@ def _drain(k: Code, state: Pointer, thread: Int) -> None:
                 claims = _add(state, word, 1)
                 with k.when(_has_work(claims)):
                     items, chunks = state[_ITEMS], state[_CHUNKS]
-                    from_end = _first_chunk(owner, chunks, threads) + claims // _HALF - 1 - claims % _HALF
-                    chunk = (state[_BACKWARDS] > 0).select(from_end, claims % _HALF)
+                    chunk = claims % _HALF
                     scratch = state.pointer(_SCRATCH) + thread * state[_SCRATCH_STRIDE]
                     begin, end = chunk * items // chunks, (chunk + 1) * items // chunks
                     function = state.pointer(_FUNCTION)
@@ -136,6 +132,6 @@ def worker(symbol: str, target: Target) -> str:
                 spins.value = k.int(0)
             else:
                 _relax(k, state, spins.value)
-                spins.value = (_load(state, _RUNNING) > 0).select(spins.value % _SPINS_PER_YIELD, spins.value) + 1
+                spins.value = (_load(state, _RUNNING) > 0).select(spins.value % SPINS_PER_YIELD, spins.value) + 1
         again.value = (spins.value < state[PoolWord.PATIENCE]) | (_load(state, _RUNNING) > 0)
     return k.finish(symbol, state, thread)

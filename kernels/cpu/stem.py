@@ -44,6 +44,14 @@ def _multiply_row(k: KernelCode, sums: Sums, pixels: Pointer, taps: Pointer, pit
                 total.value = x.narrowed(weight.width).fma(weight, total.value)
 
 
+def _prefetch_next_rows(corner: Pointer, image: View, pixels: int, is_planar: bool, f: Filter) -> None:
+    """Under a tile whose windows start at `corner`, what the next row of the result adds to them."""
+    for row in range(max(f.y.span, f.y.stride), f.y.span + f.y.stride):
+        for plane in range(f.inputs if is_planar else 1):
+            start = corner + image.strides[1] * row + image.strides[3] * plane
+            start.prefetch(pixels * f.x.stride * (1 if is_planar else f.inputs))
+
+
 @CpuKernel
 def stem(
     k: KernelCode,
@@ -82,6 +90,8 @@ def stem(
                     corner = result.at(line * out_width + ox, panel * layout.width)
                     for pixel in range(tall):
                         corner.at(tall + pixel, 0).prefetch(panel_width)
+                    window = image.at(index, oy * f.y.stride - top, ox * f.x.stride - left)
+                    _prefetch_next_rows(window, image, tall, is_planar, f)
                     sums = zero_sums(k, tall, columns)
                     for ky in k.range(0, f.y.size):
                         for channel in k.range(0, f.inputs):

@@ -13,12 +13,12 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from newir.ir.types import Array
-from newir.kernels.cpu.bytecode import POOL_LINE, POOL_SHARED_LINES, PoolWord
+from newir.kernels.cpu.bytecode import POOL_LINE, POOL_SHARED_LINES, SPINS_PER_YIELD, PoolWord
 from newir.kernels.cpu.loader import c_function
 from newir.support.locks import in_forked_child
 from newir.support.threads import native_lock, start_native_thread
 
-_CALIBRATION_SPINS = 2048
+_CALIBRATION_SPINS = SPINS_PER_YIELD - 1  # on a busy machine, a yield would count another program's time
 _PATIENCE = int(PoolWord.PATIENCE)  # NumPy is slow to index by an enum
 _YIELD_FUNCTION = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 
@@ -59,7 +59,7 @@ class Pool:
 
     def _start(self) -> list[_thread.LockType]:
         self._state[_PATIENCE] = _CALIBRATION_SPINS  # a spin takes from 1 to 50 ns, by the processor
-        for _ in range(3):
+        for _ in range(8):
             start = time.perf_counter()
             self._work(self._address, 0)
             self._spins_per_second = max(self._spins_per_second, _CALIBRATION_SPINS / (time.perf_counter() - start))

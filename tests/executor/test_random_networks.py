@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from newir.executor.backends.cpu import native
-from newir.executor.compiler.passes import batches
+from newir.executor.compiler.passes import bands, batches
 from tests.graphs import Graph
 from tests.programs import assert_same
 
@@ -61,9 +61,10 @@ def test_every_way_agrees(rng):
     g.outputs(*list(values)[-3:], *rng.sample(list(values), rng.randrange(2)))
     want = g.run(enabled=False)
     scale = max(np.abs(each).max() for each in want)
-    with pytest.MonkeyPatch.context() as patch:  # so that these small tensors are shared out, and batches go in parts
-        tile, cache_bytes = batches._Tiler.tile, rng.choice([64, 2048, 1 << 20])
+    with pytest.MonkeyPatch.context() as patch:  # so that these small tensors are shared out, and go in parts
+        cache_bytes = rng.choice([64, 2048, 1 << 20])
         patch.setattr(native, "_CHUNK_CYCLES", 1)
-        patch.setattr(batches._Tiler, "tile", lambda tiler, _: tile(tiler, cache_bytes))
+        for tiler in (bands._Tiler, batches._Tiler):
+            patch.setattr(tiler, "tile", lambda self, _, tile=tiler.tile: tile(self, cache_bytes))
         for backend in ("reference", "native"):
             assert_same(g.run(backend=backend, threads=2), want, 1e-3, 2e-4 * max(scale, 1))

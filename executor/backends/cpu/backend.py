@@ -20,6 +20,7 @@ from newir.executor.compiler.fusion.training import expand_training
 from newir.executor.compiler.fusion.winograd import use_winograd
 from newir.executor.compiler.lowering.driver import Lowering
 from newir.executor.compiler.lowering.site import rule
+from newir.executor.compiler.passes.bands import tile_rows
 from newir.executor.compiler.passes.batches import tile_batches
 from newir.executor.compiler.passes.buffers import allocate_results, free_buffers
 from newir.executor.compiler.passes.partition import partition
@@ -50,7 +51,7 @@ class CpuBackend:
         fuse_heads,
         fuse_levels,
     )
-    scheduling: Sequence[Pass] = (tile_batches, partition, allocate_results, free_buffers)
+    scheduling: Sequence[Pass] = (tile_rows, tile_batches, partition, allocate_results, free_buffers)
 
     def __init__(self, cpu: Target) -> None:
         self.cpu = cpu

@@ -183,6 +183,9 @@ class _Encoder:
     def size_limit(self, op: Operation) -> None:
         self.register_of[op.result] = Register.TENSOR_LIMIT
 
+    def size_threads(self, op: Operation) -> None:
+        self.register_of[op.result] = Register.ARGUMENTS + Argument.THREADS
+
     def select(self, op: Operation) -> None:
         self.emit(op, Opcode.SELECT, self.size(op.result), *self.sizes(op.inputs))
 
@@ -317,6 +320,7 @@ _NATIVE: dict[str, Callable[[_Encoder, Operation], None]] = {
     "kernel.while": _Encoder.loop,
     "size.constant": _Encoder.size_constant,
     "size.limit": _Encoder.size_limit,
+    "size.threads": _Encoder.size_threads,
     "size.select": _Encoder.select,
     "mem.alloc": _Encoder.allocate,
     "mem.resize": _Encoder.allocate,

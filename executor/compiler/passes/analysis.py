@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
+from newir.executor.compiler.lowering.emitter import ProgramEmitter
 from newir.executor.dialect import ARITHMETIC
-from newir.ir.core import Value
+from newir.ir.core import Operation, Value
 from newir.ir.types import BufferType, SizeType
 from newir.kernels import sizes
 from newir.kernels.buffer import Buffer
@@ -18,6 +19,7 @@ _POLYNOMIAL: dict[object, Callable[[Size, Size], Size]] = {
     ARITHMETIC["subtract"]: operator.sub,
     ARITHMETIC["multiply"]: operator.mul,
 }
+_MOVABLE = ("mem.alloc", "mem.view", "mem.import", "kernel.check", "builtin.get_parameter")
 _DEEPEST = 24  # ops; beyond it a size is taken as an unknown
 
 
@@ -65,3 +67,34 @@ def extents_of(buffer: Value) -> list[Value] | None:
         return None
     rank = len(buffer.type.shape)
     return op.inputs[2 : 2 + rank] if op.name == "mem.view" else op.inputs[len(op.inputs) - rank :]
+
+
+class Variables:
+    """The sizes and the buffers of a program, as the symbols of an emitter that adds ops to it."""
+
+    def __init__(self, e: ProgramEmitter[None], copies: Mapping[Value, Value] | None = None) -> None:
+        self._e = e
+        self._copies = {} if copies is None else copies
+        self._symbols: dict[Value, Size] = {}
+
+    def size(self, value: Value) -> Size:
+        assert isinstance(value.type, SizeType)
+        if value not in self._symbols:
+            known = value.type.known
+            self._symbols[value] = self._e.variable(self._copies.get(value, value)) if known is None else known
+        return self._symbols[value]
+
+    def buffer(self, value: Value) -> Buffer:
+        described = describe(value, self.size)
+        assert described is not None
+        return described
+
+
+def is_movable(op: Operation) -> bool:
+    """Whether it may stand between launches, and can as well come before all of them."""
+    return op.name in _MOVABLE or op.is_fixed or (op.name.startswith("size.") and op.name != "size.items")
+
+
+def is_only_used_by(base: Value, ops: Collection[Operation]) -> bool:
+    views = [base, *(user.result for user in base.users if user.name == "mem.view")]
+    return all(user in ops or user.name == "mem.view" for view in views for user in view.users)

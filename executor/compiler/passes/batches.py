@@ -12,18 +12,15 @@ from collections.abc import Iterator, Sequence
 
 from newir.executor import dialect
 from newir.executor.compiler.lowering.emitter import Constants, ProgramEmitter, static_shape
-from newir.executor.compiler.passes.analysis import Symbols, describe, extents_of
+from newir.executor.compiler.passes.analysis import Symbols, Variables, extents_of, is_movable, is_only_used_by
 from newir.executor.dialect import base_of
 from newir.ir.core import Block, Operation, Program, Region, Value
 from newir.ir.runtime.transfer import HOST
 from newir.ir.types import BufferType, SizeType
 from newir.kernels import sizes
-from newir.kernels.buffer import Buffer
 from newir.kernels.cpu.target import TARGETS
 from newir.kernels.sizes import Size
 
-#: Ops that may stand between the launches of a run, and can as well come before all of them.
-_MOVABLE = ("mem.alloc", "mem.view", "mem.import", "kernel.check", "builtin.get_parameter")
 _IN_STEP = ("kernel.launch", "kernel.if", "cf.yield", "mem.view", "mem.alloc")
 
 
@@ -51,10 +48,14 @@ def tile_batches(program: Program) -> None:
         blocks += [region.block for op in nesting if op.block for region in op.regions]
 
 
+def images_in_step(batch: Size, image_bytes: Size, cache_bytes: int) -> Size:
+    return sizes.select(sizes.less(cache_bytes // 4, image_bytes), sizes.maximum(cache_bytes // image_bytes, 1), batch)
+
+
 def _runs(block: Block) -> Iterator[_Run]:
     run: _Run | None = None
     for op in block:
-        if op.name in _MOVABLE or op.is_fixed or (op.name.startswith("size.") and op.name != "size.items"):
+        if is_movable(op):
             continue
         found = _batch_of(op)
         if run and (found is None or found[0] is not run.batch):
@@ -135,21 +136,21 @@ class _Tiler:
         self._run = run
         self._e = e
         self._copies: dict[Value, Value] = {}
-        self._symbols: dict[Value, Size] = {}
+        self._variables = Variables(e, self._copies)
         self._start: Size = 0
         self._count: Size = 0
         inside = {op for step in run.steps for op in step.walk()}
         bases = dict.fromkeys(map(base_of, run.images))
         #: Those that only the run uses. Each need hold no more than one step's images.
-        self._local = {base for base in bases if base.producer("mem.alloc") and _is_only_used_by(base, inside)}
+        self._local = {base for base in bases if base.producer("mem.alloc") and is_only_used_by(base, inside)}
         self._intermediates = [base for base in bases if base in self._local and base.owner not in inside]
 
     def tile(self, cache_bytes: int) -> None:
         largest: Size = 1  # the bytes of one image of an intermediate result
         for unknown, factor in self._image_bytes().items():
-            largest = sizes.maximum(largest, sizes.product(map(self._symbol, unknown)) * factor)
-        batch = self._symbol(self._run.batch)
-        step = sizes.select(sizes.less(cache_bytes // 4, largest), sizes.maximum(cache_bytes // largest, 1), batch)
+            largest = sizes.maximum(largest, sizes.product(map(self._variables.size, unknown)) * factor)
+        batch = self._variables.size(self._run.batch)
+        step = images_in_step(batch, largest, cache_bytes)
         if sizes.least(step - batch) >= 0:
             return
         if not isinstance(step, int):  # it is computed once, before the loop
@@ -181,18 +182,6 @@ class _Tiler:
             factors[unknown] = max(factor, factors.get(unknown, 0))
         return factors
 
-    def _symbol(self, size: Value) -> Size:
-        assert isinstance(size.type, SizeType)
-        if size not in self._symbols:
-            known = size.type.known
-            self._symbols[size] = self._e.variable(self._copies.get(size, size)) if known is None else known
-        return self._symbols[size]
-
-    def _described(self, buffer: Value) -> Buffer:
-        described = describe(buffer, self._symbol)
-        assert described is not None
-        return described
-
     def _allocate(self, base: Value) -> None:
         alloc = base.producer()
         assert alloc is not None and isinstance(base.type, BufferType)
@@ -204,7 +193,7 @@ class _Tiler:
         if value in self._copies or value not in self._run.images:
             return self._copies.get(value, value)
         base = base_of(value)
-        part = self._described(value).narrowed(0, 0 if base in self._local else self._start, self._count)
+        part = self._variables.buffer(value).narrowed(0, 0 if base in self._local else self._start, self._count)
         part.base = self._copies.get(base, base)
         return self._e.buffer(part)
 
@@ -220,8 +209,3 @@ class _Tiler:
             operands = [*map(self._operand, op.inputs)]
             copied = self._e.add(op.definition, operands, op.attrs, [value.type for value in op.results], regions)
             self._copies.update(zip(op.results, copied.results))
-
-
-def _is_only_used_by(base: Value, ops: set[Operation]) -> bool:
-    views = [base, *(user.result for user in base.users if user.name == "mem.view")]
-    return all(user in ops or user.name == "mem.view" for view in views for user in view.users)
