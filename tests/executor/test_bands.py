@@ -61,6 +61,7 @@ def test_bands_change_no_bit(monkeypatch, seed):
     monkeypatch.setenv("NEWIR_CPU_TARGET", "avx512+bf16")
     monkeypatch.setattr(native, "_CHUNK_CYCLES", 1)
     monkeypatch.setattr(bands, "_LEAST_ROWS", 1)
+    monkeypatch.setattr(bands, "_LARGE", 0)
     if hasattr(mmap, "PROT_READ"):
         fence_all_memory(monkeypatch)
     options = {"precision": rng.choice(["float32", "bfloat16"]), "winograd": False}
@@ -77,7 +78,8 @@ def test_bands_change_no_bit(monkeypatch, seed):
         assert_same(g.run(threads=threads, **options), whole, 0, 0)
 
 
-def test_images_that_go_together_keep_the_rows_that_no_window_covers():
+def test_images_that_go_together_keep_the_rows_that_no_window_covers(monkeypatch):
+    monkeypatch.setattr(bands, "_LARGE", 0)
     g = Graph()
     x = g.input(3, 9, 5, 16, free=(0, 1, 2))
     y = g.conv2d(x, g.weight(16, 1, 2, 2), groups=16, strides=[2, 2], data_format="NHWC")

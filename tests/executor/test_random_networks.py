@@ -64,6 +64,7 @@ def test_every_way_agrees(rng):
     with pytest.MonkeyPatch.context() as patch:  # so that these small tensors are shared out, and go in parts
         cache_bytes = rng.choice([64, 2048, 1 << 20])
         patch.setattr(native, "_CHUNK_CYCLES", 1)
+        patch.setattr(bands, "_LARGE", 0)
         for tiler in (bands._Tiler, batches._Tiler):
             patch.setattr(tiler, "tile", lambda self, _, tile=tiler.tile: tile(self, cache_bytes))
         for backend in ("reference", "native"):

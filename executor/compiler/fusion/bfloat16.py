@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from newir.executor.compiler.fusion.cpu_layers import cpu_target
 from newir.executor.compiler.fusion.ops import filter_of
-from newir.executor.compiler.fusion.winograd import ImageSizes
+from newir.executor.compiler.image_sizes import ImageSizes
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.rewriter import apply_patterns, pattern

@@ -12,6 +12,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from newir.executor import dialect
+from newir.executor.compiler.image_sizes import ImageSizes
 from newir.executor.compiler.lowering.emitter import Constants, ProgramEmitter
 from newir.executor.compiler.passes.analysis import Symbols, Variables, is_only_used_by
 from newir.executor.compiler.passes.batches import images_in_step
@@ -19,12 +20,13 @@ from newir.executor.compiler.passes.chains import Stage, chains_of
 from newir.executor.dialect import base_of
 from newir.ir.core import Program, Value
 from newir.ir.runtime.transfer import HOST
-from newir.ir.types import SIZE
+from newir.ir.types import SIZE, BufferType
 from newir.kernels import sizes
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu.target import TARGETS
 from newir.kernels.sizes import Size
 
+_LARGE = 3_000_000  # bytes. A chain of smaller images would not repay the milliseconds that its loops take to load
 _BAND_SHARE = 2  # a thread's part of the largest band fills this fraction of its cache. 3 is as fast on Ice Lake
 _LEAST_ROWS = 4  # of a band, for each row that it shares with the next
 
@@ -40,14 +42,23 @@ class _Range(NamedTuple):
 
 def tile_rows(program: Program) -> None:
     cache_bytes = TARGETS[dialect.target_of(program).kernels or ""].cache_bytes
+    guesses = ImageSizes(program.source or program)
     symbols = Symbols()
     constants = Constants(program.block)
     blocks = [program.block, *(region.block for op in program.walk() for region in op.regions)]
     for block in blocks:
         for chain in list(chains_of(block, symbols, cache_bytes)):
-            e = ProgramEmitter(HOST, None, block, constants)
-            e.before = chain[-1].op.next
-            _Tiler(chain, e).tile(cache_bytes)
+            if any(_likely_bytes(stage, guesses) >= _LARGE for stage in chain[:-1]):
+                e = ProgramEmitter(HOST, None, block, constants)
+                e.before = chain[-1].op.next
+                _Tiler(chain, e).tile(cache_bytes)
+
+
+def _likely_bytes(stage: Stage, guesses: ImageSizes) -> int:
+    """Of one image of its result."""
+    assert stage.op.origin is not None and isinstance(stage.written.type, BufferType)
+    height, width = guesses.extents(stage.op.origin.op.result)
+    return height * width * (stage.written.type.shape[3] or 0) * stage.written.type.dtype.itemsize
 
 
 class _Tiler:
@@ -66,8 +77,6 @@ class _Tiler:
         e = self._e
         *intermediates, result = self._made.values()
         largest = reduce(sizes.maximum, [sizes.product(each.shape[1:]) * each.dtype.itemsize for each in intermediates])
-        if sizes.less(cache_bytes, largest) == 0:
-            return
         e.origin = self._chain[-1].op.origin
         batch, height = result.shape[:2]
         step = self._settled(images_in_step(batch, largest, cache_bytes))
