@@ -5,6 +5,7 @@ Depths count 32-bit words, each of which holds as many elements as the filter's 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Literal, TypeAlias
@@ -21,7 +22,16 @@ from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
 from newir.kernels.cpu.packing import packed_words
 from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.tile import Columns, Stream, Sums, accumulate, filter_tiling, row_tiles, share_of, zero_sums
+from newir.kernels.cpu.tile import (
+    Columns,
+    Stream,
+    Sums,
+    accumulate_panel,
+    filter_tiling,
+    row_tiles,
+    share_of,
+    zero_sums,
+)
 from newir.kernels.cpu.values import Bool, Int, Pointer, Span, View, ceil_div, product_of, round_up
 from newir.kernels.emitter import Fused
 from newir.kernels.sizes import Size, equal, product
@@ -50,7 +60,8 @@ def is_staged(f: Filter) -> bool:
 
 @cache
 def _equal_stage(depth: int) -> int:
-    fitting = (size for size in range(_MAX_STAGE, _MAX_STAGE // 4, -1) if depth % size == 0)
+    step = math.gcd(depth, 4)  # a stage is whole steps of a folded panel
+    fitting = (size for size in range(_MAX_STAGE, _MAX_STAGE // 4, -step) if depth % size == 0)
     return depth if depth <= _MAX_STAGE else next(fitting, depth)
 
 
@@ -115,7 +126,7 @@ def multiply_panels(
             wrapped = (stage + size < depth).select(first * depth + stage + size, last * depth)
             following = weights + (panel + 1 < last).select((panel + 1) * depth + stage, wrapped) * layout.width
             for columns in layout.panel(k, panel):
-                width = sum(span.width for _, span in columns)
+                width = layout.stored(columns)
                 block = weights + panel * (depth * layout.width) + stage * width
                 corrections = weights + depth * layout.padded + panel * layout.width
                 for row, height in row_tiles(k, count, tallest):
@@ -131,9 +142,7 @@ def multiply_panels(
                             corner.at(index + lead, 0).prefetch(width)
                     sums = _start(k, height, columns, corner, corrections, f, size < depth and stage > 0)
                     top = rows + row * depth + stage
-                    accumulate(
-                        k, sums, [top + index * depth for index in range(height)], block, size, ahead, DOTS[f.dot]
-                    )
+                    accumulate_panel(k, sums, [top + index * depth for index in range(height)], block, size, ahead, f)
                     finish_tile(k, sums, columns, corner, size == depth or stage + size >= depth)
 
 

@@ -191,7 +191,7 @@ def estimated_cost(f: Filter, batch: int, extents: Sequence[int], target: Target
     vectors_out = ceil_div(f.outputs, target.lanes)
 
     def product_cost(words: int, rows: int, fetches: int) -> float:
-        multiplying = rows * vectors_out
+        multiplying = rows * (vectors_out if layout.fold == 1 else layout.padded / target.lanes)
         fetching = fetches * _FETCH_COST * layout.padded / LINE
         return words * math.hypot(multiplying, fetching)  # they overlap, but not wholly
 

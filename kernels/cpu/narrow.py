@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.epilogue import Epilogue, Output
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
+from newir.kernels.cpu.tile import neighbours_added
 from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, coordinates, round_up
 from newir.kernels.windows import Filter
 
@@ -16,12 +17,10 @@ _COLUMNS = 256  # of one item
 
 
 def _lane_sums(vectors: Sequence[Vec]) -> list[Vec]:
-    """Vectors whose lanes, in order, are the sums of the lanes of these. Each round adds neighbouring lanes."""
-    width = vectors[0].width
+    """Vectors whose lanes, in order, are the sums of the lanes of these."""
     found = list(vectors)
-    for _ in range(width.bit_length() - 1):
-        pairs = zip(found[::2], [*found[1::2], found[-1]])
-        found = [a.shuffle(range(0, 2 * width, 2), b) + a.shuffle(range(1, 2 * width, 2), b) for a, b in pairs]
+    for _ in range(vectors[0].width.bit_length() - 1):
+        found = neighbours_added(found)
     return found
 
 

@@ -33,6 +33,13 @@ def pack_panels(matrices: Array, layout: Tiling) -> Array:
     return packed
 
 
+def _folded(panel: Array, layout: Tiling) -> Array:
+    """In place, each `fold` rows become one, with their elements interleaved."""
+    if layout.fold > 1:
+        panel[:] = panel.reshape(-1, layout.fold, layout.padded).swapaxes(1, 2).ravel()
+    return panel
+
+
 def packed_words(f: Filter, layout: Tiling) -> int:
     """Of one group of a GEMM: its panels, and then a correction for each column if its rows have an offset."""
     return (row_words(f) + bool(DOTS[f.dot].offset)) * layout.padded
@@ -43,7 +50,7 @@ def pack_dense(filter: Array, f: Filter, layout: Tiling) -> Array:
     by_column = filter.reshape(f.groups, -1, *filter.shape[1:]).transpose(0, 1, 3, 4, 2)
     dot = DOTS[f.dot]
     if dot.depth == 1:
-        return pack_panels(np.moveaxis(by_column, 1, -1), layout)
+        return _folded(pack_panels(np.moveaxis(by_column, 1, -1), layout), layout)
     narrow = bfloat16_bits(by_column) if dot.weight == U16 else by_column.astype(dot.weight)
     columns = np.zeros((f.groups, f.outputs, row_words(f) * dot.depth), dot.weight)
     columns[..., : f.depth] = narrow.reshape(f.groups, f.outputs, -1)
@@ -115,4 +122,4 @@ def pack_winograd(filter: Array, s: Scheme) -> Array:
         if s.dot.weight == U16:
             pairs = bfloat16_bits(elements).reshape(-1, 2, width)
             words.view(U16).reshape(-1, width, 2)[:] = pairs.swapaxes(1, 2)
-    return packed.view(s.dot.word)
+    return _folded(packed.view(s.dot.word), s.layout)

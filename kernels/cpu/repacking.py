@@ -63,9 +63,12 @@ def emit_pack(e: CpuEmitter, filter: Buffer, f: Filter, algorithm: Algorithm) ->
     grouped = reshaped(e, filter, (f.groups, f.outputs, *filter.shape[1:]))
     matrices = grouped.transposed((0, 3, 4, 2, 1))  # [groups, rows, columns, inputs, outputs]
     panels = emit_panels(e, matrices, tiling.width, tiling.padded)
-    if algorithm == "gemm":
+    if algorithm == "winograd":
+        panels = _emit_winograd_panels(e, panels, f, tiling.width, tiling.padded)
+    if tiling.fold == 1:
         return panels
-    return _emit_winograd_panels(e, panels, f, tiling.width, tiling.padded)
+    steps = panels.view((panels.size // (tiling.fold * tiling.padded), tiling.fold, tiling.padded))
+    return reshaped(e, steps.moved(1, 2), panels.shape)
 
 
 def _emit_winograd_panels(e: CpuEmitter, panels: Buffer, f: Filter, width: int, padded: int) -> Buffer:

@@ -9,16 +9,15 @@ from __future__ import annotations
 from newir.kernels.cpu.epilogue import Epilogue, Output
 from newir.kernels.cpu.gemm import finish_tile
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
-from newir.kernels.cpu.tile import Sums, filter_tiling, row_tiles, zero_sums
+from newir.kernels.cpu.tile import STEM_INPUTS, Sums, filter_tiling, row_tiles, zero_sums
 from newir.kernels.cpu.values import Int, Pointer, Span, View, ceil_div
 from newir.kernels.windows import Filter
 
-_MOST_INPUTS = 4
 _WIDEST = 7  # taps along a row, which may be unrolled
 
 
 def is_stem(f: Filter) -> bool:
-    return f.dot == "f32" and f.groups == 1 and f.inputs <= _MOST_INPUTS and 1 < f.x.size <= _WIDEST
+    return f.dot == "f32" and f.groups == 1 and f.inputs <= STEM_INPUTS and 1 < f.x.size <= _WIDEST
 
 
 def _copy_padded(k: KernelCode, source: Pointer, length: Int, target: Pointer, before: Int, total: Int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from newir.kernels.cpu.code import Code, Variable, spans
@@ -15,7 +15,11 @@ from newir.kernels.windows import Filter
 Sums = list[list[Variable[Vec]]]  # by row, then by vector
 Columns = Sequence[tuple[int, Span]]
 
+STEM_INPUTS = 4  # at most; `stem` reads its weights a channel at a time, so they are never folded
 _UNROLL = 4
+# In multiply-adds: a step of a tile that is one vector wide, which waits for its loads, and unfolding two vectors.
+_LONE_VECTOR_COST = 1.7
+_UNFOLDING_COST = 3
 _FLOAT32 = DOTS["f32"]
 
 
@@ -33,12 +37,16 @@ def share_of(panel: Pointer, depth: int, width: int, tile: Int, shares: int) -> 
 
 
 class Tiling(NamedTuple):
-    """A matrix of `columns` is cut into panels of `width`, the last maybe narrower. Each is stored row after row."""
+    """A matrix of `columns` is cut into panels of `width`, the last maybe narrower. Each is stored row after row.
+
+    A narrow matrix may be folded: then each column has `fold` lanes, for as many consecutive steps through the depth.
+    """
 
     columns: int
     width: int
     rows: int  # of a tile
     lanes: int
+    fold: int = 1
 
     @property
     def panels(self) -> int:
@@ -47,10 +55,16 @@ class Tiling(NamedTuple):
     @property
     def padded(self) -> int:
         """The columns that are stored: whole vectors."""
+        if self.fold > 1:
+            return round_up(self.columns, self.lanes // self.fold)
         return (
             sum(span.width for _, span in spans(self.columns % self.lanes, self.lanes))
             + self.columns // self.lanes * self.lanes
         )
+
+    def stored(self, columns: Columns) -> int:
+        """The words in a row of the panel that has these vectors."""
+        return self.padded if self.fold > 1 else sum(span.width for _, span in columns)
 
     def panel(self, k: Code, index: Int) -> Iterator[Columns]:
         """The vectors of a panel. Where the last panel differs, the body is written for both kinds."""
@@ -69,15 +83,39 @@ def tiling(columns: int, target: Target, across: int = 0) -> Tiling:
     usual = (4, 3) if target.registers >= 32 else (2,)
     best = min(usual, key=lambda count: (-vectors % count, ceil_div(vectors, count) % 2))
     across = min(vectors, across or (vectors if vectors <= usual[0] else best))
-    # Three quarters of the registers hold sums; the rest, a row of weights and a broadcast value.
-    rows = min(target.registers * 3 // 4, target.registers - across - 1) // across
-    return Tiling(columns, across * target.lanes, min(rows, 12), target.lanes)
+    return Tiling(columns, across * target.lanes, _tile_rows(across, target), target.lanes)
 
 
+def _tile_rows(across: int, target: Target) -> int:
+    """Three quarters of the registers hold sums; the rest, a row of weights and a broadcast value."""
+    return min(min(target.registers * 3 // 4, target.registers - across - 1) // across, 12)
+
+
+def _best_fold(f: Filter, target: Target) -> int:
+    """Folding fills a last vector that would be partly empty, and gives a lone vector more to do for each broadcast."""
+    depth = f.depth if f.tile == (1, 1) else f.inputs
+
+    def vectors(fold: int) -> int:
+        return ceil_div(f.outputs * fold, target.lanes)
+
+    def instructions(fold: int) -> float:
+        unfolding = 0 if fold == 1 else _UNFOLDING_COST * (vectors(fold) - vectors(1) or 2) + vectors(1)
+        return depth // fold * max(vectors(fold), _LONE_VECTOR_COST) + unfolding
+
+    most_vectors = 5 if target.registers >= 32 else 3
+    folds = [fold for fold in (2, 4) if f.inputs % fold == 0 and 4 * fold <= target.lanes]
+    return min([1, *(fold for fold in folds if vectors(fold) <= most_vectors)], key=instructions)
+
+
+@lru_cache(maxsize=1024)
 def filter_tiling(f: Filter, target: Target) -> Tiling:
     if f.dot == "amx":
         return Tiling(round_up(f.outputs, TILE), 2 * TILE, 2 * TILE, TILE)
-    return tiling(f.outputs, target, f.vectors)
+    layout = tiling(f.outputs, target, f.vectors)
+    if f.dot != "f32" or f.vectors or f.inputs <= STEM_INPUTS or layout.panels > 1:
+        return layout
+    fold = _best_fold(f, target)
+    return layout._replace(fold=fold, rows=_tile_rows(ceil_div(f.outputs * fold, target.lanes), target))
 
 
 def row_tiles(k: Code, count: Int, height: int, thirds: Sequence[int] = (1,)) -> Iterator[tuple[Int, int]]:
@@ -133,3 +171,54 @@ def accumulate(
             step(starts, line, offset)
     for index in k.range(unrolled, depth):
         step([row + index for row in rows], panel + index * stride, 0)
+
+
+def accumulate_folded(
+    k: Code, sums: Sums, rows: Sequence[Pointer], panel: Pointer, depth: Index, ahead: Sequence[Stream], layout: Tiling
+) -> None:
+    """`accumulate`, of float32. Each broadcast repeats `fold` elements of a row, and the lanes are added up last."""
+    fold = layout.fold
+    across = layout.padded * fold // k.lanes
+    folded = zero_sums(k, len(sums), spans(across * k.lanes, k.lanes))
+
+    def step(index: Index, offset: int) -> None:
+        line = panel + index * layout.padded + offset * layout.padded
+        weights = [(line + vector * k.lanes).load(k.whole) for vector in range(across)]
+        for row, totals in zip(rows, folded):
+            x = (row + index + offset).load(Span(fold, fold)).shuffle([lane % fold for lane in range(k.lanes)])
+            for weight, total in zip(weights, totals):
+                total.value = x.fma(weight, total.value)
+
+    stride = _UNROLL * fold
+    unrolled = depth - depth % stride
+    for index in k.range(0, unrolled, stride):
+        for stream in ahead:
+            (stream.start + index * stream.pace).prefetch(stride * stream.pace)
+        for offset in range(0, stride, fold):
+            step(index, offset)
+    for index in k.range(unrolled, depth, fold):
+        step(index, 0)
+    for line, totals in zip(sums, folded):
+        vectors = [total.value for total in totals]
+        for _ in range(fold.bit_length() - 1):
+            vectors = neighbours_added(vectors)
+        for total, vector in zip(line, vectors):
+            total.value += vector.narrowed(total.value.width)
+
+
+def neighbours_added(vectors: Sequence[Vec]) -> list[Vec]:
+    """Half as many vectors, whose lanes are the sums of these ones' lanes in pairs."""
+    lanes = 2 * vectors[0].width
+    pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
+    return [a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b) for a, b in pairs]
+
+
+def accumulate_panel(
+    k: Code, sums: Sums, rows: Sequence[Pointer], panel: Pointer, depth: Index, ahead: Sequence[Stream], f: Filter
+) -> None:
+    """By a panel of a filter's weights, however those are packed."""
+    layout = filter_tiling(f, k.target)
+    if layout.fold > 1:
+        accumulate_folded(k, sums, rows, panel, depth, ahead, layout)
+    else:
+        accumulate(k, sums, rows, panel, depth, ahead, DOTS[f.dot])

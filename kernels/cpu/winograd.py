@@ -14,7 +14,7 @@ from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.epilogue import Epilogue, Output
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
 from newir.kernels.cpu.minimal_filters import Scheme
-from newir.kernels.cpu.tile import Columns, accumulate, filter_tiling, row_tiles, share_of, zero_sums
+from newir.kernels.cpu.tile import Columns, accumulate_panel, filter_tiling, row_tiles, share_of, zero_sums
 from newir.kernels.cpu.values import Index, Int, Pointer, Span, View, ceil_div, round_up
 from newir.kernels.windows import Filter
 
@@ -176,7 +176,7 @@ class _Convolution(Scheme):
                     total.value = place.load(span)
             rows = [pixels + (row + index) * self.pixels_step for index in range(height)]
             ahead = share_of(weights.following, self.words, self.layout.width, row // self.layout.rows, _PREFETCH_TILES)
-            accumulate(k, sums, rows, weights.start, self.channels(stage) // self.dot.depth, [ahead], self.dot)
+            accumulate_panel(k, sums, rows, weights.start, self.channels(stage) // self.dot.depth, [ahead], self.f)
             for place, span, total in totals:
                 place.store(total.value, span)
 
@@ -222,7 +222,7 @@ def winograd(
                 after = weights + after_panel * (c.points * c.words * layout.width)
                 sums = products if c.stages == 1 else products + (panel - first_panel) * block * c.products_step
                 for columns in layout.panel(k, panel):
-                    size = c.words * sum(span.width for _, span in columns)
+                    size = c.words * layout.stored(columns)
                     for point in k.range(0, c.points):
                         start = weights + panel * (c.rows * layout.width) + (number * c.points + point) * size
                         matrix = _Weights(start, columns, (point < c.points - 1).select(start + size, after))

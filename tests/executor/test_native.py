@@ -115,7 +115,7 @@ def test_autotuning_times_once_and_applies_the_winners(monkeypatch, capsys):
         for _ in range(2):
             assert_same(model.run(feed), expected(g, feed), atol=1e-4)
         assert ("tuning layer" in capsys.readouterr().err) == expect_progress
-    assert len(timings) == 1  # only the last layer is wide enough to have a choice
+    assert len(timings) == 3  # the last layer has a choice of tiles, and two narrow ones of whether to fold
 
 
 @pytest.mark.parametrize("rank", [1, 2, -1])

@@ -6,6 +6,9 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from newir.executor.compiler.fusion import winograd
+from newir.kernels.cpu.target import TARGETS
+from newir.kernels.cpu.tile import filter_tiling
+from newir.kernels.windows import Filter
 from newir.support.errors import OpError
 from tests.graphs import Graph
 from tests.kernels.test_against_reference import finish, image, pairs, window
@@ -151,3 +154,20 @@ def test_a_long_row_of_indices_is_gathered_by_vectors(dtype):
 def test_offsets_from_lengths(lengths, marker):
     g = Graph()
     g.outputs(g.call("lod.from_lengths", g.input(values=lengths, dtype="int32", free=[0]), marker=marker)).check(0, 0)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(24, 8), (18, 12), (48, 12), (32, 16), (96, 18), (64, 24), (120, 40)])
+def test_a_narrow_panel_is_folded(target, inputs, outputs):
+    """Directly, by Winograd's tiles, in stages, in groups, and with weights that are packed on every run."""
+    assert target != "avx512" or filter_tiling(Filter(inputs, outputs), TARGETS[target]).fold > 1
+    g = Graph()
+    x = g.input(1, inputs, 14, 13)
+    changing = g.scale(g.input(outputs, inputs, 3, 3), 0.1)
+    g.outputs(
+        g.relu(g.conv2d(x, g.weight(outputs, inputs, 1, 1, scale=0.2))),
+        g.conv2d(x, g.weight(outputs, inputs, 3, 3, scale=0.1), paddings=[1, 1]),
+        g.conv2d(x, g.weight(outputs, inputs, 7, 7, scale=0.03), strides=[3, 3]),
+        g.conv2d(g.concat([x, x], 1), g.weight(2 * outputs, inputs, 1, 1, scale=0.2), groups=2),
+        g.conv2d(x, changing),
+        g.conv2d(x, changing, strides=[2, 2]),
+    ).check(atol=2e-4)
