@@ -235,3 +235,13 @@ def placed(type_: Type, place: str | None) -> Type:
     if isinstance(type_, ArrayType) and type_.element is not None:
         return ArrayType(replace(type_.element, place=place))
     return type_
+
+
+def has_shape(extents: tuple[int, ...], shape: Shape) -> bool:
+    """Whether an array's extents are those that a type knows. Every run asks, so it is a plain loop."""
+    if extents == shape or len(extents) != len(shape):
+        return extents == shape
+    for extent, known in zip(extents, shape):  # noqa: SIM110
+        if known is not None and extent != known:
+            return False
+    return True

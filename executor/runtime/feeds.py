@@ -14,7 +14,7 @@ from newir.ir.core import TensorSpec
 from newir.ir.rules.sequences import LOD, SequenceSpec
 from newir.ir.rules.shapes import show
 from newir.ir.runtime.transfer import HOST, place_of
-from newir.ir.types import Array
+from newir.ir.types import Array, has_shape
 from newir.support.errors import FeedError, OpError, TranslationError
 
 
@@ -105,7 +105,7 @@ def _checked(spec: TensorSpec, value: Any, device: str) -> Array:
         raise refusal(f"a {type(value).__name__} that is not an array ({error})") from error
     if array.dtype.kind not in "biufc":
         raise refusal(f"a {type(value).__name__} that does not hold numbers")
-    if spec.shape is not None and not _fits(array.shape, spec.shape):
+    if spec.shape is not None and not has_shape(array.shape, spec.shape):
         hint = ""
         if layout := layout_hint(array.shape, spec.shape):
             hint = f"; {layout}"
@@ -121,10 +121,6 @@ def _checked(spec: TensorSpec, value: Any, device: str) -> Array:
     if place == HOST:
         array.flags.writeable = False
     return array
-
-
-def _fits(shape: Sequence[int], declared: Sequence[int | None]) -> bool:
-    return len(shape) == len(declared) and all(want in (None, got) for want, got in zip(declared, shape))
 
 
 def _as_array(value: Any) -> Array:

@@ -20,11 +20,13 @@ Deliver: TypeAlias = Callable[[list[Any]], list[Any]]
 
 def commit(frame: Frame, outputs: list[Any], deliver: Deliver | None = None) -> list[Any]:
     """End a run that has succeeded: store the parameters that it wrote, and give its outputs."""
+    deliver = deliver or hand_over
+    if not frame.written:
+        return deliver(outputs)
     # The store takes its arrays first, so that an output which is also written gets copied.
     written = dict(zip(frame.written, map(read_only, hand_over([*frame.written.values()]))))
-    results = (deliver or hand_over)(outputs)
-    if written:
-        frame.store.adopt(written)
+    results = deliver(outputs)
+    frame.store.adopt(written)
     return results
 
 

@@ -14,7 +14,7 @@ from newir.executor.runtime.frame import Frame, Step
 from newir.executor.runtime.size_steps import refusal
 from newir.ir.core import Operation, Value
 from newir.ir.runtime.reference import Undefined
-from newir.ir.types import Array, BufferType, DType, Shape, TensorType, compatible
+from newir.ir.types import Array, BufferType, DType, Shape, TensorType, compatible, has_shape
 from newir.support.errors import FAILURES
 from newir.support.limits import require_holdable
 
@@ -77,7 +77,7 @@ def importing(imports: Sequence[tuple[Operation, Slots]]) -> Step:
         registers = frame.registers
         for op, tensor, register, shape, dtype in given:
             array = frame[tensor]
-            is_plain = type(array) is np.ndarray and array.shape == shape and array.dtype is dtype
+            is_plain = type(array) is np.ndarray and array.dtype is dtype and has_shape(array.shape, shape)
             if not (is_plain and (flags := array.flags).c_contiguous and flags.aligned):
                 if op.attrs["optional"] and isinstance(array, Undefined):
                     registers[register] = 0
