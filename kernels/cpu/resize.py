@@ -12,6 +12,8 @@ from newir.kernels.cpu.kernel import CpuKernel, KernelCode
 from newir.kernels.cpu.transpose import transposed
 from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, round_up
 
+_LEAD = 256  # elements; how far ahead of its store a result is prefetched
+
 
 def _blend(values: Sequence[Vec], weights: Pointer) -> Vec:
     if len(values) == 1:
@@ -47,6 +49,7 @@ def resize(
         for ox in k.range(0, out_width):
             columns = [xs[ox * taps + tap] * channels for tap in range(taps)]
             for channel, span in k.vectors(channels):
+                result.at(line * out_width + ox + ceil_div(_LEAD, channels), channel).prefetch(1)
                 across = [
                     _blend([(row + at + channel).load(span) for at in columns], x_weights + ox * taps) for row in rows
                 ]
