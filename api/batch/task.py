@@ -81,7 +81,8 @@ class Task:
 
     def _model(self) -> Model:
         """The loaded model, from a cache of those that this process has used most recently."""
-        key = self._digest, repr(self._settings)
+        # A loaded model may read its files again, so it cannot stand in for a copy that lies elsewhere.
+        key = self._digest, repr((self._opening, self._settings))
         with _loading:
             model = _loaded[key] = _loaded.pop(key) if key in _loaded else self._load()
             if len(_loaded) > _KEPT:

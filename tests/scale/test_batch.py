@@ -20,7 +20,6 @@ from tests.scale.batches import W, answer, results, save_inputs, save_model
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("newir.batch.task._loaded", {})  # a model from an earlier test may have lost its files
     save_model()
     save_inputs(4)
 
@@ -135,6 +134,16 @@ def test_a_task_keeps_the_flags_that_it_was_made_under():
         task = batch.Task("model")
     np.save("in/3.npy", np.full((1, 3), np.nan))
     assert counts(batch.run(task, "in", "out")) == (3, 0, ["3.npy"])
+
+
+def test_a_task_does_not_depend_on_the_files_of_a_copy_of_its_model(tmp_path_factory):
+    copy = shutil.copytree(".", tmp_path_factory.mktemp("elsewhere") / "copy")
+    feed = {"x": np.load("in/1.npy")}
+    batch.Task("model")(feed)
+    save_model(-W)
+    with newir.flags_guard({"FLAGS_check_nan_inf": True}):  # its check reads the weights again
+        task = batch.Task(copy / "model")
+    assert_same(task(feed)["y"], answer(1))
 
 
 def test_a_model_with_state_is_warned_of():
