@@ -15,12 +15,14 @@ from newir.kernels.cpu.elementwise import copied, dense, emit_map, reshaped
 from newir.kernels.cpu.epilogue import Epilogue, Output, destinations
 from newir.kernels.cpu.gemm import is_streamed, multiply_panels
 from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
-from newir.kernels.cpu.tile import filter_tiling
-from newir.kernels.cpu.values import Int, Pointer, View, ceil_div
+from newir.kernels.cpu.tile import filter_tiling, row_tiles
+from newir.kernels.cpu.values import Int, Pointer, Span, View, ceil_div
 from newir.kernels.emitter import Fused
 from newir.kernels.sizes import Size
 from newir.kernels.sizes import ceil_div as ceil_size
 from newir.kernels.windows import Filter, Taps
+
+_MOST_SHUFFLED = 16  # elements of one pixel's phases
 
 
 def phases(f: Filter) -> tuple[int, int]:
@@ -99,6 +101,22 @@ def upsample(
             multiply_panels(k, pixels, width, weights, own, corner, plain, None, layout.rows)
 
 
+@CpuKernel
+def spread_phases(k: KernelCode, image: View, out: Pointer, *, run: int, rows: int) -> None:
+    """Each pixel has a `run` of elements for each of `rows` rows of the result. Both are dense, and an item is a row.
+
+    The runs are shorter than a vector, so it shuffles those of several pixels together.
+    """
+    batch, height, width, _ = image.shape
+    for line in k.items(batch * height, image.size * 4 // k.lanes):
+        for column, pixels in row_tiles(k, width, k.lanes // 2, ()):
+            count = pixels * run
+            elements = (image.start + (line * width + column) * (rows * run)).load(Span(rows * count, rows * count))
+            for row in range(rows):
+                picked = elements.shuffle([(index // run * rows + row) * run + index % run for index in range(count)])
+                (out + ((line * rows + row) * width + column) * run).store(picked, Span(count, count))
+
+
 def _can_upsample(e: CpuEmitter, f: Filter) -> bool:
     """Each row phase must be whole panels, and the weights stay in cache from one row to the next."""
     plain = plain_filter(f)
@@ -156,5 +174,10 @@ def _emit_by_phases(
             out, *inputs = filter(None, views)
             emit_map(e, [out], [spread, *inputs], fused.formula)
             return
-    image = reshaped(e, spread, uncropped).narrowed(1, before[0], height).narrowed(2, before[1], width)
-    emit_map(e, [fused.out], [image, *fused.inputs], fused.formula)
+    if f.groups == 1 and f.y.stride > 1 and plain.outputs <= _MOST_SHUFFLED:
+        image = e.empty(uncropped)
+        e.launch(spread_phases, phased, image, per_image=True, run=f.x.stride * f.outputs, rows=f.y.stride)
+    else:
+        image = reshaped(e, spread, uncropped)
+    cropped = image.narrowed(1, before[0], height).narrowed(2, before[1], width)
+    emit_map(e, [fused.out], [cropped, *fused.inputs], fused.formula)

@@ -171,3 +171,25 @@ def test_a_narrow_panel_is_folded(target, inputs, outputs):
         g.conv2d(x, changing),
         g.conv2d(x, changing, strides=[2, 2]),
     ).check(atol=2e-4)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "strides", "size"), [(1, (2, 2), 1), (3, (2, 2), 2), (1, (4, 3), 2), (3, (3, 1), 1)]
+)
+def test_the_phases_of_a_few_channels_are_shuffled(outputs, strides, size):
+    g = Graph()
+    filter = g.weight(6, outputs, size * strides[0], size * strides[1])
+    y = g.conv2d_transpose(g.input(2, 6, 3, 21, free=(0, 2, 3)), filter, strides=strides, paddings=[size - 1, 0])
+    g.outputs(g.sigmoid(y)).check()
+    assert "cpu.spread_phases" in g.kernels()
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_squeeze_and_excite_after_a_convolution_that_widens(batch):
+    g = Graph()
+    x = g.relu(g.conv2d(g.input(batch, 3, 5, 7, free=(0, 2, 3)), g.weight(8, 3, 1, 1)))
+    wide = g.add(g.conv2d(x, g.weight(32, 8, 1, 1)), g.weight(32, 1, 1))
+    gates = g.sigmoid(g.pool2d(wide, [1, 1], pooling_type="avg", adaptive=True))
+    g.outputs(g.relu(g.add(g.multiply(wide, gates), g.input(batch, 32, 5, 7, free=(0, 2, 3))))).check()
+    launches = [op for op in g.lowered().walk() if op.attrs.get("kernel") == "cpu.reduce_across"]
+    assert {op.inputs[0].type.shape[-1] for op in launches} == {8}

@@ -15,6 +15,7 @@ from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_le
 from newir.executor.compiler.fusion.heads import fuse_heads
 from newir.executor.compiler.fusion.integer_layers import pack_integer_layers
 from newir.executor.compiler.fusion.layout import channels_last
+from newir.executor.compiler.fusion.means import average_early
 from newir.executor.compiler.fusion.norms import expand_norms
 from newir.executor.compiler.fusion.training import expand_training
 from newir.executor.compiler.fusion.winograd import use_winograd
@@ -47,6 +48,7 @@ class CpuBackend:
         pack_integer_layers,
         pack_layers,
         use_winograd,
+        average_early,
         fuse_elementwise,
         fuse_heads,
         fuse_levels,
