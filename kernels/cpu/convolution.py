@@ -17,6 +17,7 @@ from newir.kernels.cpu.gemm import emit_gemm
 from newir.kernels.cpu.kernel import CpuEmitter
 from newir.kernels.cpu.minimal_filters import Scheme, can_tile
 from newir.kernels.cpu.narrow import MOST_OUTPUTS, narrow
+from newir.kernels.cpu.shifted import can_shift, shifted
 from newir.kernels.cpu.stem import is_stem, stem
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import filter_tiling
@@ -95,10 +96,10 @@ def emit_convolution(
         _emit_stem(e, x, weights, f, shape, before, fused)
         return
     x = x if algorithm in ("narrow", "winograd") and x.strides[-1] == 1 else dense(e, x)
-    if algorithm == "gemm":
+    if algorithm == "gemm" and not can_shift(f):
         is_pointwise = f.groups == 1 and f.y == f.x == Taps() and x.shape[1:3] == tuple(shape[1:3])
         emit_gemm(e, x, weights, f, shape, fused, before=None if is_pointwise else before)
         return
-    kernel = {"depthwise": depthwise, "narrow": narrow, "winograd": winograd}[algorithm]
+    kernel = {"gemm": shifted, "depthwise": depthwise, "narrow": narrow, "winograd": winograd}[algorithm]
     for out, inputs, epilogue, stride in destinations(e, shape, fused):
         e.launch(kernel, x, weights, out, *before, *inputs, per_image=True, f=f, epilogue=epilogue, stride=stride)

@@ -25,7 +25,7 @@ def _pieces(k: Code, count: int, itemsize: int) -> Iterator[tuple[Index, Span]]:
         yield count - width, Span(width, width)
 
 
-def _copy(k: Code, source: Pointer, target: Pointer, count: int) -> None:
+def copy_elements(k: Code, source: Pointer, target: Pointer, count: int) -> None:
     if target.dtype == F32:
         k.copy(source, target, count)
         return
@@ -33,7 +33,7 @@ def _copy(k: Code, source: Pointer, target: Pointer, count: int) -> None:
         store_rounded(target + offset, (source + offset).load(span), span)
 
 
-def _clear(k: Code, target: Pointer, count: int, f: Filter) -> None:
+def clear_elements(k: Code, target: Pointer, count: int, f: Filter) -> None:
     if target.dtype == F32:
         k.clear(target, count)
         return
@@ -46,7 +46,7 @@ def _begin_row(k: Code, rows: Pointer, index: Int, f: Filter) -> Pointer:
     length = row_words(f) * DOTS[f.dot].depth
     row = rows + index * (row_pitch(f) * DOTS[f.dot].depth)
     if length > f.depth:
-        _clear(k, row + f.depth, length - f.depth, f)
+        clear_elements(k, row + f.depth, length - f.depth, f)
     return row
 
 
@@ -89,7 +89,7 @@ def _copy_runs(k: Code, corner: Pointer, row: Pointer, g: Geometry, f: Filter) -
     window_rows = range(f.y.size) if f.y.size <= _MOST_UNROLLED else k.range(0, f.y.size)
     for ky in window_rows:
         source, target = _window_row(corner, row, ky, g, f)
-        _copy(k, source, target, f.x.size * f.inputs)
+        copy_elements(k, source, target, f.x.size * f.inputs)
 
 
 def _copy_taps(k: Code, corner: Pointer, row: Pointer, top: Int, left: Int, g: Geometry, f: Filter) -> None:
@@ -101,15 +101,15 @@ def _copy_taps(k: Code, corner: Pointer, row: Pointer, top: Int, left: Int, g: G
             has_column = (left + kx * f.x.dilation).within(g.width)
             for is_present in k.either(has_row & has_column):
                 if is_present:
-                    _copy(k, source + kx * (f.x.dilation * f.channels), target + kx * f.inputs, f.inputs)
+                    copy_elements(k, source + kx * (f.x.dilation * f.channels), target + kx * f.inputs, f.inputs)
                 else:
-                    _clear(k, target + kx * f.inputs, f.inputs, f)
+                    clear_elements(k, target + kx * f.inputs, f.inputs, f)
 
 
 def gather_pixels(k: Code, image: Pointer, rows: Pointer, first: Int, count: Int, f: Filter) -> None:
     """Copy `count` pixels."""
     for index in k.range(0, count):
-        _copy(k, image + (first + index) * f.depth, _begin_row(k, rows, index, f), f.depth)
+        copy_elements(k, image + (first + index) * f.depth, _begin_row(k, rows, index, f), f.depth)
 
 
 def gather_gated(

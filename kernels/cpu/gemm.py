@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 from newir.ir.formulas import cost
 from newir.ir.types import F32
 from newir.kernels.buffer import Buffer
-from newir.kernels.cpu.amx import multiply_tiles
+from newir.kernels.cpu import amx
 from newir.kernels.cpu.code import Code, Variable
 from newir.kernels.cpu.dots import DOTS, row_pitch, row_words
 from newir.kernels.cpu.epilogue import Epilogue, Output, destinations
@@ -198,7 +198,8 @@ def gemm(
         packed = weights + group * packed_words(f, layout)
         corner = result.at(first, group * f.outputs)
         if f.dot == "amx":
-            multiply_tiles(k, matrix, count, packed, panels, corner, f, is_streamed(depth * f.outputs, k.target))
+            gathered_rows = amx.Rows(matrix, count, row_pitch(f))
+            amx.multiply_tiles(k, gathered_rows, packed, panels, corner, f, is_streamed(depth * f.outputs, k.target))
         else:
             multiply_panels(k, matrix, count, packed, panels, corner, f, upcoming, 1 if one_row else layout.rows)
 

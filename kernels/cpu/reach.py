@@ -33,7 +33,7 @@ def reach_of(kernel: str, settings: Mapping[str, Any]) -> Reach | None:
     match kernel:
         case "cpu.gemm" if settings["rows"] != "windows":
             return Reach(None, _weight_bytes(settings["f"]))
-        case "cpu.gemm" | "cpu.depthwise" | "cpu.narrow" | "cpu.stem":
+        case "cpu.gemm" | "cpu.depthwise" | "cpu.narrow" | "cpu.shifted" | "cpu.stem":
             return Reach(settings["f"].y, _weight_bytes(settings["f"]))
         case "cpu.upsample":
             return Reach(None, _weight_bytes(plain_filter(settings["f"])), settings["f"].y.stride)

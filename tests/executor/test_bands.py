@@ -58,7 +58,7 @@ def network(rng):
 @pytest.mark.parametrize("seed", range(24))
 def test_bands_change_no_bit(monkeypatch, seed):
     rng = random.Random(seed)
-    monkeypatch.setenv("NEWIR_CPU_TARGET", "avx512+bf16")
+    monkeypatch.setenv("NEWIR_CPU_TARGET", rng.choice(["avx512+bf16", "avx512+bf16+amx"]))
     monkeypatch.setattr(native, "_CHUNK_CYCLES", 1)
     monkeypatch.setattr(bands, "_LEAST_ROWS", 1)
     monkeypatch.setattr(bands, "_LARGE", 0)

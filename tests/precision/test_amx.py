@@ -17,7 +17,7 @@ from newir.executor.compiler.pipeline import compile_program
 from newir.executor.options import CompileOptions
 from newir.executor.runtime.interpreter import Interpreter
 from newir.executor.runtime.store import ParameterStore
-from newir.kernels.cpu import processor, target
+from newir.kernels.cpu import convolution, processor, target
 from newir.kernels.cpu.processor import TILES, X86, host_processor
 from tests.fences import fence_all_memory
 from tests.graphs import Graph
@@ -29,13 +29,14 @@ on_x86 = pytest.mark.skipif(host_processor().architecture != X86, reason="AMX is
 
 
 def layers():
-    """One and two tiles each way, whole and not; an odd depth, gates, groups, a residual, and streamed weights."""
+    """One and two tiles each way, whole and not; an odd depth, gates, shifts, groups, a residual, streamed weights."""
     g = Graph()
     gated = g.multiply(g.input(2, 33, 3, 5), g.input(2, 33, 1, 1, values=np.full((2, 33, 1, 1), 0.5)))
     return g.outputs(
         g.relu(g.conv2d(g.input(2, 5, 9, 7), g.weight(35, 5, 3, 3), paddings=[1, 1], strides=[2, 1])),
         g.conv2d(gated, g.weight(32, 33, 1, 1)),
         g.conv2d(g.input(1, 32, 28, 28), g.weight(24, 32, 3, 3, scale=0.2), paddings=[1, 1]),
+        g.conv2d(g.input(2, 64, 7, 5), g.weight(150, 64, 3, 2, scale=0.1), paddings=[2, 0, 0, 1], dilations=[2, 3]),
         g.conv2d(g.input(1, 64, 4, 4), g.weight(96, 32, 1, 1), groups=2),
         g.add(g.matmul(g.input(177, 64), g.weight(64, 112)), g.input(177, 112)),
         g.matmul(g.input(1, 2400), g.weight(2400, 50, scale=0.1)),
@@ -70,12 +71,42 @@ def pretend(monkeypatch, has_tiles, is_allowed):
     monkeypatch.setenv("NEWIR_CPU_TARGET", AMX)
 
 
-def test_layers_round_their_operands_and_nothing_else(use_target):
-    """On the real registers, if this machine has them."""
+def skip_if_refused():
     if TILES in host_processor().features and not processor.may_use_tiles():
         pytest.skip("the system refuses AMX's registers")
+
+
+def test_layers_round_their_operands_and_nothing_else(use_target):
+    """On the real registers, if this machine has them."""
+    skip_if_refused()
     use_target(AMX)
     check_layers()
+
+
+@pytest.mark.parametrize(
+    ("shape", "filter", "attrs"),
+    [
+        ((1, 32, 1, 1), (32, 3, 3), {"paddings": [1, 2]}),
+        ((3, 64, 5, 18), (40, 1, 3), {}),
+        ((1, 32, 6, 9), (32, 5, 1), {"paddings": [4, 0, 3, 2]}),
+        ((1, 32, 41, 150), (33, 3, 3), {"padding_algorithm": "SAME"}),
+        ((2, 256, 3, 4), (300, 3, 3), {"paddings": [2, 2], "dilations": [2, 2]}),
+        ((0, 32, 4, 4), (32, 2, 2), {}),
+    ],
+)
+def test_shifting_the_image_gives_the_bits_of_gathering_its_windows(use_target, monkeypatch, shape, filter, attrs):
+    skip_if_refused()
+    use_target(AMX)
+    g = Graph()
+    y = g.conv2d(g.input(*shape, free=(0, 2, 3)), g.weight(filter[0], shape[1], *filter[1:]), **attrs)
+    (plain,) = g.outputs(y).run(enabled=False)
+    g.program.output_ops[0].erase()
+    g.outputs(g.add(y, g.input(*plain.shape, free=(0, 2, 3))))
+    lowered = compile_program(g.program, CompileOptions(precision="bfloat16"))
+    assert "cpu.shifted" in [op.attrs.get("kernel") for op in lowered.walk()]
+    shifted = [g.run(precision="bfloat16", threads=threads) for threads in (1, 3)]
+    monkeypatch.setattr(convolution, "can_shift", lambda f: False)
+    assert_same(shifted, [g.run(precision="bfloat16")] * 2, 0, 0)
 
 
 def emulated(library):

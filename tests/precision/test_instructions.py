@@ -51,6 +51,15 @@ def test_the_inner_loop_is_the_instruction_and_hardly_spills(name, instruction, 
     assert not is_float or "vcvtneps2bf16" in text
 
 
+def test_winograd_rounds_and_multiplies_with_the_instructions_of_bfloat16(monkeypatch):
+    g = Quantized()
+    y = g.conv2d(g.input(1, 28, 28, 128), g.weight(128, 128, 3, 3), paddings=[1, 1], data_format="NHWC")
+    text = assembly(g.outputs(y), "avx512+bf16", monkeypatch, "bfloat16")
+    loop = busiest_block(text, "vdpbf16ps")
+    assert loop.count("vdpbf16ps") == 96 and not re.search(r"%zmm\d+, .*\(%r[sb]p\)", loop)
+    assert busiest_block(text, "vcvtneps2bf16").count("vcvtneps2bf16") == 16  # the points of F(2x2, 3x3)
+
+
 def test_a_step_of_amx_is_four_loads_and_four_products(monkeypatch):
     g = Quantized()
     text = assembly(
