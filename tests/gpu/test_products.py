@@ -145,3 +145,10 @@ def test_diff_shows_what_a_narrow_type_costs(tmp_path):
     arguments = "diff", network().save(tmp_path), "--random", "--device", "gpu", "--against", "float32", "--rtol", 1e-5
     assert "The first is 'active'" in command(*arguments, "--precision", "tf32", status=1)
     assert "give --precision" in command(*arguments, status=1)
+
+
+def test_a_layer_that_writes_bfloat16_is_refused():
+    g = Graph()
+    g.outputs(g.call("fused.linear", g.input(2, 8), g.weight(1, 1, 8, 8), filter=(8, 8, 1, 1), narrows=True))
+    with pytest.raises(newir.Error, match="only a CPU holds tensors in bfloat16"):
+        lowered(g.program)

@@ -13,7 +13,7 @@ from newir.executor.compiler.rules.elementwise import inverse, new_shape
 from newir.executor.compiler.rules.layers import channels_last, gradient_padding, is_image_gradient, lower_product
 from newir.ir.core import Operation
 from newir.ir.formulas import Expression, argument, results
-from newir.ir.types import DType
+from newir.ir.types import U16, DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.emitter import Emitter, Fused, Kernel, Operand
 from newir.kernels.gpu import launches
@@ -48,7 +48,12 @@ def _reduced_shape(x: Buffer, axes: Collection[int]) -> list[Size]:
     return [1 if axis in axes else extent for axis, extent in enumerate(x.shape)]
 
 
+def _require_wide(x: Buffer, fused: Fused) -> None:
+    require(all(each.dtype != U16 for each in (x, fused.out, *fused.inputs)), "only a CPU holds tensors in bfloat16")
+
+
 def _launch_layer(e: Emitter[None], kernel: Kernel, x: Buffer, weights: Buffer, layer: Layer, fused: Fused) -> None:
+    _require_wide(x, fused)
     _, height, width, _ = layer.shape
     operands = (x, weights, fused.out, height, width, *layer.before, *fused.inputs)
     e.launch(kernel, *operands, f=layer.f, formula=fused.formula)
@@ -103,6 +108,7 @@ class CudaLibrary:
         e.launch(launches.matmul, x, y, out)
 
     def linear(self, e: Emitter[None], x: Buffer, weights: Buffer, f: Filter, fused: Fused) -> None:
+        _require_wide(x, fused)
         matrix = _taps_first(weights, f).transposed((2, 3))
         e.launch(launches.linear, x, matrix, fused.out, *fused.inputs, formula=fused.formula, dot=f.dot)
 

@@ -177,6 +177,7 @@ def conv(
     attrs = locals() | {"data_format": "NHWC"}
     require(len(tile) == 2 and MINIMAL_FILTERS.keys() >= {*tile}, f"there is no tile of {list(tile)}")
     _require_rows(x, dot)
+    require(x.dtype != U16 or algorithm == "gemm", "only a direct product takes bfloat16")
     require(gates is None or x.dtype == F32, "only float32 can be gated")
     image = x if gates is None else x.with_shape(broadcast(x.shape, gates.shape))
     return _layer_type(conv_type(image.with_dtype(F32), TensorType(F32, filter), attrs).shape, inputs, formula, narrows)
