@@ -41,6 +41,11 @@ class Filter(NamedTuple):
         """Of the input."""
         return self.inputs * self.groups
 
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether, without padding, it is a matrix that multiplies each pixel."""
+        return self.groups == 1 and self.y == self.x == Taps()
+
 
 class Bins(NamedTuple):
     """A pooling's windows along one axis. With a size of 0 they are adaptive: they share the axis out between them."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from newir.ir.core import Operation, Program, Value
+from newir.support.locks import cached_property
 
 _JOINING = ("builtin.combine", "fused.map", "fused.resize")  # their result is as large as their largest operand
 
@@ -35,10 +36,16 @@ class ImageSizes:
     """How large each image of a program is, or is likely to be."""
 
     def __init__(self, program: Program) -> None:
-        self._guesses: dict[Value, _Extents] = {}
-        for op in program.walk():
+        self._program = program
+
+    @cached_property
+    def _guesses(self) -> dict[Value, _Extents]:
+        """Made when first asked for, since most passes find nothing to ask about."""
+        guesses: dict[Value, _Extents] = {}
+        for op in self._program.walk():
             if not op.is_fixed:
-                self._guesses.update(dict.fromkeys(op.results, _guess(op, self._guesses)))
+                guesses.update(dict.fromkeys(op.results, _guess(op, guesses)))
+        return guesses
 
     def extents(self, image: Value) -> list[int]:
         """The height and the width."""

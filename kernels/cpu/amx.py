@@ -17,7 +17,7 @@ from newir.kernels.cpu.code import Code, Variable
 from newir.kernels.cpu.dots import TILE, bfloat16_pair, row_words
 from newir.kernels.cpu.epilogue import Output
 from newir.kernels.cpu.processor import TILES
-from newir.kernels.cpu.tile import filter_tiling
+from newir.kernels.cpu.tile import filter_tiling, is_streamed
 from newir.kernels.cpu.values import LINE, Index, Int, Pointer, Span, Term, ceil_div
 from newir.kernels.windows import Filter
 
@@ -138,13 +138,12 @@ def _multiply_block(k: Code, sums: Pointer, block: _Block, f: Filter, ahead: _Ah
         _on_tiles(k, sums, block, 2 if is_tall else 1, f, ahead)
 
 
-def multiply_tiles(
-    k: Code, rows: Rows, weights: Pointer, panels: tuple[Int, Int], out: Output, f: Filter, streams: bool
-) -> None:
+def multiply_tiles(k: Code, rows: Rows, weights: Pointer, panels: tuple[Int, Int], out: Output, f: Filter) -> None:
     """`out = rows @ weights`, for a range of panels. If they stream, the blocks of rows prefetch the next together."""
     layout = filter_tiling(f, k.target)
     real_columns = layout._replace(columns=f.outputs)  # the packed ones are whole tiles
     panel_words = row_words(f) * layout.width
+    streams = is_streamed(row_words(f) * f.outputs, k.target)
     pace = ceil_div(k.int(layout.width), ceil_div(rows.count, layout.rows))
     sums = k.allocate(f"[{layout.rows * _SUMS_PITCH} x float]")
     with _configured(k):

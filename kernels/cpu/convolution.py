@@ -25,7 +25,7 @@ from newir.kernels.cpu.values import round_up
 from newir.kernels.cpu.winograd import winograd
 from newir.kernels.emitter import Fused
 from newir.kernels.sizes import Size
-from newir.kernels.windows import Filter, Taps
+from newir.kernels.windows import Filter
 
 Algorithm: TypeAlias = Literal["gemm", "depthwise", "narrow", "winograd"]
 
@@ -97,7 +97,7 @@ def emit_convolution(
         return
     x = x if algorithm in ("narrow", "winograd") and x.strides[-1] == 1 else dense(e, x)
     if algorithm == "gemm" and not can_shift(f):
-        is_pointwise = f.groups == 1 and f.y == f.x == Taps() and x.shape[1:3] == tuple(shape[1:3])
+        is_pointwise = f.is_pointwise and x.shape[1:3] == tuple(shape[1:3])
         emit_gemm(e, x, weights, f, shape, fused, before=None if is_pointwise else before)
         return
     kernel = {"gemm": shifted, "depthwise": depthwise, "narrow": narrow, "winograd": winograd}[algorithm]

@@ -13,9 +13,9 @@ from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.convolution import emit_convolution
 from newir.kernels.cpu.elementwise import copied, dense, emit_map, reshaped
 from newir.kernels.cpu.epilogue import Epilogue, Output, destinations
-from newir.kernels.cpu.gemm import is_streamed, multiply_panels
+from newir.kernels.cpu.gemm import multiply_panels
 from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
-from newir.kernels.cpu.tile import filter_tiling, row_tiles
+from newir.kernels.cpu.tile import filter_tiling, is_streamed, row_tiles
 from newir.kernels.cpu.values import Int, Pointer, Span, View, ceil_div
 from newir.kernels.emitter import Fused
 from newir.kernels.sizes import Size
@@ -122,7 +122,7 @@ def _can_upsample(e: CpuEmitter, f: Filter) -> bool:
     plain = plain_filter(f)
     is_whole_panels = f.x.stride * f.outputs % filter_tiling(plain, e.target).width == 0
     is_small = not is_streamed(plain.depth * plain.outputs, e.target)
-    return f.groups == 1 and plain.y == plain.x == Taps() and is_whole_panels and is_small
+    return plain.is_pointwise and is_whole_panels and is_small
 
 
 def _emit_upsample(e: CpuEmitter, x: Buffer, weights: Buffer, f: Filter, shape: Sequence[Size], fused: Fused) -> None:

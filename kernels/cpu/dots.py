@@ -14,7 +14,7 @@ from typing import NamedTuple
 from newir.ir.levels import level_offset
 from newir.ir.types import F32, I8, I16, I32, U8, U16, DType
 from newir.kernels.cpu.target import Target
-from newir.kernels.cpu.values import Term, Vec, ceil_div, round_up
+from newir.kernels.cpu.values import Term, Vec, ceil_div, odd_lines, round_up
 from newir.kernels.windows import DotName, Filter
 
 TILE = 16  # the rows of one of AMX's registers, and the words in each. Its step is in `amx.py`
@@ -150,5 +150,5 @@ def row_words(f: Filter) -> int:
 
 
 def row_pitch(f: Filter) -> int:
-    """The words from one gathered row to the next. An odd count of cache lines spreads a tile over the cache's sets."""
-    return row_words(f) | TILE if f.dot == "amx" else row_words(f)
+    """The words from one gathered row to the next."""
+    return odd_lines(row_words(f)) if f.dot == "amx" else row_words(f)

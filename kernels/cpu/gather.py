@@ -9,7 +9,7 @@ from newir.kernels.cpu.bfloat16 import store_rounded
 from newir.kernels.cpu.code import Code, Variable
 from newir.kernels.cpu.dots import DOTS, row_pitch, row_words
 from newir.kernels.cpu.geometry import Geometry
-from newir.kernels.cpu.values import Index, Int, Pointer, Span
+from newir.kernels.cpu.values import Bool, Index, Int, Pointer, Span
 from newir.kernels.windows import Filter
 
 _MOST_UNROLLED = 7  # rows of a window
@@ -25,7 +25,7 @@ def _pieces(k: Code, count: int, itemsize: int) -> Iterator[tuple[Index, Span]]:
         yield count - width, Span(width, width)
 
 
-def copy_elements(k: Code, source: Pointer, target: Pointer, count: int) -> None:
+def _copy(k: Code, source: Pointer, target: Pointer, count: int) -> None:
     if target.dtype == F32:
         k.copy(source, target, count)
         return
@@ -33,7 +33,7 @@ def copy_elements(k: Code, source: Pointer, target: Pointer, count: int) -> None
         store_rounded(target + offset, (source + offset).load(span), span)
 
 
-def clear_elements(k: Code, target: Pointer, count: int, f: Filter) -> None:
+def _clear(k: Code, target: Pointer, count: int, f: Filter) -> None:
     if target.dtype == F32:
         k.clear(target, count)
         return
@@ -41,12 +41,21 @@ def clear_elements(k: Code, target: Pointer, count: int, f: Filter) -> None:
         (target + offset).store(k.constant(DOTS[f.dot].offset, span.width, target.dtype), span)
 
 
+def copy_pixel(k: Code, source: Pointer, target: Pointer, is_inside: Bool, f: Filter) -> None:
+    """One group's channels. A pixel outside the image is padding."""
+    for is_present in k.either(is_inside):
+        if is_present:
+            _copy(k, source, target, f.inputs)
+        else:
+            _clear(k, target, f.inputs, f)
+
+
 def _begin_row(k: Code, rows: Pointer, index: Int, f: Filter) -> Pointer:
     """The start of a row, once its unused end is cleared. The weights there are zero, but a NaN would still spread."""
     length = row_words(f) * DOTS[f.dot].depth
     row = rows + index * (row_pitch(f) * DOTS[f.dot].depth)
     if length > f.depth:
-        clear_elements(k, row + f.depth, length - f.depth, f)
+        _clear(k, row + f.depth, length - f.depth, f)
     return row
 
 
@@ -89,27 +98,24 @@ def _copy_runs(k: Code, corner: Pointer, row: Pointer, g: Geometry, f: Filter) -
     window_rows = range(f.y.size) if f.y.size <= _MOST_UNROLLED else k.range(0, f.y.size)
     for ky in window_rows:
         source, target = _window_row(corner, row, ky, g, f)
-        copy_elements(k, source, target, f.x.size * f.inputs)
+        _copy(k, source, target, f.x.size * f.inputs)
 
 
 def _copy_taps(k: Code, corner: Pointer, row: Pointer, top: Int, left: Int, g: Geometry, f: Filter) -> None:
-    """Copy any window, a pixel at a time. A pixel outside the image is padding."""
+    """Copy any window, a pixel at a time."""
     for ky in k.range(0, f.y.size):
         source, target = _window_row(corner, row, ky, g, f)
         has_row = (top + ky * f.y.dilation).within(g.height)
         for kx in k.range(0, f.x.size):
             has_column = (left + kx * f.x.dilation).within(g.width)
-            for is_present in k.either(has_row & has_column):
-                if is_present:
-                    copy_elements(k, source + kx * (f.x.dilation * f.channels), target + kx * f.inputs, f.inputs)
-                else:
-                    clear_elements(k, target + kx * f.inputs, f.inputs, f)
+            pixel = source + kx * (f.x.dilation * f.channels)
+            copy_pixel(k, pixel, target + kx * f.inputs, has_row & has_column, f)
 
 
 def gather_pixels(k: Code, image: Pointer, rows: Pointer, first: Int, count: Int, f: Filter) -> None:
     """Copy `count` pixels."""
     for index in k.range(0, count):
-        copy_elements(k, image + (first + index) * f.depth, _begin_row(k, rows, index, f), f.depth)
+        _copy(k, image + (first + index) * f.depth, _begin_row(k, rows, index, f), f.depth)
 
 
 def gather_gated(

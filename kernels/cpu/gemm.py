@@ -21,13 +21,13 @@ from newir.kernels.cpu.gather import gather_gated, gather_pixels, gather_windows
 from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.kernel import CpuEmitter, CpuKernel, KernelCode
 from newir.kernels.cpu.packing import packed_words
-from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import (
     Columns,
     Stream,
     Sums,
     accumulate_panel,
     filter_tiling,
+    is_streamed,
     row_tiles,
     share_of,
     zero_sums,
@@ -63,11 +63,6 @@ def _equal_stage(depth: int) -> int:
     step = math.gcd(depth, 4)  # a stage is whole steps of a folded panel
     fitting = (size for size in range(_MAX_STAGE, _MAX_STAGE // 4, -step) if depth % size == 0)
     return depth if depth <= _MAX_STAGE else next(fitting, depth)
-
-
-def is_streamed(weights: int, target: Target) -> bool:
-    """Whether this many words of weights come from beyond the second-level cache, and so are worth prefetching."""
-    return 4 * weights > target.cache_bytes // 8
 
 
 def finish_tile(k: Code, sums: Sums, columns: Columns, out: Output, is_last: Bool | bool = True) -> None:
@@ -198,8 +193,7 @@ def gemm(
         packed = weights + group * packed_words(f, layout)
         corner = result.at(first, group * f.outputs)
         if f.dot == "amx":
-            gathered_rows = amx.Rows(matrix, count, row_pitch(f))
-            amx.multiply_tiles(k, gathered_rows, packed, panels, corner, f, is_streamed(depth * f.outputs, k.target))
+            amx.multiply_tiles(k, amx.Rows(matrix, count, row_pitch(f)), packed, panels, corner, f)
         else:
             multiply_panels(k, matrix, count, packed, panels, corner, f, upcoming, 1 if one_row else layout.rows)
 

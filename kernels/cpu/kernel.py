@@ -1,7 +1,7 @@
 """A CPU kernel is a Python function that writes the code for a range of independent items of work.
 
 The code is `void kernel(int64 *arguments, int64 begin, int64 end, float *scratch)`. The interpreter first calls it with
-a negative `begin`, and it answers how much work these operands make. So a program holds no tiling and no thread count.
+a negative `begin`, and it answers how much work these operands make. So a launch holds no tiling and no thread count.
 """
 
 from __future__ import annotations

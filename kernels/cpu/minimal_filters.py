@@ -18,7 +18,7 @@ from newir.ir.types import F32, Array
 from newir.kernels.cpu.dots import DOTS, row_words
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import Tiling, filter_tiling
-from newir.kernels.cpu.values import LINE, IndexT, Int, Vec, ceil_div, round_up
+from newir.kernels.cpu.values import LINE, IndexT, Int, Vec, ceil_div, odd_lines, round_up
 from newir.kernels.windows import Filter, Taps
 
 Transform: TypeAlias = Callable[[Sequence[Vec]], list[Vec]]
@@ -121,11 +121,6 @@ MINIMAL_FILTERS = {
 }
 
 
-def _odd_lines(count: int) -> int:
-    """Whole cache lines, and an odd number of them, so that tiles do not fall in the same cache sets."""
-    return (ceil_div(count, LINE) | 1) * LINE
-
-
 class Scheme:
     """How a filter is computed by its tiles. A stage is one piece of the window, for `depth` of the input channels.
 
@@ -145,8 +140,8 @@ class Scheme:
         #: The rows of the packed weights, with the zeros that fill the last run of channels.
         self.rows = self.stages * self.points * self.words
         #: From one tile to the next, in words: of transformed pixels, and of one panel's products.
-        self.pixels_step = _odd_lines(self.points * self.words)
-        self.products_step = _odd_lines(self.points * layout.width)
+        self.pixels_step = odd_lines(self.points * self.words)
+        self.products_step = odd_lines(self.points * layout.width)
 
     def tap_matrix(self) -> Array:
         """`[piece, point, tap]`: from the whole window's taps to each piece's points."""
@@ -183,7 +178,8 @@ def can_tile(f: Filter) -> bool:
 def estimated_cost(f: Filter, batch: int, extents: Sequence[int], target: Target) -> float:
     """Of a result of these extents, by the filter's tile. A tile of one output stands for the direct product.
 
-    Larger tiles multiply less, but their weights are larger, and a small image cannot hide the time to fetch those.
+    That is given its margin, so that the costs compare as they are. Larger tiles multiply less, but their weights are
+    larger, and a small image cannot hide the time to fetch those.
     """
     height, width = extents
     layout = filter_tiling(f, target)

@@ -2,26 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.epilogue import Epilogue, Output
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
-from newir.kernels.cpu.tile import neighbours_added
-from newir.kernels.cpu.values import Int, Pointer, Span, Vec, View, ceil_div, coordinates, round_up
+from newir.kernels.cpu.tile import lane_sums
+from newir.kernels.cpu.values import Int, Pointer, Span, View, ceil_div, coordinates, round_up
 from newir.kernels.windows import Filter
 
 MOST_OUTPUTS = 4
 _MOST_PIXELS = 8  # of a tile; each has an address in a register
 _COLUMNS = 256  # of one item
-
-
-def _lane_sums(vectors: Sequence[Vec]) -> list[Vec]:
-    """Vectors whose lanes, in order, are the sums of the lanes of these."""
-    found = list(vectors)
-    for _ in range(vectors[0].width.bit_length() - 1):
-        found = neighbours_added(found)
-    return found
 
 
 @CpuKernel
@@ -68,7 +58,8 @@ def narrow(
                                 x = (source + channel).load(Span(k.lanes, span.active))
                                 for factor, total in zip(factors, totals):
                                     total.value = x.fma(factor, total.value)
-            for number, vector in enumerate(_lane_sums([total.value for totals in sums for total in totals])):
+            vectors = [total.value for totals in sums for total in totals]
+            for number, vector in enumerate(lane_sums(vectors, k.lanes)):
                 (finished + number * k.lanes).store(vector, k.whole)
             span = Span(MOST_OUTPUTS, f.outputs)
             for pixel in k.range(0, (end - ox).at_most(pixels)):

@@ -12,12 +12,11 @@ from newir.kernels.cpu import amx
 from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.dots import DOTS, TILE, row_words
 from newir.kernels.cpu.epilogue import Epilogue, Output
-from newir.kernels.cpu.gather import clear_elements, copy_elements
-from newir.kernels.cpu.gemm import is_streamed
+from newir.kernels.cpu.gather import copy_pixel
 from newir.kernels.cpu.geometry import Geometry
 from newir.kernels.cpu.kernel import CpuKernel, KernelCode
 from newir.kernels.cpu.tile import filter_tiling
-from newir.kernels.cpu.values import Index, Int, Pointer, View, ceil_div, coordinates, round_up
+from newir.kernels.cpu.values import Index, Int, Pointer, View, ceil_div, coordinates, odd_lines, round_up
 from newir.kernels.windows import Filter
 
 _PAIR = DOTS["amx"].depth
@@ -32,8 +31,12 @@ def can_shift(f: Filter) -> bool:
 
 
 def _pixel_pitch(f: Filter) -> int:
-    """In words. An odd count of cache lines spreads a tile over the cache's sets."""
-    return f.inputs // _PAIR | TILE
+    """In words."""
+    return odd_lines(f.inputs // _PAIR)
+
+
+def _padded_width(out_width: Int, f: Filter) -> Int:
+    return out_width + (f.x.span - 1)
 
 
 class _Band(amx.Rows):
@@ -42,7 +45,7 @@ class _Band(amx.Rows):
     def __init__(self, start: Pointer, lines: Int, out_width: Int, f: Filter) -> None:
         self._f = f
         self._out_width = out_width
-        self._width = out_width + (f.x.span - 1)
+        self._width = _padded_width(out_width, f)
         super().__init__(start, lines * self._width - (f.x.span - 1), _pixel_pitch(f))
 
     def at(self, row: Index, depth: Int) -> Pointer:
@@ -67,24 +70,21 @@ class _Band(amx.Rows):
 
 def _copy_padded(k: KernelCode, image: Pointer, first_line: Int, lines: Int, g: Geometry, f: Filter) -> None:
     """Into scratch, all that the windows of some lines of one image's result cover."""
-    width = g.out_width + (f.x.span - 1)
+    width = _padded_width(g.out_width, f)
     for line in k.range(0, lines + (f.y.span - 1)):
         y = first_line + line - g.top
         for column in k.range(0, width):
             x = column - g.left
             target = (k.scratch + (line * width + column) * _pixel_pitch(f)).to(DOTS[f.dot].row)
-            for is_present in k.either(y.within(g.height) & x.within(g.width)):
-                if is_present:
-                    copy_elements(k, image + (y * g.width + x) * f.inputs, target, f.inputs)
-                else:
-                    clear_elements(k, target, f.inputs, f)
+            source = image + (y * g.width + x) * f.inputs
+            copy_pixel(k, source, target, y.within(g.height) & x.within(g.width), f)
 
 
 def _split_work(k: KernelCode, batch: Int, g: Geometry, f: Filter) -> tuple[Int, Int]:
     """The lines and the panels of one item. Both stay in the second-level cache."""
     layout = filter_tiling(f, k.target)
     room = k.target.cache_bytes // 4  # in words
-    line_words = (g.out_width + (f.x.span - 1)) * _pixel_pitch(f)
+    line_words = _padded_width(g.out_width, f) * _pixel_pitch(f)
     bands = ceil_div(g.out_height, (room // 4 // line_words).at_least(f.y.span))
     by_lines = (batch < k.threads) & (g.out_height * g.out_width >= k.threads * _LEAST_PIXELS)
     bands = by_lines.select(round_up(bands, k.threads), bands)
@@ -115,9 +115,8 @@ def shifted(
     bands = ceil_div(g.out_height, band)
     groups = ceil_div(k.int(panels), group)
     result = Output(k, out.start, inputs, epilogue, f.outputs, stride)
-    positions = (band + (f.y.span - 1)) * (g.out_width + (f.x.span - 1)) + TILE
+    positions = (band + (f.y.span - 1)) * _padded_width(g.out_width, f) + TILE
     cycles = out.size // k.lanes * (row_words(f) // 4)
-    streams = is_streamed(row_words(f) * f.outputs, k.target)
     ready = Variable(k.int(-1))  # the band that is in scratch
     for item in k.items(groups * batch * bands, cycles, scratch=positions * _pixel_pitch(f)):
         group_number, index, band_number = coordinates(item, [groups, batch, bands])
@@ -129,4 +128,4 @@ def shifted(
         rows = _Band(k.scratch.to(DOTS[f.dot].word), lines, g.out_width, f)
         own = group_number * group, ((group_number + 1) * group).at_most(panels)
         corner = result.at((index * g.out_height + first_line) * g.out_width, 0)
-        amx.multiply_tiles(k, rows, weights, own, corner, f, streams)
+        amx.multiply_tiles(k, rows, weights, own, corner, f)

@@ -30,6 +30,11 @@ class Stream(NamedTuple):
     pace: int
 
 
+def is_streamed(weights: int, target: Target) -> bool:
+    """Whether this many words of weights come from beyond the second-level cache, and so are worth prefetching."""
+    return 4 * weights > target.cache_bytes // 8
+
+
 def share_of(panel: Pointer, depth: int, width: int, tile: Int, shares: int) -> Stream:
     """The first `shares` tiles prefetch the next panel between them."""
     pace = ceil_div(width, shares)
@@ -132,6 +137,18 @@ def zero_sums(k: Code, height: int, columns: Columns, dot: Dot = _FLOAT32) -> Su
     return [[Variable(k.constant(0, span.width, dot.total)) for _, span in columns] for _ in range(height)]
 
 
+def _steps(k: Code, depth: Index, step: int, unroll: int, ahead: Sequence[Stream]) -> Iterator[tuple[Int, range]]:
+    """Loop through the depth, unrolled and then not. Gives each trip's first word, and its steps' offsets from that."""
+    stride = unroll * step
+    unrolled = depth - depth % stride
+    for index in k.range(0, unrolled, stride):
+        for stream in ahead:
+            (stream.start + index * stream.pace).prefetch(stride * stream.pace)
+        yield index, range(0, stride, step)
+    for index in k.range(unrolled, depth, step):
+        yield index, range(1)
+
+
 def accumulate(
     k: Code,
     sums: Sums,
@@ -161,19 +178,14 @@ def accumulate(
                 )
 
     unroll = _UNROLL if ahead or len(sums) * len(widths) < 16 else 2
-    unrolled = depth - depth % unroll
-    for index in k.range(0, unrolled, unroll):
-        for stream in ahead:
-            (stream.start + index * stream.pace).prefetch(unroll * stream.pace)
+    for index, offsets in _steps(k, depth, 1, unroll, ahead):
         starts = [row + index for row in rows]
         line = panel + index * stride
-        for offset in range(unroll):
+        for offset in offsets:
             step(starts, line, offset)
-    for index in k.range(unrolled, depth):
-        step([row + index for row in rows], panel + index * stride, 0)
 
 
-def accumulate_folded(
+def _accumulate_folded(
     k: Code, sums: Sums, rows: Sequence[Pointer], panel: Pointer, depth: Index, ahead: Sequence[Stream], layout: Tiling
 ) -> None:
     """`accumulate`, of float32. Each broadcast repeats `fold` elements of a row, and the lanes are added up last."""
@@ -189,28 +201,22 @@ def accumulate_folded(
             for weight, total in zip(weights, totals):
                 total.value = x.fma(weight, total.value)
 
-    stride = _UNROLL * fold
-    unrolled = depth - depth % stride
-    for index in k.range(0, unrolled, stride):
-        for stream in ahead:
-            (stream.start + index * stream.pace).prefetch(stride * stream.pace)
-        for offset in range(0, stride, fold):
+    for index, offsets in _steps(k, depth, fold, _UNROLL, ahead):
+        for offset in offsets:
             step(index, offset)
-    for index in k.range(unrolled, depth, fold):
-        step(index, 0)
     for line, totals in zip(sums, folded):
-        vectors = [total.value for total in totals]
-        for _ in range(fold.bit_length() - 1):
-            vectors = neighbours_added(vectors)
-        for total, vector in zip(line, vectors):
+        for total, vector in zip(line, lane_sums([each.value for each in totals], fold)):
             total.value += vector.narrowed(total.value.width)
 
 
-def neighbours_added(vectors: Sequence[Vec]) -> list[Vec]:
-    """Half as many vectors, whose lanes are the sums of these ones' lanes in pairs."""
+def lane_sums(vectors: Sequence[Vec], run: int) -> list[Vec]:
+    """Vectors whose lanes, in order, are the sums of each `run` lanes of these. Each round adds neighbouring lanes."""
     lanes = 2 * vectors[0].width
-    pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]])
-    return [a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b) for a, b in pairs]
+    found = list(vectors)
+    for _ in range(run.bit_length() - 1):
+        pairs = zip(found[::2], [*found[1::2], found[-1]])
+        found = [a.shuffle(range(0, lanes, 2), b) + a.shuffle(range(1, lanes, 2), b) for a, b in pairs]
+    return found
 
 
 def accumulate_panel(
@@ -219,6 +225,6 @@ def accumulate_panel(
     """By a panel of a filter's weights, however those are packed."""
     layout = filter_tiling(f, k.target)
     if layout.fold > 1:
-        accumulate_folded(k, sums, rows, panel, depth, ahead, layout)
+        _accumulate_folded(k, sums, rows, panel, depth, ahead, layout)
     else:
         accumulate(k, sums, rows, panel, depth, ahead, DOTS[f.dot])

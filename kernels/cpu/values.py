@@ -161,6 +161,11 @@ def round_up(a: IndexT, unit: IndexT | int) -> IndexT:
     return ceil_div(a, unit) * unit
 
 
+def odd_lines(words: int) -> int:
+    """Whole cache lines, and an odd number of them, so that rows this far apart do not fall in the same cache sets."""
+    return (ceil_div(words, LINE) | 1) * LINE
+
+
 def element_type(dtype: DType) -> str:
     """In a register. In memory, a bool is a byte."""
     if dtype.kind == "f":

@@ -13,7 +13,6 @@ from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
 from newir.ir.formulas import IDENTITY
 from newir.ir.rewriter import apply_patterns, pattern
-from newir.kernels.windows import Taps
 
 _LEAST_WIDENING = 2
 
@@ -38,7 +37,7 @@ def _widens(conv: Operation, pixels: int) -> bool:
     """The weights are read a second time, so they must be smaller than the wide image."""
     attrs = conv.attrs
     f = filter_of(attrs["filter"], attrs)
-    is_pointwise = f.groups == 1 and f.y == f.x == Taps() and not any(attrs["paddings"])
+    is_pointwise = f.is_pointwise and not any(attrs["paddings"])
     is_plain = f.dot == "f32" and attrs["formula"] is IDENTITY and conv.optional("gates") is None
     return is_pointwise and is_plain and conv.inputs[1].fixed and f.inputs <= min(f.outputs // _LEAST_WIDENING, pixels)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from newir.executor.compiler.lowering.emitter import ProgramEmitter
 from newir.executor.dialect import ARITHMETIC
@@ -98,3 +98,11 @@ def is_movable(op: Operation) -> bool:
 def is_only_used_by(base: Value, ops: Collection[Operation]) -> bool:
     views = [base, *(user.result for user in base.users if user.name == "mem.view")]
     return all(user in ops or user.name == "mem.view" for view in views for user in view.users)
+
+
+def erase_unused(buffers: Iterable[Value]) -> None:
+    """Those that are views or allocations. List a view before its base."""
+    for buffer in buffers:
+        unused = buffer.producer("mem.view", "mem.alloc")
+        if unused and unused.block and not unused.is_used:
+            unused.erase()

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from newir.executor import dialect
 from newir.executor.compiler.image_sizes import ImageSizes
 from newir.executor.compiler.lowering.emitter import Constants, ProgramEmitter
-from newir.executor.compiler.passes.analysis import Symbols, Variables, is_only_used_by
+from newir.executor.compiler.passes.analysis import Symbols, Variables, erase_unused, is_only_used_by
 from newir.executor.compiler.passes.batches import images_in_step
 from newir.executor.compiler.passes.chains import Stage, chains_of
 from newir.executor.dialect import base_of
@@ -174,7 +174,4 @@ class _Tiler:
         buffers = [value for stage in self._chain for value in stage.op.inputs]
         for stage in self._chain:
             stage.op.erase()
-        for value in (*buffers, *self._made):
-            unused = value.producer("mem.view", "mem.alloc")
-            if unused and unused.block and not unused.is_used:
-                unused.erase()
+        erase_unused([*buffers, *self._made])

@@ -12,7 +12,14 @@ from collections.abc import Iterator, Sequence
 
 from newir.executor import dialect
 from newir.executor.compiler.lowering.emitter import Constants, ProgramEmitter, static_shape
-from newir.executor.compiler.passes.analysis import Symbols, Variables, extents_of, is_movable, is_only_used_by
+from newir.executor.compiler.passes.analysis import (
+    Symbols,
+    Variables,
+    erase_unused,
+    extents_of,
+    is_movable,
+    is_only_used_by,
+)
 from newir.executor.dialect import base_of
 from newir.ir.core import Block, Operation, Program, Region, Value
 from newir.ir.runtime.transfer import HOST
@@ -166,10 +173,7 @@ class _Tiler:
                 self._copy(op)
         for op in self._run.steps:
             op.erase()
-        for image in (*self._run.images, *self._intermediates):
-            unused = image.producer("mem.view", "mem.alloc")
-            if unused and unused.block and not unused.is_used:
-                unused.erase()
+        erase_unused([*self._run.images, *self._intermediates])
 
     def _image_bytes(self) -> dict[tuple[Value, ...], int]:
         """Of the intermediate results: for each list of unknown extents, the greatest constant that multiplies it."""

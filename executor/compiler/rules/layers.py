@@ -71,7 +71,7 @@ def lower_linear(site: Site, x: Buffer, weights: Buffer, *inputs: Buffer) -> Buf
 @rule("fused.conv")
 def lower_conv(site: Site, x: Buffer, weights: Buffer, gates: Buffer | None, *inputs: Buffer) -> Buffer:
     f = filter_of(site.attrs["filter"], site.attrs)
-    is_pointwise = f.groups == 1 and f.y == f.x == Taps() and not any(site.attrs["paddings"])
+    is_pointwise = f.is_pointwise and not any(site.attrs["paddings"])
     if gates and not (is_pointwise and gates.shape == (x.shape[0], 1, 1, x.shape[3])):
         x = site.compute(site.e.broadcast(x.shape, gates.shape), argument(0) * argument(1), x, gates)
         gates = None
