@@ -25,10 +25,12 @@ from newir.ir.passes.manager import PassManager
 from newir.ir.types import F32, Array
 from newir.model import Model, load_model
 from newir.pictures import PictureReader
+from newir.quantizing.choices import Pinned, picking_program
+from newir.quantizing.errors import flat
 from newir.quantizing.layers import Layer, Ranges, gather_ranges, is_quantizable, layer_of, measuring_program
 from newir.quantizing.rewriting import Rewriter
 from newir.quantizing.samples import Feed, Given, Samples, split_samples
-from newir.quantizing.selection import flat, output_error, worthwhile
+from newir.quantizing.selection import worthwhile
 from newir.support.errors import FeedError, OptionError, UnsupportedError
 from newir.tools.timing import time_calls
 from newir.translator.export.emit import parameter_names, to_legacy
@@ -105,8 +107,8 @@ def quantize(
     quantized = rewriter.quantized(chosen)
     store = bench.store(rewriter)
     parameters = {name: store.read(name) for name in parameter_names(quantized)}
+    errors = bench.judge(quantized, rewriter)({})
     before, after = bench.runner(program), bench.runner(quantized, rewriter)
-    errors = bench.errors(after)
     files = save_program(quantized, parameters, out)
     float_bytes = sum(tensor.nbytes for tensor in model._saved.parameters.values())
     return QuantizeReport(
@@ -158,11 +160,16 @@ class _Bench:
         self._model = model
         self._program = program
         self._progress = progress
-        self._feeds = list(held_out)
-        self._wanted = [*map(self.runner(program), self._feeds)]
-        for label, outputs in zip(held_out.sources, self._wanted):
-            if not all(np.isfinite(flat(output)).all() for output in outputs):
+        pinned = Pinned(program)
+        pick = self.runner(picking_program(program))
+        count = len(program.outputs)
+        self._feeds: list[Feed] = []
+        for label, feed in zip(held_out.sources, held_out):
+            results = pick(feed)
+            if not all(np.isfinite(flat(output)).all() for output in results[:count]):
                 raise FeedError(f"{label}: the float model gives a NaN or an infinity")
+            self._feeds.append({**feed, **dict(zip(pinned.picks, results[count:]))})
+        self._wanted = [*map(self.runner(pinned.program), self._feeds)]
 
     def store(self, rewriter: Rewriter | None = None) -> ParameterStore:
         saved = {name: partial(self._model._store.read, name) for name in self._model._saved.parameters}
@@ -198,11 +205,10 @@ class _Bench:
 
     def choose(self, rewriter: Rewriter, work: Sequence[float], max_error: float) -> tuple[list[float], set[int]]:
         """Each layer's harm, and the layers to quantise."""
-        run = self.runner(rewriter.switched(), rewriter)
+        judge = self.judge(rewriter.switched(), rewriter)
 
         def errors_with(chosen: Collection[int]) -> Array:
-            switches = {name: np.array(index in chosen, F32) for index, name in enumerate(rewriter.switches)}
-            return self.errors(lambda feed: run({**feed, **switches}))
+            return judge({name: np.array(index in chosen, F32) for index, name in enumerate(rewriter.switches)})
 
         errors = [errors_with([index]) for index in self._tracked(range(len(work)), "Measuring each layer")]
         harms = [float(each.mean()) for each in errors]
@@ -212,7 +218,7 @@ class _Bench:
         while chosen and errors_with(chosen).mean() > max_error:
             chosen.pop()
         # The real program folds its arithmetic otherwise, which moves a few roundings.
-        while chosen and self.errors(self.runner(rewriter.quantized(chosen), rewriter)).mean() > max_error:
+        while chosen and self.judge(rewriter.quantized(chosen), rewriter)({}).mean() > max_error:
             chosen.pop()
         if not chosen:
             raise OptionError(
@@ -220,9 +226,16 @@ class _Bench:
             )
         return harms, set(chosen)
 
-    def errors(self, run: Callable[[Feed], list[Array]]) -> Array:
-        """For each held-out sample, that of the worst output."""
-        return np.array([max(map(output_error, run(feed), wanted)) for feed, wanted in zip(self._feeds, self._wanted)])
+    def judge(self, program: Program, rewriter: Rewriter) -> Callable[[Feed], Array]:
+        """Gives a function from the program's switches, if it has any, to the error of each held-out sample."""
+        pinned = Pinned(program)
+        run = self.runner(pinned.program, rewriter)
+
+        def errors(switches: Feed) -> Array:
+            results = (run({**feed, **switches}) for feed in self._feeds)
+            return np.array([*map(pinned.error, results, self._wanted)])
+
+        return errors
 
     def seconds(self, run: Callable[[Feed], object]) -> float:
         return time_calls(partial(run, self._feeds[0]), _TIMING_SECONDS).latency_s[50]
