@@ -68,7 +68,7 @@ def input_grid(layers: Sequence[Layer], ranges: Ranges) -> InputGrid:
 
 def _relative_weights(layer: Layer) -> Array:
     """For each input channel, the root mean square of its weights, with those of each output scaled alike."""
-    squares = np.square(layer.filter).sum(axis=3)
+    squares = np.square(layer.filter, dtype=F64).sum(axis=3)  # decay leaves dead weights whose squares underflow
     totals = squares.sum(axis=2, keepdims=True)
     return np.sqrt((squares / np.where(totals > 0, totals, 1)).mean(axis=1)).ravel()
 

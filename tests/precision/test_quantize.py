@@ -69,6 +69,21 @@ def test_the_command_prints_before_and_after(folder):
     assert all(word in done.stdout for word in ("Kept in float32", "fragile", "before", "after", "again.pdiparams"))
 
 
+@pytest.mark.parametrize("size", [1e-25, 1e-40])
+def test_a_layer_whose_weights_have_decayed_spoils_no_other(size, tmp_path):
+    legacy = Legacy()
+    x = legacy.feed(SAMPLES[0]["x"], "x", [None, 3, 8, 8])
+
+    def conv(x, weight):
+        return legacy.op("conv2d", {"Input": x, "Filter": legacy.parameter(weight)}, ["Output"])
+
+    live = conv(x, random(8, 3, 3, 3))
+    dead = conv(live, random(8, 8, 1, 1) * np.float32(size))
+    model = legacy.fetch(legacy.op("elementwise_add", {"X": live, "Y": dead})).load()
+    report = newir.quantize(model, SAMPLES, tmp_path / "out")
+    assert all(layer.is_quantized for layer in report.layers) and 0 < report.error < 0.02
+
+
 def test_compensation_beats_rounding_where_inputs_vary_together():
     x = random(500, 4) @ random(4, 70) + random(500, 70) / 10
     weights = random(9, 70) * 20
