@@ -14,7 +14,7 @@ from newir.ir.rules.windows import split_layout
 CONVOLUTIONS = ("pd.conv2d", "pd.depthwise_conv2d", "pd.conv2d_transpose")
 
 
-def _split_fixed(op: Operation | None) -> tuple[Value, Value] | None:
+def split_fixed(op: Operation | None) -> tuple[Value, Value] | None:
     """A commutative op's computed operand, if nothing else uses that, and its fixed one."""
     if op is None or not is_float32(op.result.type):
         return None
@@ -60,22 +60,10 @@ def scale_is_affine(b: Builder, op: Operation) -> Value | None:
     return b.add(x, bias) if bias else x
 
 
-@pattern("pd.multiply")
-def scale_bias(b: Builder, op: Operation) -> Value | None:
-    """`(layer + bias) * factor` is `layer * factor + bias * factor`."""
-    if not (outer := _split_fixed(op)) or not (inner := _split_fixed(outer[0].producer("pd.add"))):
-        return None
-    layer, bias = inner
-    factor = outer[1]
-    if not (producer := _layer(layer)) or not _filter_shape(producer, factor):
-        return None
-    return b.add(b.multiply(layer, factor), b.multiply(bias, factor))
-
-
 @pattern("pd.add")
 def merge_biases(b: Builder, op: Operation) -> Value | None:
     """`(layer + first) + second` is `layer + (first + second)`."""
-    if not (outer := _split_fixed(op)) or not (inner := _split_fixed(outer[0].producer("pd.add"))):
+    if not (outer := split_fixed(op)) or not (inner := split_fixed(outer[0].producer("pd.add"))):
         return None
     layer, first = inner
     second = outer[1]
@@ -102,15 +90,45 @@ def _filter_shape(layer: Operation, factor: Value) -> list[int] | None:
     return [-1, 1, 1, 1]
 
 
+def _scaled_layer(b: Builder, result: Value, factor: Value) -> Value | None:
+    """`result * factor`, if a layer makes `result` and its weights can take the factor."""
+    if not (layer := _layer(result)) or not (shape := _filter_shape(layer, factor)):
+        return None
+    x, weights, *rest = layer.operands
+    at_layer = Builder(b.block, b.before, layer.location)
+    return at_layer.rebuild(layer, [x, b.multiply(weights, b.reshape(factor, shape)), *rest], layer.result.type)
+
+
 @pattern("pd.multiply")
 def scale_weights(b: Builder, op: Operation) -> Value | None:
     """`layer(x, w) * factor` is `layer(x, w * factor)`."""
-    if not (pair := _split_fixed(op)) or not (layer := _layer(pair[0])) or not (shape := _filter_shape(layer, pair[1])):
+    pair = split_fixed(op)
+    return _scaled_layer(b, *pair) if pair else None
+
+
+@pattern("pd.multiply")
+def scale_bias(b: Builder, op: Operation) -> Value | None:
+    """`(layer(x, w) + bias) * factor` is `layer(x, w * factor) + bias * factor`."""
+    if not (outer := split_fixed(op)) or not (inner := split_fixed(outer[0].producer("pd.add"))):
         return None
-    x, weights, *rest = layer.operands
-    b.location = layer.location
-    scaled = b.multiply(weights, b.reshape(pair[1], shape))
-    return b.rebuild(layer, [x, scaled, *rest], layer.result.type)
+    result, bias = inner
+    factor = outer[1]
+    scaled = _scaled_layer(b, result, factor)
+    return b.add(scaled, b.multiply(bias, factor)) if scaled else None
+
+
+@pattern("pd.slice")
+def crop_before_bias(b: Builder, op: Operation) -> Value | None:
+    """Next to its convolution, the crop may become less padding."""
+    biased, *bounds = op.inputs
+    if len(biased.users) > 1 or op.attrs["decrease_axis"] or not (pair := split_fixed(biased.producer("pd.add"))):
+        return None
+    result, bias = pair
+    if not result.producer(*CONVOLUTIONS) or bias.tensor.shape is None or len(biased.tensor.shape or ()) != 4:
+        return None
+    if any(with_rank(bias.tensor.shape, 4)[axis] != 1 for axis in axes_in(op.attrs["axes"], 4)):
+        return None
+    return b.add(b.rebuild(op, [result, *bounds]), bias)
 
 
 @pattern("pd.slice")
@@ -148,6 +166,5 @@ def crop_is_less_padding(b: Builder, op: Operation) -> Value | None:
 
 
 def fold_affine(program: Program) -> None:
-    apply_patterns(
-        program, [crop_is_less_padding, batch_norm_is_affine, scale_is_affine, scale_bias, merge_biases, scale_weights]
-    )
+    crops = [crop_before_bias, crop_is_less_padding]
+    apply_patterns(program, [*crops, batch_norm_is_affine, scale_is_affine, scale_bias, merge_biases, scale_weights])
