@@ -42,7 +42,6 @@ def passes_for(
         decompose,
         *precision.widening_passes(backend),
         *(fold_constants, canonicalize, hoist_invariants, cse, dce),
-        *precision.folding_passes(backend),
         fold_affine,
         *(each for each in backend.fusion if options.winograd or each is not use_winograd),
         *precision.narrowing_passes(backend, options.precision),

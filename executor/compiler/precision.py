@@ -12,7 +12,6 @@ from newir.executor.backends.protocol import Backend
 from newir.executor.backends.references import ReferenceBackend
 from newir.executor.compiler.fusion.bfloat16 import use_bfloat16
 from newir.executor.compiler.fusion.float16 import widen_halves
-from newir.executor.compiler.fusion.integer_layers import fold_quantizers
 from newir.executor.compiler.fusion.quantizers import forget_weight_scales, rewrite_quantizers
 from newir.executor.runtime.frame import Weights
 from newir.executor.runtime.store import ParameterStore
@@ -48,11 +47,6 @@ def quantizer_passes(backend: Backend, parameters: ParameterStore | None) -> lis
 def widening_passes(backend: Backend) -> list[Pass]:
     """They come after `decompose`, which shows the layers within composite ops."""
     return [] if isinstance(backend, ReferenceBackend) else [widen_halves]
-
-
-def folding_passes(backend: Backend) -> list[Pass]:
-    """They come before `fold_affine`."""
-    return [fold_quantizers] if isinstance(backend, CpuBackend) else []
 
 
 def narrowing_passes(backend: Backend, precision: str) -> list[Pass]:

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, TypeAlias
 
+import numpy as np
+
 from newir.ir.types import F32, Array, DType
 from newir.kernels.buffer import Buffer
 from newir.kernels.cpu import packing
@@ -18,7 +20,7 @@ from newir.kernels.cpu.kernel import CpuEmitter
 from newir.kernels.cpu.minimal_filters import Scheme, can_tile
 from newir.kernels.cpu.narrow import MOST_OUTPUTS, narrow
 from newir.kernels.cpu.shifted import can_shift, shifted
-from newir.kernels.cpu.stem import is_stem, stem
+from newir.kernels.cpu.stem import in_whole_words, is_stem, stem
 from newir.kernels.cpu.target import Target
 from newir.kernels.cpu.tile import filter_tiling
 from newir.kernels.cpu.values import round_up
@@ -34,7 +36,8 @@ Algorithm: TypeAlias = Literal["gemm", "depthwise", "narrow", "winograd"]
 def algorithms(f: Filter, target: Target) -> list[Algorithm]:
     """Those that can compute it, the usual best first. Whether Winograd's pays depends on the image too."""
     is_float = f.dot == "f32"
-    groups_fit_vectors = f.inputs == f.outputs and f.groups > 1 and is_float and target.lanes % f.inputs == 0
+    groups_fit_vectors = f.inputs == f.outputs and f.groups > 1 and target.lanes % f.inputs == 0
+    groups_fit_vectors &= is_float or f.inputs < target.lanes  # a whole vector of levels is the GEMM's
     if (f.inputs == f.outputs == 1 and f.x.size <= 32) or (groups_fit_vectors and f.x.size * f.inputs <= 48):
         return ["depthwise", "gemm"]
     if is_float and f.groups == 1 and f.outputs <= min(MOST_OUTPUTS, target.lanes // 2) and f.inputs >= target.lanes:
@@ -51,6 +54,9 @@ def pack_filter(filter: Array, f: Filter, algorithm: Algorithm, target: Target) 
         return packing.pack_narrow(filter, target)
     if algorithm == "winograd":
         return packing.pack_winograd(filter, Scheme(f, filter_tiling(f, target)))
+    if is_stem(f):
+        filter = np.pad(filter, [(0, 0), (0, in_whole_words(f).inputs - f.inputs), (0, 0), (0, 0)])
+        f = in_whole_words(f)
     return packing.pack_dense(filter, f, filter_tiling(f, target))
 
 
@@ -64,7 +70,7 @@ def packed_size(f: Filter, algorithm: Algorithm, target: Target) -> int:
     layout = filter_tiling(f, target)
     if algorithm == "winograd":
         return Scheme(f, layout).rows * layout.padded
-    return f.groups * packing.packed_words(f, layout)
+    return f.groups * packing.packed_words(in_whole_words(f) if is_stem(f) else f, layout)
 
 
 def packed_type(f: Filter, algorithm: Algorithm) -> DType:
@@ -74,7 +80,9 @@ def packed_type(f: Filter, algorithm: Algorithm) -> DType:
 def _emit_stem(
     e: CpuEmitter, x: Buffer, weights: Buffer, f: Filter, shape: Sequence[Size], before: Sequence[Size], fused: Fused
 ) -> None:
-    is_planar = x.strides[2] == 1
+    if f.dot != "f32" and x.strides[2] != 1:
+        x = dense(e, x.moved(3, 1)).moved(1, 3)
+    is_planar = f.dot != "f32" or x.strides[2] == 1
     x = x if is_planar else dense(e, x)
     for out, inputs, epilogue, stride in destinations(e, shape, fused):
         settings = {"f": f, "is_planar": is_planar, "epilogue": epilogue, "stride": stride}

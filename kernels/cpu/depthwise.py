@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from newir.ir.formulas import argument
 from newir.ir.levels import level_of, level_offset
-from newir.ir.types import F32, I32
+from newir.ir.types import F32, I32, DType
 from newir.kernels.cpu.code import Variable
 from newir.kernels.cpu.dots import DOTS
 from newir.kernels.cpu.epilogue import Epilogue, Output
@@ -39,7 +39,7 @@ def interleaves_rows(f: Filter) -> bool:
 
     Sums of levels are exact in float32 too, up to 1,024 taps.
     """
-    return DOTS[f.dot].depth == 4 and f.depth <= _MOST_INTERLEAVED and f.channels <= _MOST_BLANK
+    return DOTS[f.dot].depth == 4 and f.inputs == 1 and f.depth <= _MOST_INTERLEAVED and f.channels <= _MOST_BLANK
 
 
 def row_groups(f: Filter) -> int:
@@ -104,15 +104,26 @@ def _band(
                         place.at(pixel, 0).write(total, span)
 
 
+def _regrouped(x: Vec, dtype: DType) -> Vec:
+    """The same bits, in lanes of another size."""
+    shaped = Vec(x.code, dtype, x.width * x.dtype.itemsize // dtype.itemsize, "")
+    return shaped.like(f"bitcast {x} to {shaped.type}")
+
+
 def _interleaved(rows: Sequence[Vec]) -> Vec:
     """For each channel, a word with its byte of each of up to four rows. Any other byte meets a weight of zero."""
     width = rows[0].width
     first, second, third, fourth = [*rows, *[Vec(rows[0].code, rows[0].dtype, width, "undef")] * (4 - len(rows))]
     halves = first.shuffle(range(2 * width), second), third.shuffle(range(2 * width), fourth)
     order = [row * width + channel for channel in range(width) for row in range(4)]
-    bytes_ = halves[0].shuffle(order, halves[1])
-    words = Vec(bytes_.code, I32, width, "")
-    return words.like(f"bitcast {bytes_} to {words.type}")
+    if width < 16:
+        return _regrouped(halves[0].shuffle(order, halves[1]), I32)
+    # Two transposes of 4 by 4, of words and then of bytes, are an instruction each. Merged, LLVM makes four of them.
+    square = [row * 4 + column for column in range(4) for row in range(4)]
+    words = _regrouped(halves[0].shuffle(range(4 * width), halves[1]), I32).assembly("").shuffle(square).assembly("")
+    return _regrouped(
+        _regrouped(words, rows[0].dtype).shuffle([16 * part + at for part in range(4) for at in square]), I32
+    )
 
 
 def _interleaved_row(

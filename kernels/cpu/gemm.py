@@ -84,15 +84,21 @@ def finish_tile(k: Code, sums: Sums, columns: Columns, out: Output, is_last: Boo
                 out.at(index, offset).write((parked + (index * stride + offset)).load(span), span)
 
 
-def _start(
-    k: Code, height: int, columns: Columns, out: Output, corrections: Pointer, f: Filter, resumes: Bool | bool
-) -> Sums:
+def first_sums(k: Code, height: int, columns: Columns, corrections: Pointer, f: Filter) -> Sums:
+    """Zeros, or what makes up for the offset of the rows' levels."""
     dot = DOTS[f.dot]
     sums = zero_sums(k, height, columns, dot)
     for index, (offset, span) in enumerate(columns if dot.offset else ()):
         correction = (corrections + offset).load(Span(span.width, span.width))
         for line in sums:
             line[index].value = correction
+    return sums
+
+
+def _start(
+    k: Code, height: int, columns: Columns, out: Output, corrections: Pointer, f: Filter, resumes: Bool | bool
+) -> Sums:
+    sums = first_sums(k, height, columns, corrections, f)
     for has_partial_sums in k.either(resumes):
         for row, line in enumerate(sums if has_partial_sums else ()):
             for (offset, span), total in zip(columns, line):

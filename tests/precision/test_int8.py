@@ -52,6 +52,41 @@ def test_depthwise(dot):
     assert g.dots() == {dot}
 
 
+@pytest.mark.parametrize(
+    ("channels", "window", "attrs"),
+    [
+        (3, (3, 3), {"strides": [2, 2], "paddings": [1, 1]}),
+        (1, (2, 7), {"paddings": [3, 0, 20, 1]}),
+        (4, (3, 2), {"dilations": [2, 3], "paddings": [0, 2], "data_format": "NHWC"}),
+    ],
+)
+def test_a_first_layer_reads_planes_of_levels(dot, channels, window, attrs):
+    g = Quantized()
+    shape = (2, 7, 37, channels) if "data_format" in attrs else (2, channels, 7, 37)
+    g.outputs(g.conv2d(g.rounded(g.image(*shape, free=[0, 2])), g.levels(70, channels, *window), **attrs))
+    g.check_exactly()
+    assert g.dots() == {dot} and "cpu.stem" in g.kernels()
+
+
+def test_small_groups(dot):
+    g = Quantized()
+    g.outputs(g.conv2d(g.rounded(g.image(2, 22, 5, 11)), g.levels(22, 2, 3, 3), groups=11, paddings=[1, 1]))
+    g.check_exactly()
+    assert g.dots() == {dot} and "cpu.depthwise" in g.kernels()
+
+
+def test_a_concat_joins_levels(dot):
+    """One part comes from a resize, one from a layer, and one is also needed in float32."""
+    g = Quantized()
+    small = g.conv2d(g.rounded(g.image(2, 8, 3, 4)), g.levels(5, 8, 1, 1))
+    x = g.rounded(g.image(2, 8, 6, 8))
+    shared = g.conv2d(x, g.levels(3, 8, 1, 1))
+    parts = [g.nearest_interp(small, None, None, None, out_h=6, out_w=8), g.conv2d(x, g.levels(17, 8, 1, 1)), shared]
+    stretch, shift = (g.stored(np.float32(each).reshape(-1, 1, 1)) for each in (2.0 ** (np.arange(25) % 3), range(25)))
+    joined = g.add(g.multiply(g.concat(parts, 1), stretch), shift)
+    g.outputs(shared, g.conv2d(g.rounded(joined), g.levels(4, 25, 1, 1))).check_exactly()
+
+
 def test_products(dot):
     """The last has an epilogue that is too long to write for each register."""
     g = Quantized()

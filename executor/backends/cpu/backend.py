@@ -11,6 +11,7 @@ from newir.executor.backends.cpu.library import CpuLibrary, cpu_rule
 from newir.executor.backends.cpu.native import NativeProgram
 from newir.executor.backends.protocol import Executable, Settings
 from newir.executor.compiler.fusion.cpu_layers import pack_layers
+from newir.executor.compiler.fusion.early_levels import quantize_early
 from newir.executor.compiler.fusion.elementwise import fuse_elementwise, fuse_levels
 from newir.executor.compiler.fusion.heads import fuse_heads
 from newir.executor.compiler.fusion.integer_layers import pack_integer_layers
@@ -46,6 +47,7 @@ class CpuBackend:
         expand_norms,
         channels_last,
         pack_integer_layers,
+        quantize_early,
         pack_layers,
         use_winograd,
         average_early,

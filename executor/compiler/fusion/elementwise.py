@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate
 
 from newir.executor.compiler.eligibility import fits_buffer, formula_of, is_float32, is_image
 from newir.executor.compiler.fusion.ops import EPILOGUE_TYPES
@@ -19,6 +20,7 @@ _MAX_INPUTS = 12
 _DEQUANTIZING_COST = 4  # an offset, two casts and the step
 _RESIDUAL_COST = 4  # more would keep the epilogue out of the registers
 _PRODUCT_LAYERS = ("fused.conv", "fused.linear")
+_LEVEL_WRITERS = (*_PRODUCT_LAYERS, "fused.resize")
 _PRODUCTS = (argument(0) * argument(1), argument(1) * argument(0))
 
 
@@ -188,10 +190,35 @@ def fuse_elementwise(program: Program) -> None:
 
 @pattern("fused.map")
 def fuse_requantization(b: Builder, op: Operation) -> Value | None:
-    """On the CPU, a convolution's or a product's epilogue may also read and write levels."""
+    """On the CPU, a layer's epilogue may also read and write levels."""
     if not all(value.tensor.dtype in EPILOGUE_TYPES for value in (*op.inputs, op.result)):
         return None
-    return None if can_fault(op.attrs["formula"]) else _into_layer(b, op, lambda layer: layer.name in _PRODUCT_LAYERS)
+    return None if can_fault(op.attrs["formula"]) else _into_layer(b, op, lambda layer: layer.name in _LEVEL_WRITERS)
+
+
+@pattern("fused.map")
+def quantize_before_concat(b: Builder, op: Operation) -> Value | None:
+    """Each part is quantised by itself, where the layer that makes it can do so, and only levels are joined."""
+    joined, *terms = op.inputs
+    concat = joined.producer("pd.concat")
+    if op.result.tensor.dtype not in LEVEL_TYPES or not concat or len(joined.users) > 1 or not is_image(joined):
+        return None
+    combine = concat.operand("x").producer("builtin.combine")
+    if combine is None or concat.operand("axis").tensor.item not in (3, -1):
+        return None
+    widths = [part.tensor.dims[3] or 0 if is_image(part) else 0 for part in combine.inputs]
+    if 0 in widths or not all(term.fixed and _is_by_channel(term, sum(widths)) for term in terms):
+        return None
+    parts = []
+    for part, start, stop in zip(combine.inputs, accumulate(widths, initial=0), accumulate(widths)):
+        own = [term if term.tensor.size == 1 else b.slice(term, [start], [stop], axes=[-1]) for term in terms]
+        parts.append(_map(b, [part, *own], op.attrs["formula"]))
+    return b.concat(parts, 3)
+
+
+def _is_by_channel(term: Value, channels: int) -> bool:
+    shape = term.tensor.shape
+    return shape is not None and len(shape) <= 4 and with_rank(shape, 4) in ((1, 1, 1, 1), (1, 1, 1, channels))
 
 
 def _is_dequantization(op: Operation) -> bool:
@@ -207,7 +234,7 @@ def dequantize_where_used(b: Builder, op: Operation) -> Value | None:
 
 
 def fuse_levels(program: Program) -> None:
-    apply_patterns(program, [fuse_requantization, dequantize_where_used])
+    apply_patterns(program, [quantize_before_concat, fuse_chain, fuse_requantization, dequantize_where_used])
 
 
 @pattern("fused.map")

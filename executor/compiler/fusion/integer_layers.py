@@ -1,4 +1,4 @@
-"""Give a layer whose input and weights are both levels an integer kernel, and keep floats out of memory around it."""
+"""Give a layer whose input and weights are both levels an integer kernel."""
 
 from __future__ import annotations
 
@@ -100,66 +100,5 @@ def integer_matmul(b: Builder, op: Operation) -> Value | None:
     return _times_factors(b, sums, x, weights)
 
 
-def _requantized(b: Builder, op: Operation, x: Value, **changes: Any) -> Value:
-    """The quantiser `op`, of another tensor."""
-    return b.create(op.definition, [x, *op.inputs[1:]], {**op.attrs, **changes}).result
-
-
-def _only_for(op: Operation, *names: str) -> Operation | None:
-    """The producer of the op's first operand, if it has one of these names, and nothing else needs it."""
-    x = op.inputs[0]
-    return x.producer(*names) if len(x.users) == 1 else None
-
-
-@pattern("fused.quantize")
-def relu_is_a_lowest_level(b: Builder, op: Operation) -> Value | None:
-    relu = _only_for(op, "pd.relu")
-    return _requantized(b, op, relu.inputs[0], low=max(op.attrs["low"], 0)) if relu else None
-
-
-@pattern("fused.quantize")
-def factor_joins_the_layer(b: Builder, op: Operation) -> Value | None:
-    """As a plain product, `fold_affine` can merge it with the layer's own factor and bias."""
-    x, *factor = op.inputs
-    if not factor or not factor[0].fixed or not _only_for(op, *LAYERS, "pd.add", "pd.multiply", "pd.batch_norm"):
-        return None
-    return b.create(op.definition, [b.multiply(x, factor[0])], dict(op.attrs)).result
-
-
-@pattern("fused.quantize")
-def quantize_before_max_pool(b: Builder, op: Operation) -> Any:
-    """Rounding keeps the order of numbers, so the layer before the pool can write levels."""
-    pool = _only_for(op, "pd.pool2d")
-    if pool is None or not op.inputs[-1].fixed or not _pools_whole_windows(pool):
-        return None
-    attrs = {name: pool.attrs[name] for name in ("strides", "paddings", "padding_algorithm")}
-    return b.call("fused.max_pool", _requantized(b, op, pool.inputs[0]), window=pool.inputs[1].tensor.contents, **attrs)
-
-
-def _pools_whole_windows(pool: Operation) -> bool:
-    """Whether it takes the maximum of sliding windows, none of which lies wholly in the padding."""
-    attrs = pool.attrs
-    window = pool.inputs[1].tensor.contents
-    if attrs["pooling_type"] != "max" or attrs["data_format"] != "NHWC" or pool.result.tensor.dims[3] is None:
-        return False
-    if window is None or attrs["global_pooling"] or attrs["adaptive"] or attrs["ceil_mode"]:
-        return False
-    return bool(max(attrs["paddings"]) < min(window))
-
-
-@pattern("pd.transpose")
-def transpose_before_quantizing(b: Builder, op: Operation) -> Value | None:
-    """Floats are transposed by whole vectors, and bytes one at a time."""
-    quantizer = _only_for(op, "fused.quantize")
-    if quantizer is None or quantizer.inputs[0].tensor.shape != quantizer.result.tensor.shape:
-        return None
-    return _requantized(b, quantizer, b.transpose(quantizer.inputs[0], perm=op.attrs["perm"]))
-
-
-def fold_quantizers(program: Program) -> None:
-    apply_patterns(program, [relu_is_a_lowest_level, factor_joins_the_layer])
-
-
 def pack_integer_layers(program: Program) -> None:
-    layers = [integer_convolution, integer_matmul]
-    apply_patterns(program, [*layers, quantize_before_max_pool, transpose_before_quantizing, relu_is_a_lowest_level])
+    apply_patterns(program, [integer_convolution, integer_matmul])
