@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from newir.ir.types import Array
 # A layer may take this many times its share of the squared error, by its share of the work. That keeps the many small
 # and sensitive layers of PP-OCRv4's recogniser in float32, and lets nearly all of ResNet-50's through.
 _FAIR_SHARES = 3
+_TRIES = 3  # with more, layers get in because they happen to suit these samples
 
 
 def worthwhile(errors: Sequence[Array], work: Sequence[float], max_error: float) -> list[int]:
-    """The layers to try, the last to be given up first. `errors` has each sample's, with one layer alone quantised.
+    """The layers to try, the best first. `errors` has each sample's, with one layer alone quantised.
 
     Errors add roughly in squares, and so layers are taken by their squared error for their work, while the sum allows.
     That goes by the median, since a sample on which the float model is undecided magnifies every error alike.
@@ -28,4 +30,22 @@ def worthwhile(errors: Sequence[Array], work: Sequence[float], max_error: float)
         if is_fair and spent + budgets[index] <= 1:
             chosen.append(index)
             spent += budgets[index]
-    return sorted(chosen, key=lambda index: errors[index].mean() ** 2 / shares[index])
+    return chosen
+
+
+def accepted(candidates: list[int], is_within: Callable[[list[int]], bool]) -> list[int]:
+    """The leading candidates that keep the error within its bound. The one that breaks it may be a lone culprit, which
+    clips some sample, so the search goes on past it.
+    """
+    if is_within(candidates):
+        return candidates
+    chosen: list[int] = []
+
+    def breaks(last: int) -> bool:
+        return not is_within(chosen + candidates[: last + 1])
+
+    for _ in range(_TRIES):
+        count = bisect_left(range(len(candidates)), True, key=breaks)
+        chosen += candidates[:count]
+        candidates = candidates[count + 1 :]
+    return chosen

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 import newir
 from newir.cli import main
 from newir.quantizing.scales import _compensated
+from newir.quantizing.selection import accepted
 from tests.programs import Legacy, random
 
 SAMPLES = [{"x": random(1, 3, 8, 8, seed=seed) + 1} for seed in range(24)]
@@ -67,6 +68,25 @@ def test_the_harmful_layer_stays_in_float32_and_the_error_holds_on_other_inputs(
 def test_the_command_prints_before_and_after(folder):
     done = command("quantize", folder / "model", folder / "samples", folder / "again", "--max-error", 0.05)
     assert all(word in done.stdout for word in ("Kept in float32", "fragile", "before", "after", "again.pdiparams"))
+
+
+def test_harm_that_only_the_samples_to_calibrate_on_show_is_seen(tmp_path):
+    """The held-out samples, which are every fourth, saturate the sigmoid and so hide any error."""
+    legacy = Legacy()
+    x, offset = legacy.feed(random(8, 16), "x"), legacy.feed(random(1), "offset")
+    twins = np.tile(random(16, 8) * 10, 2) + random(16, 16, seed=1) / 4
+    for name, weight in (("safe", random(16, 16) / 4), ("twins", twins), ("fragile", np.kron([[1], [-1]], np.eye(8)))):
+        x = legacy.op("matmul_v2", {"X": x, "Y": legacy.parameter(np.float32(weight))}, {"Out": legacy.declare(name)})
+    legacy.fetch(legacy.op("sigmoid", {"X": legacy.op("elementwise_add", {"X": x, "Y": offset})}))
+    samples = [{"x": random(8, 16, seed=seed), "offset": np.float32([8 * (seed % 4 == 3)])} for seed in range(24)]
+    report = newir.quantize(legacy.load(), samples, tmp_path / "out")
+    layers = {layer.name: layer for layer in report.layers}
+    assert layers["fragile"].harm < 0.002
+    assert layers["safe"].is_quantized and not layers["fragile"].is_quantized
+
+
+def test_one_culprit_does_not_cost_the_layers_after_it():
+    assert accepted([*range(9)], lambda some: 0 not in some and len(some) <= 5) == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.parametrize("size", [1e-25, 1e-40])
