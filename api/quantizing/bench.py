@@ -22,7 +22,7 @@ from newir.quantizing.errors import flat
 from newir.quantizing.layers import Layer, Ranges, gather_ranges, is_quantizable, layer_of, measuring_program
 from newir.quantizing.rewriting import Rewriter
 from newir.quantizing.samples import Feed, Samples
-from newir.quantizing.selection import accepted, worthwhile
+from newir.quantizing.selection import accepted, fair_shares, worthwhile
 from newir.support.errors import FeedError, OptionError
 from newir.tools.timing import time_calls
 
@@ -30,7 +30,6 @@ T = TypeVar("T")
 
 _TIMING_SECONDS = 0.3
 _MOST_CHECKED = 24  # of the samples to calibrate on; their results are kept, as those of the held-out ones are
-_WITHIN = 0.9  # the share of all samples whose errors must be within the bound
 
 
 class Case(NamedTuple):
@@ -111,16 +110,16 @@ class Bench:
         def is_within(judge: Judge) -> bool:
             """Where an output saturates, a few undecided samples have most of the error, and may not be held out."""
             errors = judge(self.held_out)
-            if errors.mean() > max_error:
-                return False
-            return bool(np.mean(np.r_[errors, judge(self._checked)] <= max_error) >= _WITHIN)
+            return bool(errors.mean() <= max_error and np.r_[errors, judge(self._checked)].mean() <= max_error)
 
         layers = range(len(work))
         errors = [with_only([index])(self.held_out) for index in self._tracked(layers, "Measuring each layer")]
         harms = [float(each.mean()) for each in errors]
         chosen = sorted(layers, key=harms.__getitem__)
         if not is_within(with_only(chosen)):
-            chosen = accepted(worthwhile(errors, work, max_error), lambda some: is_within(with_only(some)))
+            trial = with_only(worthwhile(errors, work, max_error))([*self.held_out, *self._checked])
+            candidates = worthwhile(errors, work, max_error, fair_shares(trial))
+            chosen = accepted(candidates, lambda some: is_within(with_only(some)))
         # The real program folds its arithmetic otherwise, which moves a few roundings.
         while chosen and not is_within(self.judge(rewriter.quantized(chosen), rewriter)):
             chosen.pop()

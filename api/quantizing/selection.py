@@ -12,10 +12,19 @@ from newir.ir.types import Array
 # A layer may take this many times its share of the squared error, by its share of the work. That keeps the many small
 # and sensitive layers of PP-OCRv4's recogniser in float32, and lets nearly all of ResNet-50's through.
 _FAIR_SHARES = 3
+_FEWEST_SHARES = 0.5  # with fewer, the recogniser often gains too little speed
 _TRIES = 3  # with more, layers get in because they happen to suit these samples
 
 
-def worthwhile(errors: Sequence[Array], work: Sequence[float], max_error: float) -> list[int]:
+def fair_shares(errors: Array) -> float:
+    """Fewer, where a few samples have most of the error: the median, by which layers are taken, then understates it."""
+    typical, high = np.quantile(errors, [0.5, 0.9])
+    return max(_FAIR_SHARES * float(typical / high) ** 2, _FEWEST_SHARES) if 0 < high < np.inf else _FAIR_SHARES
+
+
+def worthwhile(
+    errors: Sequence[Array], work: Sequence[float], max_error: float, fair: float = _FAIR_SHARES
+) -> list[int]:
     """The layers to try, the best first. `errors` has each sample's, with one layer alone quantised.
 
     Errors add roughly in squares, and so layers are taken by their squared error for their work, while the sum allows.
@@ -26,7 +35,7 @@ def worthwhile(errors: Sequence[Array], work: Sequence[float], max_error: float)
     chosen: list[int] = []
     spent = 0.0
     for index in np.argsort(budgets / shares, kind="stable").tolist():
-        is_fair = not chosen or budgets[index] <= _FAIR_SHARES * shares[index]
+        is_fair = not chosen or budgets[index] <= fair * shares[index]
         if is_fair and spent + budgets[index] <= 1:
             chosen.append(index)
             spent += budgets[index]

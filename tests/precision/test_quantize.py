@@ -9,7 +9,7 @@ from click.testing import CliRunner
 import newir
 from newir.cli import main
 from newir.quantizing.scales import _compensated
-from newir.quantizing.selection import accepted
+from newir.quantizing.selection import accepted, fair_shares
 from tests.programs import Legacy, random
 
 SAMPLES = [{"x": random(1, 3, 8, 8, seed=seed) + 1} for seed in range(24)]
@@ -83,6 +83,12 @@ def test_harm_that_only_the_samples_to_calibrate_on_show_is_seen(tmp_path):
     layers = {layer.name: layer for layer in report.layers}
     assert layers["fragile"].harm < 0.002
     assert layers["safe"].is_quantized and not layers["fragile"].is_quantized
+
+
+def test_layers_get_a_smaller_share_where_few_samples_have_the_error():
+    even, uneven = np.full(20, 0.01), np.r_[np.full(16, 0.01), np.full(4, 0.02)]
+    assert fair_shares(uneven) == fair_shares(even) / 4
+    assert fair_shares(even * 0) == fair_shares(even) > fair_shares(np.r_[even * 0, 1, 1, 1, 1]) > 0
 
 
 def test_one_culprit_does_not_cost_the_layers_after_it():
