@@ -12,14 +12,15 @@ from newir.ir.types import Array
 # A layer may take this many times its share of the squared error, by its share of the work. That keeps the many small
 # and sensitive layers of PP-OCRv4's recogniser in float32, and lets nearly all of ResNet-50's through.
 _FAIR_SHARES = 3
-_FEWEST_SHARES = 0.5  # with fewer, the recogniser often gains too little speed
+_FEW_SHARES = 0.5  # with fewer, the recogniser often gains too little speed
+_HEAVY_TAIL = 2.4  # the ninth decile of the errors over their median; a trained ResNet-50 has 2
 _TRIES = 3  # with more, layers get in because they happen to suit these samples
 
 
 def fair_shares(errors: Array) -> float:
     """Fewer, where a few samples have most of the error: the median, by which layers are taken, then understates it."""
     typical, high = np.quantile(errors, [0.5, 0.9])
-    return max(_FAIR_SHARES * float(typical / high) ** 2, _FEWEST_SHARES) if 0 < high < np.inf else _FAIR_SHARES
+    return _FEW_SHARES if high > _HEAVY_TAIL * typical else _FAIR_SHARES
 
 
 def worthwhile(

@@ -86,9 +86,8 @@ def test_harm_that_only_the_samples_to_calibrate_on_show_is_seen(tmp_path):
 
 
 def test_layers_get_a_smaller_share_where_few_samples_have_the_error():
-    even, uneven = np.full(20, 0.01), np.r_[np.full(16, 0.01), np.full(4, 0.02)]
-    assert fair_shares(uneven) == fair_shares(even) / 4
-    assert fair_shares(even * 0) == fair_shares(even) > fair_shares(np.r_[even * 0, 1, 1, 1, 1]) > 0
+    even, mild, heavy = (np.r_[np.full(16, 0.01), np.full(4, worst)] for worst in (0.01, 0.015, 0.03))
+    assert fair_shares(even * 0) == fair_shares(even) == fair_shares(mild) > fair_shares(heavy) > 0
 
 
 def test_one_culprit_does_not_cost_the_layers_after_it():
