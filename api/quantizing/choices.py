@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
-from newir.ir.passes.dce import dce
 from newir.ir.types import Array
 from newir.quantizing.errors import detection_error, output_error
+from newir.quantizing.layers import fetch_only
 
 _RANKINGS = ("pd.topk", "pd.argsort")
 _SUPPRESSIONS = ("pd.multiclass_nms3", "pd.matrix_nms")
@@ -41,20 +41,11 @@ def _picks(op: Operation) -> Sequence[Value]:
     return op.results[1:] if op.name in _RANKINGS else op.results
 
 
-def _fetch_only(program: Program, values: Sequence[Value]) -> None:
-    for op in program.output_ops:
-        op.erase()
-    b = Builder(program.block)
-    for col, value in enumerate(values):
-        b.fetch(value, name=f"output {col}", col=col)
-    dce(program)
-
-
 def picking_program(program: Program) -> Program:
     """A copy whose outputs are the model's own, and then its picks."""
     copy = program.clone()
     outputs = [op.inputs[0] for op in copy.output_ops]
-    _fetch_only(copy, [*outputs, *(pick for op in _choices(copy) for pick in _picks(op))])
+    fetch_only(copy, [*outputs, *(pick for op in _choices(copy) for pick in _picks(op))])
     return copy
 
 
@@ -66,7 +57,7 @@ class Pinned:
         self.picks: list[str] = []
         candidates = [each for op in _choices(self.program) for each in self._pin(op)]
         self._comparisons = [*(_by_norm(op.inputs[0]) for op in self.program.output_ops), *candidates]
-        _fetch_only(self.program, [value for each in self._comparisons for value in each.values])
+        fetch_only(self.program, [value for each in self._comparisons for value in each.values])
 
     def error(self, got: Sequence[Array], wanted: Sequence[Array]) -> float:
         """That of the worst output, or of the worst candidates."""

@@ -70,7 +70,7 @@ def quantize(
 
     model:     what `load_model` takes, or gives.
     samples:   a folder, a glob or a list of files, each of which is one feed; or a list of dicts of inputs.
-    max_error: the norm of an output's error over its own norm, as a mean over the held-out samples, and over all.
+    max_error: the norm of an output's error over its own norm, as the held-out samples' mean, alone and with others.
     pictures:  how files that are pictures are prepared. By default, as the settings beside the model say.
     progress:  draw bars on the standard error, if it is a terminal.
     """

@@ -13,6 +13,7 @@ from newir.executor.compiler.eligibility import is_float32
 from newir.executor.compiler.fusion.integer_layers import LAYERS
 from newir.ir.builder import Builder
 from newir.ir.core import Operation, Program, Value
+from newir.ir.passes.dce import dce
 from newir.ir.types import F64, Array
 
 _MOST_COVARYING = 2048  # channels; their covariance takes 34 MB
@@ -87,12 +88,20 @@ class Ranges(NamedTuple):
     covariance: Array | None
 
 
+def fetch_only(program: Program, values: Sequence[Value]) -> None:
+    """Make these the program's outputs, in place of its own."""
+    for op in program.output_ops:
+        op.erase()
+    b = Builder(program.block)
+    for col, value in enumerate(values):
+        b.fetch(value, name=f"output {col}", col=col)
+    dce(program)
+
+
 def measuring_program(program: Program, layers: Sequence[Layer]) -> Program:
     """A copy whose outputs are what `gather_ranges` reads."""
     copies: dict[Value, Value] = {}
     measuring = Program(program.block.clone(copies))
-    for op in measuring.output_ops:
-        op.erase()
     b = Builder(measuring.block)
     outputs = []
     for layer in layers:
@@ -102,8 +111,7 @@ def measuring_program(program: Program, layers: Sequence[Layer]) -> Program:
         outputs += [b.min(rows, [0]), b.max(rows, [0]), b.sum(rows, [0]), b.shape64(rows)]
         outputs.append(b.matmul(rows, rows, transpose_x=True) if layer.has_covariance else b.constant(0.0))
         outputs.append(b.shape64(copies[layer.op.result]))
-    for col, value in enumerate(outputs):
-        b.fetch(value, name=f"range_{col}", col=col)
+    fetch_only(measuring, outputs)
     return measuring
 
 

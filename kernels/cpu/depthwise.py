@@ -115,15 +115,15 @@ def _interleaved(rows: Sequence[Vec]) -> Vec:
     width = rows[0].width
     first, second, third, fourth = [*rows, *[Vec(rows[0].code, rows[0].dtype, width, "undef")] * (4 - len(rows))]
     halves = first.shuffle(range(2 * width), second), third.shuffle(range(2 * width), fourth)
-    order = [row * width + channel for channel in range(width) for row in range(4)]
     if width < 16:
+        order = [row * width + channel for channel in range(width) for row in range(4)]
         return _regrouped(halves[0].shuffle(order, halves[1]), I32)
     # Two transposes of 4 by 4, of words and then of bytes, are an instruction each. Merged, LLVM makes four of them.
     square = [row * 4 + column for column in range(4) for row in range(4)]
-    words = _regrouped(halves[0].shuffle(range(4 * width), halves[1]), I32).assembly("").shuffle(square).assembly("")
-    return _regrouped(
-        _regrouped(words, rows[0].dtype).shuffle([16 * part + at for part in range(4) for at in square]), I32
-    )
+    joined = _regrouped(halves[0].shuffle(range(4 * width), halves[1]), I32)
+    words = joined.assembly("").shuffle(square).assembly("")
+    bytes_ = _regrouped(words, first.dtype).shuffle([16 * part + at for part in range(4) for at in square])
+    return _regrouped(bytes_, I32)
 
 
 def _interleaved_row(
