@@ -40,6 +40,10 @@ class Layer:
         return int(self.filter.shape[0] * self.filter.shape[2])
 
     @property
+    def window(self) -> Sequence[int | None]:
+        return self.op.inputs[1].tensor.dims[2:] or (1, 1)
+
+    @property
     def source(self) -> tuple[Value, int]:
         """Layers with the same one share a quantiser."""
         return self.op.inputs[0], self.axis
@@ -50,9 +54,9 @@ class Layer:
 
     @property
     def has_covariance(self) -> bool:
-        """Whether that of its input's channels is measured, which helps where a row of its product is one pixel."""
-        groups, _, inputs, taps = self.filter.shape
-        return bool(groups == taps == 1 and inputs <= _MOST_COVARYING)
+        """Whether that of its input's channels is measured."""
+        groups, _, inputs, _ = self.filter.shape
+        return bool(groups == 1 and inputs <= _MOST_COVARYING)
 
     @property
     def is_padded(self) -> bool:

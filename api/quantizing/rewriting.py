@@ -14,7 +14,8 @@ from newir.ir.passes.dce import dce
 from newir.ir.rewriter import replace_op
 from newir.ir.types import F32, Array
 from newir.quantizing.layers import Layer, Ranges
-from newir.quantizing.scales import TOP, input_grid, quantized_weights
+from newir.quantizing.rounding import TOP
+from newir.quantizing.scales import input_grid, quantized_weights
 
 
 class Rewriter:

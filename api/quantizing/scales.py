@@ -15,8 +15,7 @@ import numpy as np
 
 from newir.ir.types import F32, F64, I8, Array
 from newir.quantizing.layers import Layer, Ranges
-
-TOP = 127
+from newir.quantizing.rounding import TOP, rounded
 
 # Of a channel's range, the power that is taken out of the input. In PP-OCRv4's recogniser, a higher one clips inputs
 # that calibration did not see, and a lower one rounds them more coarsely; the two errors were least in sum at 0.7.
@@ -24,8 +23,6 @@ _INPUT_SHARE = 0.7
 _LEAST_HEADROOM = 1.1  # the recogniser's error was a little lower with it than with none
 _MANY = 100_000  # observations of a channel, which are taken to show its whole range
 _NARROWEST = 0.01  # of the widest channel's range; one that was dead in calibration may yet come to life
-_DAMPING = 0.01  # of the mean variance, added to each, as in the GPTQ paper
-_BLOCK = 64  # columns whose errors are passed on to the rest in one product
 
 
 class InputGrid(NamedTuple):
@@ -55,15 +52,27 @@ def _headroom(observations: int) -> float:
 def input_grid(layers: Sequence[Layer], ranges: Ranges) -> InputGrid:
     """For layers that read one tensor. Padding is zero, so the input of a padded layer cannot be shifted."""
     is_padded = any(layer.is_padded for layer in layers)
-    centre = np.zeros_like(ranges.low) if is_padded else (ranges.low + ranges.high) / 2
-    reach = np.maximum(ranges.high - centre, centre - ranges.low)
+    reach = np.maximum(ranges.high, -ranges.low) if is_padded else (ranges.high - ranges.low) / 2
     if all(layer.is_depthwise for layer in layers):  # each channel's weights have a scale of their own
         stretch = _floored(reach)
     else:
         weights = np.max([_relative_weights(layer) for layer in layers], axis=0)
         stretch = _floored(reach) ** _INPUT_SHARE / _floored(weights) ** (1 - _INPUT_SHARE)
     step = stretch * (reach / stretch).max() * _headroom(ranges.positions) / TOP
+    centre = np.zeros_like(step) if is_padded else _centre(ranges, step)
     return InputGrid(centre.astype(F32), step.astype(F32))
+
+
+def _centre(ranges: Ranges, step: Array) -> Array:
+    """The spare levels go to the side with the longer tail, since an activation often bounds the other.
+
+    Zero falls on a level, since after a `relu` most elements are zero, and would all be rounded the same way.
+    """
+    low, high, mean = (each / step for each in (ranges.low, ranges.high, ranges.mean))
+    spare = TOP - (high - low) / 2
+    above, below = np.square(high - mean), np.square(mean - low)
+    lean = (above - below) / np.maximum(above + below, 1)
+    return np.rint((low + high) / 2 + lean * spare) * step
 
 
 def _relative_weights(layer: Layer) -> Array:
@@ -73,30 +82,6 @@ def _relative_weights(layer: Layer) -> Array:
     return np.sqrt((squares / np.where(totals > 0, totals, 1)).mean(axis=1)).ravel()
 
 
-def _compensated(weights: Array, covariance: Array, observations: int) -> Array:
-    """Round `[outputs, inputs]` by GPTQ: an input at a time, while the inputs that vary with it make up for its error.
-
-    A covariance from few observations is trusted less.
-    """
-    inputs = len(covariance)
-    damping = max(_DAMPING, inputs / max(observations, 1)) * np.abs(np.diag(covariance)).mean()
-    try:
-        factor = np.linalg.cholesky(np.linalg.inv(covariance + damping * np.eye(inputs))).T
-    except np.linalg.LinAlgError:  # rounding has swamped the variances, as it does beside a large mean
-        return np.rint(weights)
-    rows = weights.T.astype(F64, order="C")
-    for start in range(0, inputs, _BLOCK):
-        stop = min(start + _BLOCK, inputs)
-        errors = np.empty((stop - start, len(weights)))
-        for row in range(start, stop):
-            rows[row] -= factor[start:row, row] @ errors[: row - start]
-            rounded = np.clip(np.rint(rows[row]), -TOP, TOP)
-            errors[row - start] = (rows[row] - rounded) / factor[row, row]
-            rows[row] = rounded
-        rows[stop:] -= factor[start:stop, stop:].T @ errors
-    return rows.T
-
-
 def quantized_weights(layer: Layer, grid: InputGrid, ranges: Ranges) -> QuantizedWeights:
     """The bias undoes the shift, and also the mean error that rounding the weights would leave."""
     groups, _, inputs, _ = layer.filter.shape
@@ -104,11 +89,8 @@ def quantized_weights(layer: Layer, grid: InputGrid, ranges: Ranges) -> Quantize
     stretched = layer.filter * step
     scale = np.abs(stretched).max(axis=(2, 3), keepdims=True)
     exact = stretched / np.where(scale > 0, scale, 1) * TOP
-    if ranges.covariance is None:
-        levels = np.rint(exact)
-    else:
-        covariance = ranges.covariance / np.outer(grid.step, grid.step)
-        levels = _compensated(exact[0, :, :, 0], covariance, ranges.positions).reshape(exact.shape)
+    covariance = None if ranges.covariance is None else ranges.covariance / np.outer(grid.step, grid.step)
+    levels = rounded(exact.reshape(-1, inputs, *layer.window), covariance, ranges.positions).reshape(exact.shape)
     wanted = (layer.filter * mean).sum(axis=(2, 3))
     found = (levels * scale / TOP * ((mean - centre) / step)).sum(axis=(2, 3))
     return QuantizedWeights(levels.astype(I8), scale.ravel().astype(F32), (wanted - found).ravel().astype(F32))

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 import newir
 from newir.cli import main
-from newir.quantizing.scales import _compensated
+from newir.quantizing.rounding import rounded
 from newir.quantizing.selection import accepted, fair_shares
 from tests.programs import Legacy, random
 
@@ -112,10 +112,38 @@ def test_a_layer_whose_weights_have_decayed_spoils_no_other(size, tmp_path):
 def test_compensation_beats_rounding_where_inputs_vary_together():
     x = random(500, 4) @ random(4, 70) + random(500, 70) / 10
     weights = random(9, 70) * 20
-    errors = [
-        np.linalg.norm(x @ (each - weights).T) for each in (_compensated(weights, np.cov(x.T), 500), weights.round())
-    ]
-    assert errors[0] < 0.6 * errors[1]
+    levels = rounded(weights[:, :, None, None], np.cov(x.T), 500)[:, :, 0, 0]
+    errors = [np.linalg.norm(x @ (each - weights).T) for each in (levels, weights.round())]
+    assert np.array_equal(levels, levels.round()) and errors[0] < 0.6 * errors[1]
+
+
+@pytest.mark.parametrize("window", [(3, 3), (5, 5), (1, 7), (7, 1)])
+def test_compensation_beats_rounding_where_neighbouring_pixels_are_alike(window):
+    windows = random(500, 1, 1, 1) + random(500, 1, *window, seed=1) / 4
+    weights = random(200, 1, *window) * 20
+    levels = rounded(weights, None, 500)
+    errors = [np.linalg.norm(np.einsum("nchw,ochw", windows, each - weights)) for each in (levels, weights.round())]
+    assert np.array_equal(levels, levels.round()) and errors[0] < 0.75 * errors[1]
+
+
+def sparse_product(folder):
+    """The identity after a `relu`, quantised on inputs of at most 1."""
+    legacy = Legacy()
+    x = legacy.op("relu", {"X": legacy.feed(random(64, 32), "x")})
+    model = legacy.fetch(legacy.op("matmul_v2", {"X": x, "Y": legacy.parameter(np.eye(32, dtype="float32"))})).load()
+    samples = [{"x": np.random.default_rng(seed).uniform(-3, 1, (64, 32)).astype("float32")} for seed in range(16)]
+    newir.quantize(model, samples, folder / "out")
+    return newir.load_model(folder / "out")
+
+
+def test_the_zeros_of_a_relu_stay_zero(tmp_path):
+    (got,) = sparse_product(tmp_path).run({"x": np.full((64, 32), -1, "float32")})
+    assert np.abs(got).max() < 1e-5
+
+
+def test_the_spare_levels_lie_above_the_range_of_a_relu(tmp_path):
+    (got,) = sparse_product(tmp_path).run({"x": np.full((64, 32), 1.2, "float32")})
+    assert np.abs(got - 1.2).max() < 0.01
 
 
 @pytest.mark.parametrize(
