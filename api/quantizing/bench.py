@@ -118,7 +118,7 @@ class Bench:
         chosen = sorted(layers, key=harms.__getitem__)
         if not is_within(with_only(chosen)):
             trial = with_only(worthwhile(errors, work, max_error))([*self.held_out, *self._checked])
-            candidates = worthwhile(errors, work, max_error, fair_shares(trial))
+            candidates = worthwhile(errors, work, max_error, fair_shares(self._program, trial))
             chosen = accepted(candidates, lambda some: is_within(with_only(some)))
         # The real program folds its arithmetic otherwise, which moves a few roundings.
         while chosen and not is_within(self.judge(rewriter.quantized(chosen), rewriter)):

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from newir.executor.compiler.fusion.integer_layers import MOVES
+from newir.ir.core import Program, Value
 from newir.ir.types import Array
 
 # A layer may take this many times its share of the squared error, by its share of the work. That keeps the many small
@@ -17,10 +19,21 @@ _HEAVY_TAIL = 2.4  # the ninth decile of the errors over their median; a trained
 _TRIES = 3  # with more, layers get in because they happen to suit these samples
 
 
-def fair_shares(errors: Array) -> float:
-    """Fewer, where a few samples have most of the error: the median, by which layers are taken, then understates it."""
-    typical, high = np.quantile(errors, [0.5, 0.9])
-    return _FEW_SHARES if high > _HEAVY_TAIL * typical else _FAIR_SHARES
+def _is_few_probabilities(output: Value) -> bool:
+    """Of one label or a sequence of them. A map has so many that every sample has some that are undecided."""
+    while move := output.producer(*MOVES):
+        output = move.inputs[0]
+    return output.producer("pd.softmax") is not None and len(output.tensor.shape or ()) <= 3
+
+
+def fair_shares(program: Program, errors: Array) -> float:
+    """Fewer, where a few samples have most of the error: the median, by which layers are taken, then understates it.
+
+    That is always so of probabilities, although a few dozen samples often fail to show it.
+    """
+    typical, high = np.quantile(errors, [0.5, 0.9], method="nearest")
+    gives_probabilities = any(_is_few_probabilities(op.inputs[0]) for op in program.output_ops)
+    return _FEW_SHARES if gives_probabilities or high > _HEAVY_TAIL * typical else _FAIR_SHARES
 
 
 def worthwhile(

@@ -85,9 +85,24 @@ def test_harm_that_only_the_samples_to_calibrate_on_show_is_seen(tmp_path):
     assert layers["safe"].is_quantized and not layers["fragile"].is_quantized
 
 
+def ending_in(*op_types, shape=(2, 5, 7)):
+    legacy = Legacy()
+    x = legacy.feed(random(*shape), "x")
+    for op_type in op_types:
+        x = legacy.op(op_type, {"X": x}, **({"axis": [1, 0, 2]} if op_type == "transpose2" else {}))
+    return legacy.fetch(x).load().program
+
+
 def test_layers_get_a_smaller_share_where_few_samples_have_the_error():
-    even, mild, heavy = (np.r_[np.full(16, 0.01), np.full(4, worst)] for worst in (0.01, 0.015, 0.03))
-    assert fair_shares(even * 0) == fair_shares(even) == fair_shares(mild) > fair_shares(heavy) > 0
+    errors = (np.r_[np.full(16, 0.01), np.full(4, worst)] for worst in (0.01, 0.015, 0.03, np.inf))
+    even, mild, heavy, endless = (fair_shares(ending_in("relu"), each) for each in errors)
+    assert fair_shares(ending_in("relu"), np.zeros(20)) == even == mild > heavy == endless > 0
+
+
+def test_layers_get_a_smaller_share_before_a_few_probabilities():
+    programs = ending_in("softmax"), ending_in("softmax", "transpose2"), ending_in("softmax", shape=(1, 2, 9, 9))
+    labels, moved, dense = (fair_shares(program, np.full(20, 0.01)) for program in programs)
+    assert labels == moved < dense == fair_shares(ending_in("softmax", "exp"), np.full(20, 0.01))
 
 
 def test_one_culprit_does_not_cost_the_layers_after_it():
