@@ -1,6 +1,7 @@
 """`precision`, on the portable form of bfloat16's products unless the processor has the real one."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from newir.executor.compiler import precision
 from newir.executor.compiler.fusion import bfloat16
 from newir.executor.compiler.pipeline import optimize
 from newir.inference import Config, create_predictor
+from newir.kernels.cpu import target as targets
 from newir.kernels.cpu.bfloat16 import bfloat16_bits
+from newir.kernels.cpu.processor import host_processor
 from newir.translator.files.bfloat16 import from_bits
 from tests.graphs import Graph
 from tests.programs import Legacy, assert_same, random
@@ -116,6 +119,19 @@ def test_winograd_in_bfloat16(use_target, monkeypatch, inputs, outputs, size, ti
     g.feed = {name: np.rint(2 * array) for name, array in g.feed.items()}
     g.weights = {name: np.rint(2 * array) for name, array in g.weights.items()}
     assert_same(g.run(precision="bfloat16", threads=3), g.run(enabled=False), 0, 0)
+
+
+@pytest.mark.skipif("avx512bf16" not in host_processor().features, reason="the processor lacks the instructions")
+def test_the_instructions_give_the_bits_of_the_portable_form(use_target, monkeypatch):
+    use_target("avx512+bf16")
+    g = Graph()
+    tiled = g.relu(g.conv2d(g.input(1, 128, 14, 14), g.weight(128, 128, 3, 3), paddings=[1, 1]))
+    held = g.gelu(g.conv2d(tiled, g.weight(33, 128, 1, 1)))
+    g.outputs(g.conv2d(held, g.weight(40, 33, 3, 3), strides=[2, 2]), g.matmul(g.input(7, 2400), g.weight(2400, 33)))
+    real = g.run(precision="bfloat16")
+    own = targets.current_target()
+    monkeypatch.setattr(targets, "_target", lambda spec: replace(own, features=targets.TARGETS["avx512"].features))
+    assert_same(g.run(precision="bfloat16"), real, 0, 0)
 
 
 def test_float32_is_the_default_even_where_there_is_bfloat16(use_target):

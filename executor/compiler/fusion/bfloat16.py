@@ -19,7 +19,7 @@ from newir.kernels.windows import DotName, Filter
 _LAYERS = ("fused.conv", "fused.linear")
 _DIRECT = (1, 1)  # the tile of a product that does not use Winograd's algorithm
 # Rounding a row costs about as much as the instruction saves on one vector of outputs, and a short product is
-# mostly its epilogue. These figures are from counts of instructions, and not from timings.
+# mostly its epilogue. On Zen 5, 16 for both saved at most 6% of a model's time, and cost up to 15 times the error.
 _MIN_OUTPUTS = 32
 _MIN_DEPTH = 32
 _MIN_OUTPUTS_OVER_WINOGRAD = 24
@@ -28,13 +28,19 @@ _MIN_OUTPUTS_OVER_WINOGRAD = 24
 _MIN_DEPTH_AFTER_DEPTHWISE = 256
 
 
+def _is_depthwise(conv: Operation) -> bool:
+    """Not by its algorithm, which small groups share, although they mix their channels."""
+    f = filter_of(conv.attrs["filter"], conv.attrs)
+    return f.inputs == 1 and f.groups > 1
+
+
 def _is_sensitive(op: Operation, f: Filter) -> bool:
     """A convolution of one pixel makes the gates of squeeze-and-excite, where an error scales a whole channel."""
     x = op.inputs[0]
     if op.name == "fused.conv" and (x.tensor.shape or ())[1:3] == (1, 1):
         return True
     before = x.producer("fused.conv")
-    return before is not None and before.attrs["algorithm"] == "depthwise" and f.depth < _MIN_DEPTH_AFTER_DEPTHWISE
+    return before is not None and _is_depthwise(before) and f.depth < _MIN_DEPTH_AFTER_DEPTHWISE
 
 
 def _dot_of(target: Target) -> DotName:
