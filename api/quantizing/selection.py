@@ -19,21 +19,22 @@ _HEAVY_TAIL = 2.4  # the ninth decile of the errors over their median; a trained
 _TRIES = 3  # with more, layers get in because they happen to suit these samples
 
 
-def _is_few_probabilities(output: Value) -> bool:
-    """Of one label or a sequence of them. A map has so many that every sample has some that are undecided."""
+def _labels_a_sequence(output: Value) -> bool:
+    """Whether it is probabilities by batch, position and label."""
     while move := output.producer(*MOVES):
         output = move.inputs[0]
-    return output.producer("pd.softmax") is not None and len(output.tensor.shape or ()) <= 3
+    return output.producer("pd.softmax") is not None and len(output.tensor.shape or ()) == 3
 
 
 def fair_shares(program: Program, errors: Array) -> float:
     """Fewer, where a few samples have most of the error: the median, by which layers are taken, then understates it.
 
-    That is always so of probabilities, although a few dozen samples often fail to show it.
+    That is always so of a sequence of labels, which one undecided position spoils, although a few dozen samples often
+    fail to show it.
     """
     typical, high = np.quantile(errors, [0.5, 0.9], method="nearest")
-    gives_probabilities = any(_is_few_probabilities(op.inputs[0]) for op in program.output_ops)
-    return _FEW_SHARES if gives_probabilities or high > _HEAVY_TAIL * typical else _FAIR_SHARES
+    is_sequence = any(_labels_a_sequence(op.inputs[0]) for op in program.output_ops)
+    return _FEW_SHARES if is_sequence or high > _HEAVY_TAIL * typical else _FAIR_SHARES
 
 
 def worthwhile(

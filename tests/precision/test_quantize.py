@@ -99,10 +99,12 @@ def test_layers_get_a_smaller_share_where_few_samples_have_the_error():
     assert fair_shares(ending_in("relu"), np.zeros(20)) == even == mild > heavy == endless > 0
 
 
-def test_layers_get_a_smaller_share_before_a_few_probabilities():
-    programs = ending_in("softmax"), ending_in("softmax", "transpose2"), ending_in("softmax", shape=(1, 2, 9, 9))
-    labels, moved, dense = (fair_shares(program, np.full(20, 0.01)) for program in programs)
-    assert labels == moved < dense == fair_shares(ending_in("softmax", "exp"), np.full(20, 0.01))
+def test_layers_get_a_smaller_share_before_a_sequence_of_labels():
+    def shares(*op_types, **options):
+        return fair_shares(ending_in(*op_types, **options), np.full(20, 0.01))
+
+    assert shares("softmax") == shares("softmax", "transpose2") < shares("softmax", "exp")
+    assert shares("softmax", shape=(2, 7)) == shares("softmax", shape=(1, 2, 9, 9)) == shares("softmax", "exp")
 
 
 def test_one_culprit_does_not_cost_the_layers_after_it():
