@@ -19,10 +19,9 @@ from newir.kernels.windows import DotName, Filter
 _LAYERS = ("fused.conv", "fused.linear")
 _DIRECT = (1, 1)  # the tile of a product that does not use Winograd's algorithm
 # Rounding a row costs about as much as the instruction saves on one vector of outputs, and a short product is
-# mostly its epilogue. On Zen 5, 16 for both saved at most 6% of a model's time, and cost up to 15 times the error.
-_MIN_OUTPUTS = 32
-_MIN_DEPTH = 32
-_MIN_OUTPUTS_OVER_WINOGRAD = 24
+# mostly its epilogue. On Zen 5, 16 for both saved at most 5% more of a model's time, for up to 15 times the error.
+_MIN_OUTPUTS = 24
+_MIN_DEPTH = 24
 # Each channel that a depthwise layer gives has a large mean, so rounding it costs 2 to 4 times as much as elsewhere
 # (measured in PP-OCRv4's recogniser). Only the deepest products, which gain the most, are worth that.
 _MIN_DEPTH_AFTER_DEPTHWISE = 256
@@ -56,7 +55,7 @@ def _direct_gains(op: Operation, f: Filter) -> bool:
 
 def _tile_that_gains(op: Operation, f: Filter, dot: DotName, sizes: ImageSizes) -> tuple[int, int] | None:
     """For a layer that has Winograd's algorithm. Its larger tiles in float32 may do better than any in bfloat16."""
-    if f.outputs < _MIN_OUTPUTS_OVER_WINOGRAD or f.inputs < _MIN_DEPTH:
+    if f.outputs < _MIN_OUTPUTS or f.inputs < _MIN_DEPTH:
         return None
     if dot == "amx":
         return _DIRECT
