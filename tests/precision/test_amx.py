@@ -40,6 +40,9 @@ def layers():
         g.conv2d(g.input(1, 64, 4, 4), g.weight(96, 32, 1, 1), groups=2),
         g.add(g.matmul(g.input(177, 64), g.weight(64, 112)), g.input(177, 112)),
         g.matmul(g.input(1, 2400), g.weight(2400, 50, scale=0.1)),
+        # Shallower than one tile.
+        g.conv2d(g.input(1, 3, 9, 11), g.weight(24, 3, 3, 3), paddings=[1, 1], strides=[2, 2]),
+        g.matmul(g.input(19, 24), g.weight(24, 25)),
     )
 
 
