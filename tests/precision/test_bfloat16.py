@@ -102,7 +102,7 @@ def test_a_residual_adds_what_the_product_multiplied(use_target, rows, other_row
     assert_same(held.run(precision="bfloat16"), block(lambda g, x: g.round_bfloat16(x)).run(enabled=False), atol=1e-4)
 
 
-@pytest.mark.parametrize(("inputs", "outputs", "size"), [(24, 24, 3), (38, 72, 5), (300, 33, 3)])
+@pytest.mark.parametrize(("inputs", "outputs", "size"), [(24, 24, 3), (32, 24, 3), (38, 72, 5), (300, 33, 3)])
 @pytest.mark.parametrize("tile", [(2, 2), (1, 2), (2, 1)])
 def test_winograd_in_bfloat16(use_target, monkeypatch, inputs, outputs, size, tile):
     """Small integers lose nothing at its points, so they give the exact answer. Other numbers come close."""

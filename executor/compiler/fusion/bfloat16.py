@@ -50,12 +50,12 @@ def _dot_of(target: Target) -> DotName:
 
 def _direct_gains(op: Operation, f: Filter) -> bool:
     """A depthwise layer waits for memory."""
-    return op.attrs.get("algorithm", "gemm") == "gemm" and f.outputs >= _MIN_OUTPUTS and f.depth >= _MIN_DEPTH
+    return op.attrs.get("algorithm", "gemm") == "gemm" and f.depth >= _MIN_DEPTH
 
 
 def _tile_that_gains(op: Operation, f: Filter, dot: DotName, sizes: ImageSizes) -> tuple[int, int] | None:
     """For a layer that has Winograd's algorithm. Its larger tiles in float32 may do better than any in bfloat16."""
-    if f.outputs < _MIN_OUTPUTS or f.inputs < _MIN_DEPTH:
+    if f.inputs < _MIN_DEPTH:
         return None
     if dot == "amx":
         return _DIRECT
@@ -72,7 +72,7 @@ def _multiply_in_bfloat16(program: Program) -> None:
         x, weights, *others = op.operands
         pack = weights.producer("fused.pack") if weights and weights.fixed else None
         f = filter_of(op.attrs["filter"], op.attrs)
-        if pack is None or f.dot != "f32" or _is_sensitive(op, f):
+        if pack is None or f.dot != "f32" or f.outputs < _MIN_OUTPUTS or _is_sensitive(op, f):
             return None
         dot = _dot_of(cpu_target())
         changes: dict[str, object] = {"dot": dot}
